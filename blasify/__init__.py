@@ -1,0 +1,36 @@
+"""Replaces hand-written CUDA kernels with cuBLAS and cuFFT calls, checked and timed."""
+
+from blasify import dropin, reference
+from blasify.arrays.iq import iq
+from blasify.errors import BlasifyError
+from blasify.measuring.agreement import compare
+from blasify.measuring.timing import benchmark
+from blasify.operations.contraction import einsum, leaky_contract, tensordot, transpose
+from blasify.operations.elementwise import abs, add, ceil, elementwise, multiply
+from blasify.operations.filtering import fft_filter, lags, pulse_compress
+from blasify.operations.planned import clear_caches, plan
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "BlasifyError",
+    "abs",
+    "add",
+    "benchmark",
+    "ceil",
+    "clear_caches",
+    "compare",
+    "dropin",
+    "einsum",
+    "elementwise",
+    "fft_filter",
+    "iq",
+    "lags",
+    "leaky_contract",
+    "multiply",
+    "plan",
+    "pulse_compress",
+    "reference",
+    "tensordot",
+    "transpose",
+]

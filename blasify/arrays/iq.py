@@ -1,0 +1,54 @@
+"""Integer I/Q samples, seen as complex64 without a copy."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.problems import dtypes
+from blasify.problems.layout import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class IQ:
+    """What `iq` returns: an operand for any blasify operation, which `numpy.asarray` converts."""
+
+    raw: Any
+    swap: bool
+
+    dtype = dtypes.COMPLEX64
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.raw.shape[:-1])
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
+        raw = np.asarray(self.raw)
+        samples = np.empty(self.shape, np.complex64)
+        samples.real, samples.imag = raw[..., int(self.swap)], raw[..., int(not self.swap)]
+        return samples if dtype is None else samples.astype(dtype)
+
+
+def iq(raw: Any, *, swap: bool = False) -> IQ:
+    """Integers with a last axis of 2, seen as complex64: I then Q, or Q then I with `swap`."""
+    if not hasattr(raw, "shape"):
+        raw = np.asarray(raw)
+    name = getattr(raw.dtype, "name", None) or str(raw.dtype).removeprefix("torch.")
+    if name not in ("int8", "int16", "int32", "uint8", "uint16"):
+        raise ArgumentTypeError(
+            f"iq() got dtype {raw.dtype}; it takes int8, int16, int32, uint8 or uint16. Complex "
+            "and real samples need no iq()"
+        )
+    if tuple(raw.shape[-1:]) != (2,):
+        raise ArgumentError(
+            f"iq() got shape {tuple(raw.shape)}, and the last axis must be 2: I and Q. For "
+            "interleaved samples use iq(raw.reshape(*raw.shape[:-1], -1, 2)); if another axis "
+            "holds I and Q, move it last"
+        )
+    return IQ(raw, bool(swap))

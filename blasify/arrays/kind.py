@@ -1,0 +1,82 @@
+"""What blasify needs from an array library."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from numpy.typing import NDArray
+
+from blasify.problems.dtypes import DType
+from blasify.problems.layout import Shape
+
+# Everything about an operand that a plan depends on, in its library's own terms, and so cheap to
+# read. The first item is what can describe the rest.
+Signature: TypeAlias = tuple[Any, ...]
+
+
+class NeedsCopy(Exception):  # noqa: N818
+    """The operand cannot be addressed as it stands; `addressable` gives one that can."""
+
+
+class Spec(NamedTuple):
+    kind: "Kind"
+    device: int
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    residue: int
+    writeable: bool = True
+
+
+class Kind(ABC):
+    name: str
+
+    @abstractmethod
+    def read(self, array: Any) -> tuple[Signature, int]:
+        """The signature and the address. This runs for every operand of every call."""
+
+    @abstractmethod
+    def describe(self, signature: Signature) -> Spec: ...
+
+    @abstractmethod
+    def addressable(self, array: Any) -> Any:
+        """`array`, or a copy of it for which `read` does not raise NeedsCopy."""
+
+    @abstractmethod
+    def allocator(
+        self, device: int, dtype: DType, shape: Shape, strides: Shape
+    ) -> Callable[[], tuple[Any, int]]:
+        """A function that gives an uninitialised, gapless array and its address."""
+
+    @abstractmethod
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        """A function that gives the library's current stream."""
+
+    @abstractmethod
+    def strided(self, flat: Any, shape: Shape, strides: Shape) -> Any:
+        """A view from the start of a 1-D array, with strides that count its elements."""
+
+    @abstractmethod
+    def to_host(self, array: Any) -> NDArray[Any]:
+        """A copy."""
+
+    @abstractmethod
+    def from_host(self, array: NDArray[Any], device: int) -> Any:
+        """A copy, which is complete on return."""
+
+    def copy(self, source: Any, target: Any) -> None:
+        """The library's own copy, which for like contiguous arrays is the device's memcpy."""
+        target[...] = source
+
+    def assign(self, array: Any, values: NDArray[Any]) -> None:
+        spec = self.describe(self.read(self.addressable(array))[0])
+        self.copy(self.from_host(values, spec.device), array)
+
+    def is_contiguous(self, array: Any) -> bool:
+        return bool(array.flags.c_contiguous)
+
+    def written(self, array: Any) -> None:  # noqa: B027
+        """Tells the library that blasify has changed `array`."""
+
+    def as_result(self, array: Any) -> Any:
+        return array

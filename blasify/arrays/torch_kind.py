@@ -1,0 +1,96 @@
+"""PyTorch tensors, on a GPU or the CPU. Imported only once the caller has imported PyTorch."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from blasify.arrays.kind import Kind, NeedsCopy, Signature, Spec
+from blasify.backends import HOST
+from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.problems.layout import Shape
+
+
+def _device(index: int) -> Any:
+    return torch.device("cpu") if index == HOST else torch.device("cuda", index)
+
+
+def _dtype(native: Any) -> DType:
+    name = str(native).removeprefix("torch.")
+    if name not in dtypes.SUPPORTED:
+        raise dtypes.unsupported(native)
+    return dtypes.SUPPORTED[name]
+
+
+class TorchKind(Kind):
+    name = "PyTorch"
+
+    def read(self, array: Any) -> tuple[Signature, int]:
+        if array.is_conj() or array.is_neg():
+            raise NeedsCopy
+        if array.requires_grad and torch.is_grad_enabled():
+            raise ArgumentError(
+                "a tensor requires a gradient, which blasify does not compute; pass "
+                "tensor.detach(), or call under torch.no_grad()"
+            )
+        try:
+            address, strides = array.data_ptr(), array.stride()
+        except RuntimeError as error:
+            raise ArgumentTypeError(
+                f"a tensor has no strided memory ({error}); make it dense"
+            ) from error
+        return (self, array.device, array.dtype, array.shape, strides, address & 15), address
+
+    def describe(self, signature: Signature) -> Spec:
+        _, device, dtype, shape, strides, residue = signature
+        if device.type not in ("cpu", "cuda"):
+            raise ArgumentError(f"a tensor is on {device}; move it to 'cuda' or 'cpu'")
+        index = HOST if device.type == "cpu" else device.index
+        return Spec(self, index, _dtype(dtype), tuple(shape), strides, residue)
+
+    def addressable(self, array: Any) -> Any:
+        return array.resolve_conj().resolve_neg()
+
+    def allocator(
+        self, device: int, dtype: DType, shape: Shape, strides: Shape
+    ) -> Callable[[], tuple[Any, int]]:
+        empty, native, where = torch.empty_strided, getattr(torch, dtype.name), _device(device)
+
+        def allocate() -> tuple[Any, int]:
+            tensor = empty(shape, strides, dtype=native, device=where)
+            return tensor, tensor.data_ptr()
+
+        return allocate
+
+    def stream_getter(self, device: int) -> Callable[[], int]:
+        # The public torch.cuda.current_stream builds an object, at several times a launch's cost.
+        return int if device == HOST else partial(torch._C._cuda_getCurrentRawStream, device)
+
+    def strided(self, flat: Any, shape: Shape, strides: Shape) -> Any:
+        return flat.as_strided(shape, [stride * flat.stride(0) for stride in strides])
+
+    def to_host(self, array: Any) -> NDArray[Any]:
+        tensor = self.addressable(array.detach()).cpu()
+        if tensor.dtype == torch.bfloat16:
+            return np.array(tensor.view(torch.int16).numpy()).view(dtypes.BFLOAT16)
+        return np.array(tensor.numpy())
+
+    def from_host(self, array: NDArray[Any], device: int) -> Any:
+        if array.dtype == dtypes.BFLOAT16:
+            return self.from_host(array.view(np.int16), device).view(torch.bfloat16)
+        return torch.from_numpy(array.copy()).to(_device(device))
+
+    def is_contiguous(self, array: Any) -> bool:
+        return bool(array.is_contiguous())
+
+    def written(self, array: Any) -> None:
+        # Autograd then refuses to use the old values, where it would give a wrong gradient.
+        torch._C._increment_version((array,))
+
+
+KIND = TorchKind()

@@ -1,0 +1,79 @@
+"""Backends run a plan's steps on a device. GPU packages are imported on first need."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from blasify.errors import MissingDependencyError
+from blasify.planning.target import Target
+from blasify.steps import Plan
+
+HOST = -1
+
+# The bytes of each buffer that a plan may touch, from its address.
+Spans: TypeAlias = Mapping[int, tuple[int, int]]
+# Takes a call's addresses and scalars, by buffer number, and a stream.
+Runner: TypeAlias = Callable[[list[Any], int], None]
+
+
+class Executable(NamedTuple):
+    run: Runner
+    workspace_bytes: int  # the plan's, and the work areas that libraries asked for
+
+
+class Device(Protocol):
+    target: Target
+
+    def bind(self, plan: Plan, spans: Spans) -> Executable:
+        """Compiles what `plan` needs, or raises UnavailableError."""
+
+    def enter(self) -> bool:
+        """Makes the device current. If that was a change, returns true, and `leave` must follow."""
+
+    def leave(self) -> None: ...
+
+    def synchronize(self) -> None: ...
+
+    def device_seconds(self, work: Callable[[], object], stream: int, repeats: int) -> float:
+        """The mean time for which the device is busy with one call of `work`."""
+
+    def waits(self, work: Callable[[], object], stream: int) -> bool:
+        """Whether `work` makes the host wait for the device, as a copy to the host does."""
+
+    def versions(self) -> dict[str, str]:
+        """The versions of the libraries that its speed depends on."""
+
+    def clear_caches(self) -> None: ...
+
+
+_devices: dict[int, Device] = {}
+
+
+def device(index: int) -> Device:
+    return _devices[index] if index in _devices else _devices.setdefault(index, _open(index))
+
+
+def devices_in_use() -> list[Device]:
+    return list(_devices.values())
+
+
+def _open(index: int) -> Device:
+    if index == HOST:
+        from blasify.backends.cpu.device import CpuDevice
+
+        return CpuDevice()
+    try:
+        from blasify.backends.cuda.device import CudaDevice
+    except ModuleNotFoundError as error:
+        raise missing_gpu_extra(error) from error
+    return CudaDevice(index)
+
+
+def missing_gpu_extra(error: ModuleNotFoundError) -> MissingDependencyError:
+    return MissingDependencyError(
+        f"running on a GPU needs the package {error.name!r}, which is missing; run "
+        "pip install 'blasify[cu13]', or 'blasify[cu12]' for CUDA 12"
+    )
+
+
+def device_name(index: int) -> str:
+    return "the CPU" if index == HOST else f"GPU {index}"

@@ -1,0 +1,1 @@
+"""Runs the same steps as the GPU does, with NumPy and SciPy."""

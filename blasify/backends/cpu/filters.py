@@ -1,0 +1,50 @@
+"""Fft and FusedFilter through `scipy.fft`."""
+
+import numpy as np
+import scipy.fft
+
+from blasify.backends.cpu import expressions
+from blasify.backends.cpu.memory import Memory
+from blasify.errors import BlasifyError
+from blasify.problems.layout import block_shape, blocks
+from blasify.steps import Fft, FusedFilter
+
+_BLOCK_SAMPLES = 1 << 18
+
+
+def run_fft(step: Fft, memory: Memory) -> None:
+    view = step.data
+    is_dense = view.nbytes == view.size * view.dtype.itemsize and view.strides[1] in (0, 1)
+    if (
+        view.dtype.kind != "c"
+        or not view.size
+        or not is_dense
+        or view.residue % view.dtype.itemsize
+    ):
+        raise BlasifyError(f"cuFFT would refuse {view.describe()}")
+    data = memory.array(view)
+    if step.inverse:
+        result = scipy.fft.ifft(data, norm="forward", overwrite_x=True)
+    else:
+        result = scipy.fft.fft(data, overwrite_x=True)
+    if not np.may_share_memory(result, data):
+        data[...] = result
+
+
+def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
+    length, samples, count = step.fft.length, step.x.shape[-1], step.out.shape[-1]
+    batch, dtype = step.out.shape[:-1], step.dtype
+    block = block_shape([step.out], range(len(batch)), _BLOCK_SAMPLES // length)
+    for part in blocks(batch, block[:-1]):
+        x = memory.array(step.x.cut(part))
+        spectrum = expressions.loaded(memory.array(step.spectrum.cut(part))).astype(dtype)
+        for start in range(0, count, step.hop):
+            positions = step.first + start + np.arange(length)
+            segment = expressions.loaded(x[..., positions % samples]).astype(dtype)
+            if not step.circular:
+                segment[..., (positions < 0) | (positions >= samples)] = 0
+            product = scipy.fft.fft(segment) * (spectrum.conj() if step.conjugate else spectrum)
+            outputs = (*part, range(start, min(start + step.hop, count)))
+            value = scipy.fft.ifft(product, norm="forward")[..., : len(outputs[-1])]
+            epilogue = step.expression.with_views(lambda view, cut=outputs: view.cut(cut))  # type: ignore[misc]
+            expressions.store(epilogue, value, step.out.cut(outputs), memory)

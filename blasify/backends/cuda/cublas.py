@@ -1,0 +1,123 @@
+"""Gemm steps through cuBLAS."""
+
+import itertools
+import threading
+import weakref
+from functools import cache
+from typing import Any
+
+import numpy as np
+from nvmath.bindings import cublas
+
+from blasify.backends import Runner
+from blasify.backends.cuda.library_types import DATA_TYPES
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.steps import Gemm
+
+# Some releases gave wrong half-precision results past 65,535 batches. This keeps alignment too.
+_HALF_BATCH_LIMIT = 63 * 1024
+
+
+class _Handle:
+    """blasify's own, since the stream and the math mode are a handle's state."""
+
+    def __init__(self) -> None:
+        self.pointer = cublas.create()
+        self.stream = 0
+        cublas.set_math_mode(self.pointer, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
+        weakref.finalize(self, cublas.destroy, self.pointer).atexit = False
+
+
+class Handles(threading.local):
+    """One handle for each thread, made on the device that is current at its first GEMM."""
+
+    handle: _Handle | None = None
+
+
+def version() -> str:
+    return ".".join(str(cublas.get_property(part)) for part in range(3))
+
+
+def compute_type(step: Gemm) -> int:
+    if dtypes.real_part(step.dtype) == dtypes.FLOAT64:
+        return int(cublas.ComputeType.COMPUTE_64F)
+    if step.tf32 and step.dtype not in dtypes.HALVES:
+        return int(cublas.ComputeType.COMPUTE_32F_FAST_TF32)
+    return int(cublas.ComputeType.COMPUTE_32F)
+
+
+@cache
+def _one_and_zero(dtype: DType) -> Any:
+    return np.array([1, 0], dtypes.widened(dtype))
+
+
+def scale_addresses(dtype: DType) -> tuple[int, int]:
+    """Host addresses of 1 and 0 in the type that alpha and beta must have."""
+    scales = _one_and_zero(dtype)
+    return scales.ctypes.data, scales.ctypes.data + scales.itemsize
+
+
+def _calls(step: Gemm) -> list[tuple[int, int, int, int]]:
+    """The byte offsets of A, B and C, and the batch count, of each call."""
+    matrices = (step.a, step.b, step.c)
+    most = _HALF_BATCH_LIMIT if step.dtype in dtypes.HALVES else step.batch
+    loops = [(range(loop.extent), loop.strides) for loop in step.loops]
+    loops.append(
+        (
+            range(0, step.batch, most),
+            (step.a.batch_stride, step.b.batch_stride, step.c.batch_stride),
+        )
+    )
+    calls = []
+    for index in itertools.product(*(positions for positions, _ in loops)):
+        a, b, c = (
+            matrix.start.offset_bytes
+            + matrix.start.dtype.itemsize
+            * sum(i * s[number] for i, (_, s) in zip(index, loops, strict=True))
+            for number, matrix in enumerate(matrices)
+        )
+        calls.append((a, b, c, min(most, step.batch - index[-1])))
+    return calls
+
+
+def runner(step: Gemm, handles: Handles) -> Runner:
+    m, n, k, a, b, c = step.m, step.n, step.k, step.a, step.b, step.c
+    is_large = max(m, n, k, step.batch, a.ld, b.ld, c.ld) >= 2**31
+    gemm = cublas.gemm_strided_batched_ex_64 if is_large else cublas.gemm_strided_batched_ex
+    single = cublas.gemm_ex_64 if is_large else cublas.gemm_ex
+    one, zero = scale_addresses(step.dtype)
+    in_type, out_type, compute = (
+        DATA_TYPES[step.dtype],
+        DATA_TYPES[c.start.dtype],
+        compute_type(step),
+    )
+    op_a, op_b, algorithm = int(a.transposed), int(b.transposed), int(cublas.GemmAlgo.DEFAULT)
+    a_buffer, b_buffer, c_buffer = a.start.buffer, b.start.buffer, c.start.buffer
+    lda, ldb, ldc, calls = a.ld, b.ld, c.ld, _calls(step)
+
+    def run(values: list[Any], stream: int) -> None:
+        handle = handles.handle
+        if handle is None:
+            handle = handles.handle = _Handle()
+        if handle.stream != stream:
+            cublas.set_stream(handle.pointer, stream)
+            handle.stream = stream
+        for a_offset, b_offset, c_offset, batch in calls:
+            left, right = values[a_buffer] + a_offset, values[b_buffer] + b_offset
+            result = values[c_buffer] + c_offset
+            # fmt: off
+            if batch == 1:
+                single(
+                    handle.pointer, op_a, op_b, m, n, k, one, left, in_type, lda,
+                    right, in_type, ldb, zero, result, out_type, ldc, compute, algorithm,
+                )
+            else:
+                gemm(
+                    handle.pointer, op_a, op_b, m, n, k, one, left, in_type, lda, a.batch_stride,
+                    right, in_type, ldb, b.batch_stride, zero, result, out_type, ldc,
+                    c.batch_stride, batch, compute, algorithm,
+                )
+            # fmt: on
+
+    return run

@@ -1,0 +1,175 @@
+"""One GPU: binds each step of a plan to a kernel or a library call."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from cuda.bindings import driver
+
+from blasify.backends import Executable, Runner, Spans, missing_gpu_extra
+from blasify.backends.cuda import compiler, launch
+from blasify.backends.cuda.driver import checked, describe
+from blasify.backends.cuda.kernels import kernel_for
+from blasify.backends.cuda.kernels.source import Kernel, template
+from blasify.errors import UnavailableError
+from blasify.planning.draft import ALIGNMENT_BYTES
+from blasify.problems.layout import round_up
+from blasify.steps import Fft, FusedFilter, Gemm, Plan, Step
+
+if TYPE_CHECKING:  # each library is loaded by the first step that needs it
+    from blasify.backends.cuda import cublas, cufft
+
+
+class CudaDevice:
+    def __init__(self, index: int) -> None:
+        checked(driver.cuInit(0))
+        self._index = index
+        handle = checked(driver.cuDeviceGet(index))
+        self.target = describe(handle)
+        self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
+        self._context_address = int(self._context)
+        self._current_context = launch.context_getter()
+        # Never unloaded: captured graphs refer to them, and they do not multiply with shapes.
+        self._functions: dict[tuple[str, object], Any] = {}
+
+    def enter(self) -> bool:
+        if self._current_context() == self._context_address:
+            return False
+        checked(driver.cuCtxPushCurrent(self._context))
+        return True
+
+    def leave(self) -> None:
+        checked(driver.cuCtxPopCurrent())
+
+    def synchronize(self) -> None:
+        checked(driver.cuCtxSynchronize())
+
+    def bind(self, plan: Plan, spans: Spans) -> Executable:
+        work_area_offset = round_up(plan.workspace_bytes, ALIGNMENT_BYTES)
+        try:
+            bound = [self._bind_step(step, work_area_offset) for step in plan.steps]
+        except ModuleNotFoundError as error:
+            raise missing_gpu_extra(error) from error
+        runners = [runner for runner, _ in bound]
+        work_area_bytes = max((nbytes for _, nbytes in bound), default=0)
+
+        def run_all(values: list[Any], stream: int) -> None:
+            for runner in runners:
+                runner(values, stream)
+
+        nbytes = work_area_offset + work_area_bytes if work_area_bytes else plan.workspace_bytes
+        return Executable(runners[0] if len(runners) == 1 else run_all, nbytes)
+
+    def _bind_step(self, step: Step, work_area_offset: int) -> tuple[Runner, int]:
+        """The step's runner, and the bytes of work area that its library wants."""
+        if isinstance(step, Gemm):
+            from blasify.backends.cuda import cublas, cublaslt
+
+            if step.has_epilogue:
+                return cublaslt.Matmul(
+                    step, self._index, work_area_offset
+                ), cublaslt.WORK_AREA_BYTES
+            return cublas.runner(step, self._cublas_handles), 0
+        if isinstance(step, Fft):
+            from blasify.backends.cuda import cufft
+
+            return cufft.runner(step, self._fft_plans, work_area_offset)
+        kernel = kernel_for(step)
+        if isinstance(step, FusedFilter):
+            return self._filter_launcher(step, kernel), 0
+        return self._launcher(kernel), 0
+
+    @cached_property
+    def _cublas_handles(self) -> "cublas.Handles":
+        from blasify.backends.cuda import cublas
+
+        return cublas.Handles()
+
+    @cached_property
+    def _fft_plans(self) -> "cufft.PlanCache":
+        from blasify.backends.cuda import cufft
+
+        return cufft.PlanCache()
+
+    def _function(self, kernel: Kernel, variant: object, build: Callable[[], bytes]) -> Any:
+        key = kernel.body, variant
+        if key not in self._functions:
+            module = checked(driver.cuModuleLoadData(build()))
+            self._functions[key] = checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
+        return self._functions[key]
+
+    def _launcher(self, kernel: Kernel) -> Runner:
+        function = self._function(
+            kernel, None, lambda: compiler.cubin(kernel.source, self.target.capability)
+        )
+        return launch.launcher(kernel, function)
+
+    def _filter_launcher(self, step: FusedFilter, kernel: Kernel) -> Runner:
+        from blasify.backends.cuda import cufftdx
+
+        transform = step.fft, step.dtype, self.target.capability
+        nbytes = max(cufftdx.shared_bytes(*transform), kernel.shared_bytes)
+        if nbytes > self.target.shared_bytes:
+            raise UnavailableError(
+                f"the kernel needs {nbytes} bytes of shared memory and the card has "
+                f"{self.target.shared_bytes}"
+            )
+        function = self._function(
+            kernel, transform, lambda: cufftdx.cubin(kernel.name, kernel.source, *transform)
+        )
+        attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        checked(driver.cuFuncSetAttribute(function, attribute, nbytes))
+        return launch.launcher(kernel, function, nbytes)
+
+    def _hold(self, seconds: float, stream: int) -> None:
+        kernel = Kernel("hold", template("hold"), 1, (1, 1), (0,), ("Q",), b"")
+        self._launcher(kernel)([int(seconds * 1e9)], stream)
+
+    @contextmanager
+    def _event(self) -> Iterator[Any]:
+        event = checked(driver.cuEventCreate(0))
+        try:
+            yield event
+        finally:
+            driver.cuEventDestroy(event)
+
+    def _host_seconds(self, work: Callable[[], object]) -> float:
+        self.synchronize()
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    def device_seconds(self, work: Callable[[], object], stream: int, repeats: int) -> float:
+        with self._event() as start, self._event() as stop:
+            self._hold(min(1.5 * repeats * self._host_seconds(work), 0.05) + 1e-4, stream)
+            checked(driver.cuEventRecord(start, stream))
+            for _ in range(repeats):
+                work()
+            checked(driver.cuEventRecord(stop, stream))
+            checked(driver.cuEventSynchronize(stop))
+            return float(checked(driver.cuEventElapsedTime(start, stop))) / 1e3 / repeats
+
+    def waits(self, work: Callable[[], object], stream: int) -> bool:
+        with self._event() as released:
+            self._hold(3 * self._host_seconds(work) + 0.02, stream)
+            checked(driver.cuEventRecord(released, stream))
+            work()
+            (status,) = driver.cuEventQuery(released)
+            self.synchronize()
+            return bool(status == driver.CUresult.CUDA_SUCCESS)
+
+    def versions(self) -> dict[str, str]:
+        from blasify.backends.cuda import cublas, cufft
+
+        return {
+            "driver": str(checked(driver.cuDriverGetVersion())),
+            "NVRTC": compiler.version(),
+            "cuBLAS": cublas.version(),
+            "cuFFT": cufft.version(),
+        }
+
+    def clear_caches(self) -> None:
+        if "_fft_plans" in vars(self):
+            self._fft_plans.clear()

@@ -1,0 +1,46 @@
+"""The CUDA driver: error checking, and what a card can do."""
+
+from importlib.metadata import distributions
+from typing import Any
+
+from cuda.bindings import driver
+
+from blasify.errors import BlasifyError
+from blasify.planning.target import Target
+
+# The share of its pins' bandwidth that a card sustains in a copy.
+_COPY_EFFICIENCY = 0.9
+
+
+def checked(reply: tuple[Any, ...]) -> Any:
+    """The value in a binding's (status, value) reply."""
+    status, *values = reply
+    if status:
+        raise BlasifyError(f"CUDA failed with {status.name}")
+    return values[0] if len(values) == 1 else values
+
+
+def describe(device: Any) -> Target:
+    def attribute(name: str) -> int:
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(checked(driver.cuDeviceGetAttribute(key, device)))
+
+    capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
+    multiprocessors = attribute("MULTIPROCESSOR_COUNT")
+    lanes = 64 if capability <= 80 else 128
+    pins = 2e3 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
+    return Target(
+        name=checked(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
+        bytes_per_second=pins * _COPY_EFFICIENCY,
+        float32_flops=2e3 * attribute("CLOCK_RATE") * lanes * multiprocessors,
+        capability=capability,
+        multiprocessors=multiprocessors,
+        float64_slowdown=attribute("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),
+        shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        cache_bytes=attribute("L2_CACHE_SIZE"),
+        has_cufftdx=has_cufftdx(),
+    )
+
+
+def has_cufftdx() -> bool:
+    return any(list(distributions(name=f"nvidia-libmathdx-cu{major}")) for major in (12, 13))

@@ -1,0 +1,109 @@
+"""Source and arguments for the Reduce and Product kernels."""
+
+import math
+
+from blasify.backends.cuda.kernels.source import Kernel, Source, access, c_type
+from blasify.planning.costs import run_bytes
+from blasify.problems import dtypes
+from blasify.problems.layout import VECTOR_BYTES, ceil_div, round_up
+from blasify.problems.problem import Contraction
+from blasify.steps import Product, Reduce
+
+# A factor this large, and read only once, is kept out of the caches.
+STREAM_BYTES = 16 << 20
+_REGISTERS = 1 << 16
+
+
+def _output_access(work: Contraction, most: int) -> tuple[int, list[str]]:
+    """The width of the stores along the last kept axis, and how the epilogue then loads."""
+    views = work.expression.views
+    if not work.kept:
+        return 1, ["BROADCAST"] * len(views)
+    most = min(most, VECTOR_BYTES // max(view.dtype.itemsize for view in [work.out, *views]))
+    vector = work.out.widest_vector(work.kept[-1], most)
+    return vector, [access(view, work.kept[-1], vector) for view in views]
+
+
+def reduce_kernel(step: Reduce) -> Kernel:
+    work = step.work
+    source = Source(work.expression, work.out, work.factors)
+    source.count_up_to(max(work.depth, step.splits * step.split_stride))
+    like = source.first_other
+    kept = work.kept[1:] if step.row_axis else work.kept
+    columns = source.axes("kept", kept, like)
+    rows = source.axes("rows", [0] if step.row_axis else [], like)
+    source.axes("summed", work.summed, like)
+
+    axis = len(work.shape) - 1 if step.along_sum else work.kept[-1]
+    factors = []
+    for number, factor in enumerate(work.factors, like):
+        once = factor.compact().size == factor.size and factor.nbytes >= STREAM_BYTES
+        whole_lines = (step.summed_threads if step.along_sum else step.kept_threads) * step.vector
+        whole_lines = whole_lines >= 8 or step.vector == work.depth
+        how = access(factor, axis, step.vector, once and whole_lines and step.vector > 1)
+        shared = not any(factor.strides[a] for a in ([0] if step.row_axis else work.kept))
+        factors.append(f"X({number}, {c_type(factor.dtype)}, {how}, {+shared})")
+
+    kept_vector = 1 if step.along_sum else step.vector
+    per_block = step.kept_threads * kept_vector * (1 if step.row_axis else step.rows)
+    column_tiles = ceil_div(columns, per_block)
+    row_tiles = ceil_div(rows, step.rows)
+    per_pass = step.summed_threads * step.vector // kept_vector
+    source.divisors(column_tiles=column_tiles, row_tiles=row_tiles)
+    source.indices(part=round_up(ceil_div(work.depth, step.splits), per_pass))
+    source.offsets(split_stride=step.split_stride)
+    out_vector, accesses = _output_access(work, math.gcd(kept_vector, step.split_stride))
+    source.define(
+        KEPT_THREADS=step.kept_threads,
+        SUMMED_THREADS=step.summed_threads,
+        ALONG_SUM=step.along_sum,
+        VECTOR=step.vector,
+        OUT_VECTOR=out_vector,
+        ROWS=step.rows,
+        ROW_AXIS=step.row_axis,
+        UNROLL=step.unroll,
+        **{"EACH_FACTOR(X)": " ".join(factors)},
+    )
+    blocks = column_tiles * row_tiles * step.splits
+    threads = (step.kept_threads * step.summed_threads, 1)
+    return source.kernel("reduce", accesses, blocks, threads, dtypes.widened(work.dtype))
+
+
+def product_kernel(step: Product) -> Kernel:
+    work, tile = step.work, step.tile
+    source = Source(work.expression, work.out, work.factors)
+    source.count_up_to(work.depth)
+    like = source.first_other
+    batch_axes, n_axes, m_axes = step.groups
+    batch = source.axes("batch", batch_axes, like)
+    m_tiles = ceil_div(source.axes("m", m_axes, like), tile.m)
+    n_tiles = ceil_div(source.axes("n", n_axes, like), tile.n)
+    source.axes("k", work.summed, like)
+
+    for name, number, axes, side in (("a", like, m_axes, tile.m), ("b", like + 1, n_axes, tile.n)):
+        factor = source.arrays[number]
+        along_k = run_bytes(factor, work.summed, tile.k) > run_bytes(factor, axes, min(side, 32))
+        vector = factor.widest_vector(work.summed[-1] if along_k else axes[-1], 4)
+        source.name_array(name, number)
+        source.define(**{f"{name.upper()}_ALONG_K": along_k, f"{name.upper()}_VECTOR": vector})
+
+    # Blocks that run together share the larger factor's panel, and find the smaller in the cache.
+    m_is_fast = work.factors[0].nbytes <= work.factors[1].nbytes
+    fast, slow = (m_tiles, n_tiles) if m_is_fast else (n_tiles, m_tiles)
+    source.divisors(fast_tiles=fast, slow_tiles=slow)
+    source.indices(m_is_fast=m_is_fast)
+    out_vector, accesses = _output_access(work, 4)
+    wide = dtypes.widened(work.dtype)
+    registers = tile.thread_m * tile.thread_n * max(wide.itemsize // 4, 1) + 64
+    source.define(
+        TILE_M=tile.m,
+        TILE_N=tile.n,
+        TILE_K=tile.k,
+        THREAD_M=tile.thread_m,
+        THREAD_N=tile.thread_n,
+        OUT_VECTOR=out_vector,
+        BLOCKS=max(
+            min(_REGISTERS // (registers * round_up(tile.threads, 32)), 1024 // tile.threads), 1
+        ),
+    )
+    return source.kernel("product", accesses, batch * m_tiles * n_tiles, (tile.threads, 1), wide)

@@ -1,0 +1,63 @@
+"""Source and arguments for the FusedFilter kernel."""
+
+import cmath
+from collections.abc import Iterable
+
+from blasify.backends.cuda.kernels.source import Kernel, Source
+from blasify.problems.layout import ceil_div, round_up
+from blasify.steps import FusedFilter
+
+_REGISTERS = 1 << 16
+
+
+def _roots(turns: Iterable[float]) -> str:
+    """exp(-2 pi j t) for each t, as an initialiser."""
+    roots = (cmath.exp(-2j * cmath.pi * turn) for turn in turns)
+    pairs = (f"{{real_t({round(r.real, 16)}), real_t({round(r.imag, 16)})}}" for r in roots)
+    return f"{{{', '.join(pairs)}}}"
+
+
+def filter_kernel(step: FusedFilter) -> Kernel:
+    fft, x, out = step.fft, step.x, step.out
+    last, length = out.rank - 1, x.shape[-1]
+    source = Source(step.expression, out, [x, step.spectrum])
+    # A thread forms the offsets of samples that it then neither loads nor stores.
+    source.count_up_to((length + 2 * fft.length) * max(abs(v.strides[last]) for v in source.arrays))
+    source.count_up_to(length + fft.length)
+    source.name_array("x", source.first_other)
+    source.name_array("spectrum", source.first_other + 1)
+    source.axes("bank", [0] if step.bank else [])
+    lines = source.axes("lines", range(step.bank, last))
+    source.axes("samples", [last])
+    source.divisors(segments=step.segments, length=length)
+    source.offsets(first=step.first % length if step.circular else step.first, hop=step.hop)
+
+    stride = fft.size // fft.per_thread
+    held = fft.radix * fft.per_thread * step.dtype.itemsize // 4
+    registers = min(round_up(held * (2 if step.bank else 1) + (32 if held <= 32 else 56), 8), 255)
+    source.define(
+        SIZE=fft.size,
+        PER_THREAD=fft.per_thread,
+        RADIX=fft.radix,
+        LINES=fft.lines,
+        INTERLEAVED=fft.interleaved,
+        BLOCKS=max(
+            min(_REGISTERS // (registers * round_up(fft.threads, 32)), 1024 // fft.threads), 1
+        ),
+        RADIX_ROOTS=_roots(r / fft.radix for r in range(fft.radix)),
+        STEP_ROOTS=_roots(i * stride / fft.length for i in range(fft.per_thread)),
+        BANK=step.bank,
+        CIRCULAR=step.circular,
+        CONJUGATE=step.conjugate,
+        SEGMENTED=step.segments > 1,
+        LOADS_WHOLE=step.first == 0 and step.segments == 1 and length == fft.length,
+        STORES_WHOLE=step.hop == out.shape[-1] == fft.length,
+        X_IS_DENSE=x.strides[last] == 1,
+        X_STREAMS=False,
+        SPECTRUM_IS_DENSE=step.spectrum.strides[last] == 1,
+        OUT_IS_DENSE=out.strides[last] == 1,
+    )
+    threads = (fft.lines, stride) if fft.interleaved else (stride, fft.lines)
+    blocks = ceil_div(lines, fft.lines) * step.segments
+    accesses = ["BROADCAST"] * len(step.expression.views)
+    return source.kernel("filter", accesses, blocks, threads, step.dtype)

@@ -1,0 +1,45 @@
+// The arrays that the expression reads, N neighbouring elements at a time.
+// Array 0 is the output; EACH_INPUT names the others with their types and ways of access.
+
+#define ARRAY(T, number) (reinterpret_cast<T*>(p.address##number + p.offset##number))
+
+template <int N> struct Inputs {
+#define MEMBER(number, T, ACCESS) Vector<T, N> x##number;
+  EACH_INPUT(MEMBER)
+
+  template <int COUNT> FUNCTION void load(const Parameters& p, Offsets<COUNT> at, Offsets<COUNT> step) {
+#define LOAD(number, T, ACCESS) \
+  if (ACCESS != STAGED) x##number = fetch<ACCESS, N>(ARRAY(const T, number) + at.of[number], step.of[number]);
+    EACH_INPUT(LOAD)
+  }
+
+  FUNCTION out_t evaluate(const Parameters& p, int lane, value_t value = {}) const {
+#define ARGUMENT(number, T, ACCESS) , x##number.at[lane]
+    return expression(p, value EACH_INPUT(ARGUMENT));
+  }
+
+  FUNCTION Vector<out_t, N> evaluate_all(const Parameters& p) const {
+    Vector<out_t, N> results;
+#pragma unroll
+    for (int lane = 0; lane < N; ++lane) results.at[lane] = evaluate(p, lane);
+    return results;
+  }
+};
+
+// Runs the expression on one value, and stores the result.
+template <int COUNT> FUNCTION void finish(const Parameters& p, Offsets<COUNT> at, value_t value) {
+  Inputs<1> inputs;
+  inputs.load(p, at, at);
+  write(ARRAY(out_t, 0) + at.of[0], inputs.evaluate(p, 0, value));
+}
+
+// The same for N values that are one aligned vector of the output.
+template <int N, int COUNT>
+FUNCTION void finish(const Parameters& p, Offsets<COUNT> at, Offsets<COUNT> step, const value_t* values) {
+  Inputs<N> inputs;
+  inputs.load(p, at, step);
+  Vector<out_t, N> results;
+#pragma unroll
+  for (int lane = 0; lane < N; ++lane) results.at[lane] = inputs.evaluate(p, lane, values[lane]);
+  store(ARRAY(out_t, 0) + at.of[0], results);
+}

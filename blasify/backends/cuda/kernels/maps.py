@@ -1,0 +1,154 @@
+"""Chooses between the direct and the tiled Map kernel, and their vector widths and tiles."""
+
+import math
+from collections.abc import Sequence
+
+from blasify.backends.cuda.kernels.source import Kernel, Source, access
+from blasify.problems.layout import (
+    VECTOR_BYTES,
+    Axis,
+    View,
+    ceil_div,
+    power_of_two_above,
+    round_up,
+)
+from blasify.problems.problem import Map
+
+THREADS = 256
+BYTES_IN_FLIGHT = 32  # for each thread of the direct kernel
+TILE_BYTES = 16 << 10
+# Below this many elements a launch costs more than the work, so one plain kernel serves them all.
+SMALL = 1 << 14
+# A contiguous run of this many bytes is read as fast as a long one.
+LONG_RUN_BYTES = 256
+_STATIC_SHARED_BYTES = 32 << 10
+
+
+def map_kernel(step: Map) -> Kernel:
+    """`step` is simplified: its last axis is the output's fastest."""
+    run = _shared_run(step)
+    last = step.out.rank - (1 if run == 1 else 2)
+    turned = [v for v in step.inputs if last in v.varying and _order(v, run)[-1] != last]
+    if turned and step.out.size >= SMALL:
+        return _tiled(step, max(turned, key=lambda view: view.nbytes), turned, run)
+    return _direct(step)
+
+
+def _shared_run(step: Map) -> int:
+    """The extent of the last axis, if it is short and the fastest in every array."""
+    last, out = step.out.rank - 1, step.out
+    is_short = out.rank > 2 and out.shape[last] * out.dtype.itemsize < LONG_RUN_BYTES
+    agree = all(view.varying[-1] == last for view in step.inputs if last in view.varying)
+    return out.shape[last] if is_short and agree and out.shape[last] <= 64 else 1
+
+
+def _order(view: View, run: int) -> list[int]:
+    return [axis for axis in view.varying if run == 1 or axis != view.rank - 1]
+
+
+def _most_lanes(views: Sequence[View]) -> int:
+    return VECTOR_BYTES // max(view.dtype.itemsize for view in views)
+
+
+def _direct(step: Map) -> Kernel:
+    out, last = step.out, step.out.rank - 1
+    most = _most_lanes([out, *step.inputs]) if out.size >= SMALL else 1
+    head = tail = 0
+    if out.rank == 1 and out.strides == (1,) and most > 1:
+        # Peel off elements until the output is aligned. An input that is not then aligned is read
+        # as two aligned vectors, so a further vector is left at each end.
+        vector = most
+        head = -(out.residue // out.dtype.itemsize) % vector
+        shifts = [(view.residue // view.dtype.itemsize + head) % vector for view in step.inputs]
+        accesses = [
+            str(shift) if view.strides == (1,) else access(view, 0, vector)
+            for view, shift in zip(step.inputs, shifts, strict=True)
+        ]
+        margin = vector if any(shifts) else 0
+        head += margin
+        tail = (out.size - head) % vector + margin
+    else:
+        vector = out.widest_vector(last, most)
+        accesses = [access(view, last, vector) for view in step.inputs]
+
+    loaded = sum(view.dtype.itemsize for view in step.inputs if view.strides[last])
+    in_flight = vector * max(loaded, out.dtype.itemsize)
+    unroll = min(max(BYTES_IN_FLIGHT // in_flight, 1), 8) if out.size >= SMALL else 1
+    vectors = (out.size - head - tail) // vector
+    source = Source(step.expression, out)
+    source.define(THREADS=THREADS, VECTOR=vector, UNROLL=unroll, EDGES=out.rank == 1 and vector > 1)
+    source.indices(vectors=vectors, head=head, tail=tail)
+    source.axes("axes", range(out.rank))
+    return source.kernel("map_direct", accesses, ceil_div(vectors, THREADS * unroll), (THREADS, 1))
+
+
+def _groups(step: Map, lead: View, run: int) -> tuple[list[int], list[int]]:
+    """The x and y axes, slowest first: each side takes its own fastest until it is long."""
+    shape = step.out.shape
+    wishes = [list(range(step.out.rank)), _order(lead, run)]
+    groups = [[wishes[0].pop() for _ in range(1 if run == 1 else 2)], [wishes[1].pop()]]
+
+    def size(side: int) -> int:
+        return math.prod(shape[axis] for axis in groups[side]) * (run if side else 1)
+
+    while sides := [side for side in (0, 1) if wishes[side] and size(side) < 1024]:
+        side = min(sides, key=size)
+        axis = wishes[side].pop()
+        if axis not in groups[0] + groups[1]:
+            groups[side].append(axis)
+    return groups[0][::-1], groups[1][::-1]
+
+
+def _side(extent: int, most: int, multiple: int) -> int:
+    """A tile's side: the whole extent if that is short, so that no thread idles."""
+    return round_up(extent if extent <= most * 3 // 2 else most, multiple)
+
+
+def _tiled(step: Map, lead: View, turned: list[View], run: int) -> Kernel:
+    out, last = step.out, step.out.rank - 1
+    x_axes, y_axes = _groups(step, lead, run)
+    staged = [view for view in turned if _order(view, run)[-1] == y_axes[-1]][:4]
+    direct = [view for view in step.inputs if view not in staged]
+    vector = out.widest_vector(last, _most_lanes([out, *direct]))
+    if run > 1 and not direct:
+        vector = _vector_over(out, [last - 1, last], run)
+    along = [y_axes[-1], last] if run > 1 else y_axes[-1:]
+    load_vector = min(min(_vector_over(view, along, run), _most_lanes(staged)) for view in staged)
+
+    source = Source(step.expression, out)
+    x_size, y_size = source.axes("x", x_axes), source.axes("y", y_axes)
+    rest = source.axes("rest", [axis for axis in range(out.rank) if axis not in x_axes + y_axes])
+
+    element_bytes = sum(view.dtype.itemsize for view in staged)
+    most = TILE_BYTES // max(element_bytes, sum(view.dtype.itemsize for view in direct), 2)
+    runs = 1 << max(most // run, 1).bit_length() - 1
+    longest = max(2048 // len(source.arrays) // (source.bits // 32), 64)  # bounds the offset tables
+    y_multiple = load_vector // math.gcd(load_vector, run)
+    x_multiple = vector // math.gcd(vector, run)
+    square = 1 << (runs.bit_length() - 1) // 2
+    tile_y = _side(y_size, square, y_multiple)
+    x_most = min(runs // power_of_two_above(tile_y), max(longest // run, 1))
+    tile_x = _side(x_size // run, 1 << max(x_most, 1).bit_length() - 1, x_multiple)
+    if tile_x < square:
+        y_most = min(runs // power_of_two_above(tile_x), longest)
+        tile_y = _side(y_size, 1 << y_most.bit_length() - 1, y_multiple)
+    while (tile_x + 1) * run * tile_y * element_bytes > _STATIC_SHARED_BYTES:
+        tile_y = round_up(tile_y // 2, y_multiple) if tile_y > y_multiple else tile_y
+        tile_x = round_up(tile_x // 2, x_multiple) if tile_y == y_multiple else tile_x
+    tile_x *= run
+
+    x_tiles, y_tiles = ceil_div(x_size, tile_x), ceil_div(y_size, tile_y)
+    source.divisors(x_tiles=x_tiles, y_tiles=y_tiles)
+    source.define(THREADS=THREADS, TILE_X=tile_x, TILE_Y=tile_y, RUN=run)
+    source.define(VECTOR=vector, LOAD_VECTOR=load_vector)
+    accesses = ["STAGED" if v in staged else access(v, last, vector) for v in step.inputs]
+    return source.kernel("map_tiled", accesses, x_tiles * y_tiles * rest, (THREADS, 1))
+
+
+def _vector_over(view: View, axes: list[int], run: int) -> int:
+    """The widest vector along the last of `axes`, running on into the one before if it can."""
+    if run > 1 and view.strides[axes[0]] == run and view.strides[axes[1]] == 1:
+        others = [Axis(a, view.shape[a]) for a in range(view.rank) if a not in axes]
+        joined = view.regroup([*others, Axis(axes[1], view.shape[axes[0]] * run)])
+        return joined.widest_vector(joined.rank - 1, VECTOR_BYTES)
+    return view.widest_vector(axes[-1], VECTOR_BYTES)

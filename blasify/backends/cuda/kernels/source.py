@@ -1,0 +1,220 @@
+"""Writes the part of a kernel that depends on its step: constants, parameters and expression.
+
+Nothing that a user wrote reaches the source: only dtypes, operator names from a fixed table, and
+small integers.
+"""
+
+import math
+import struct
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.problems.expression import Expression, Node
+from blasify.problems.layout import Scalar, View
+
+# Below this, indices fit 32 bits even when a tile overhangs the array.
+_NARROW_LIMIT = 1 << 30
+# Operators whose result needs no rounding to be a half type again.
+_EXACT = frozenset(
+    "where negative positive absolute fabs conjugate ceil floor trunc rint maximum minimum".split()
+)
+
+
+class Kernel(NamedTuple):
+    """Its one parameter holds the values of `buffers`, packed as `codes`, and then `constants`."""
+
+    name: str
+    body: str
+    blocks: int
+    threads: tuple[int, int]
+    buffers: tuple[int, ...]
+    codes: tuple[str, ...]
+    constants: bytes
+    shared_bytes: int = 0  # dynamic
+
+    @property
+    def source(self) -> str:
+        return template("hardware") + self.body
+
+
+@cache
+def template(name: str) -> str:
+    return files(__package__).joinpath(f"{name}.cu").read_text(encoding="utf-8")
+
+
+def c_type(dtype: DType) -> str:
+    if dtype.names:
+        return f"{dtype[0].name}_{''.join(dtype.names)}"
+    return dtype.name
+
+
+def access(view: View, axis: int, vector: int, streamed: bool = False) -> str:
+    """How `vector` neighbours along `axis` can be loaded."""
+    if view.strides[axis] == 0:
+        return "BROADCAST"
+    if view.widest_vector(axis, vector) == vector or vector == 1:
+        return "STREAMED" if streamed else "ALIGNED"
+    return "STRIDED"
+
+
+class Source:
+    """Array 0 is `out`, the expression's views follow, and then the `others`."""
+
+    def __init__(self, expression: Expression, out: View, others: Sequence[View] = ()) -> None:
+        self.expression = expression
+        self.arrays = [out, *expression.views, *others]
+        self.first_other = len(self.arrays) - len(others)
+        reach = max((v.span[1] - v.span[0]) // v.dtype.itemsize for v in self.arrays)
+        self.bits = 32 if max(reach, out.size) < _NARROW_LIMIT else 64
+        self._definitions: list[str] = []
+        self._fields: list[str] = []
+        self._words: list[int] = []
+
+    def count_up_to(self, count: int) -> None:
+        """Declares an index that may be larger than any array. Call it before adding fields."""
+        self.bits = self.bits if count < _NARROW_LIMIT else 64
+
+    def define(self, **constants: int | str) -> None:
+        for name, value in constants.items():
+            self._definitions.append(
+                f"#define {name} {value if isinstance(value, str) else +value}"
+            )
+
+    def name_array(self, name: str, number: int) -> None:
+        element = c_type(self.arrays[number].dtype)
+        self._definitions.append(f"typedef {element} {name}_t;")
+        self.define(
+            **{
+                f"{name.upper()}_NUMBER": number,
+                f"{name.upper()}_ARRAY": f"ARRAY(const {element}, {number})",
+            }
+        )
+
+    def indices(self, **values: int) -> None:
+        self._fields.append(f"index_t {', '.join(values)};")
+        self._words += values.values()
+
+    def offsets(self, **values: int) -> None:
+        self._fields.append(f"offset_t {', '.join(values)};")
+        self._words += values.values()
+
+    def divisors(self, **values: int) -> None:
+        self._fields.append(f"Divisor {', '.join(values)};")
+        for value in values.values():
+            self._words += self._divisor(value)
+
+    def _divisor(self, value: int) -> list[int]:
+        shift = (value - 1).bit_length()
+        return [value, (((1 << shift) - value) << self.bits) // value + 1, shift]
+
+    def axes(self, name: str, axes: Sequence[int], like: int = 0) -> int:
+        """Adds `axes`, given slowest first, with array `like`'s extents. Returns their size."""
+        extents = [self.arrays[like].shape[axis] for axis in reversed(axes)] or [1]
+        self._fields.append(f"Axes<{len(extents)}, {len(self.arrays)}> {name};")
+        self._words.append(math.prod(extents))
+        for extent in extents:
+            self._words += self._divisor(extent)
+        for axis in reversed(axes):
+            self._words += [view.strides[axis] if axis < view.rank else 0 for view in self.arrays]
+        if not axes:
+            self._words += [0] * len(self.arrays)
+        return math.prod(extents)
+
+    def kernel(
+        self,
+        name: str,
+        accesses: Sequence[str],
+        blocks: int,
+        threads: tuple[int, int],
+        value: DType = dtypes.BOOL,
+    ) -> Kernel:
+        """`accesses` says how each of the expression's views is loaded."""
+        scalars = self.expression.scalars
+        numbers = [n.source for n in self.expression.nodes if isinstance(n.source, float)]
+        count = len(self.arrays)
+        fields = [f"char* address{number};" for number in range(count)]
+        fields += [_scalar_field(number, scalar) for number, scalar in enumerate(scalars)]
+        fields += [f"int64 offset{number};" for number in range(count)]
+        fields += [f"double constant{number};" for number in range(len(numbers))]
+        inputs = enumerate(zip(self.expression.views, accesses, strict=True), 1)
+        each_input = " ".join(
+            f"X({number}, {c_type(v.dtype)}, {how})" for number, (v, how) in inputs
+        )
+        pairs = {c_type(v.dtype): v.dtype for v in self.arrays if v.dtype.names}
+        index, offset = (
+            ("unsigned", "int") if self.bits == 32 else ("unsigned long long", "long long")
+        )
+        lines = [
+            f"typedef {index} index_t;\ntypedef {offset} offset_t;",
+            template("types"),
+            template("operators"),
+            *(f"typedef Pair<{d[0].name}, {+n.endswith('qi')}> {n};" for n, d in pairs.items()),
+            f"typedef {c_type(self.arrays[0].dtype)} out_t;\ntypedef {c_type(value)} value_t;",
+            *self._definitions,
+            f"#define EACH_INPUT(X) {each_input}",
+            "struct Parameters {\n  " + "\n  ".join(fields + self._fields) + "\n};",
+            self._function(scalars, numbers),
+            template("inputs"),
+            template(name),
+        ]
+        words = [word % (1 << self.bits) for word in self._words]
+        words += [0] * (len(words) % 2 if self.bits == 32 else 0)  # the struct's own padding
+        constants = struct.pack(
+            f"<{count}q{len(numbers)}d{len(words)}{'I' if self.bits == 32 else 'Q'}",
+            *(view.offset_bytes for view in self.arrays),
+            *numbers,
+            *words,
+        )
+        buffers = tuple(source.buffer for source in (*self.arrays, *scalars))
+        codes = ("Q",) * count + tuple(_scalar_code(scalar) for scalar in scalars)
+        return Kernel(name, "\n".join(lines), blocks, threads, buffers, codes, constants)
+
+    def _function(self, scalars: list[Scalar], numbers: list[float]) -> str:
+        views = self.expression.views
+
+        def text(node: Node) -> str:
+            arguments = ", ".join(f"v{position}" for position in node.arguments)
+            if isinstance(node.source, View):
+                return f"held(x{views.index(node.source) + 1})"
+            if isinstance(node.source, Scalar):
+                name = f"p.scalar{scalars.index(node.source)}"
+                arguments = (
+                    f"complex128{{{name}[0], {name}[1]}}" if node.dtype.kind == "c" else name
+                )
+            elif node.source is not None:
+                return f"p.constant{numbers.index(node.source)}"
+            elif node.operator == "value":
+                return "value"
+            elif node.operator != "cast":
+                arguments = f"op::{node.operator}({arguments})"
+                if node.dtype not in dtypes.HALVES or node.operator in _EXACT:
+                    return arguments
+            return f"held(convert<{c_type(node.dtype)}>({arguments}))"
+
+        nodes = self.expression.nodes
+        parameters = "".join(f", {c_type(v.dtype)} x{i}" for i, v in enumerate(views, 1))
+        body = [
+            f"  const {c_type(dtypes.widened(node.dtype))} v{position} = {text(node)};"
+            for position, node in enumerate(nodes)
+        ]
+        source = nodes[-1].source
+        if isinstance(source, View) and source.dtype == self.arrays[0].dtype:
+            body = ["  return x1;"]  # a copy keeps the bits
+        else:
+            body.append(f"  return convert<out_t>(v{len(nodes) - 1});")
+        head = f"FUNCTION out_t expression(const Parameters& p, value_t value{parameters}) {{"
+        return "\n".join([head, *body, "}"])
+
+
+def _scalar_code(scalar: Scalar) -> str:
+    """The `struct` code of the widest type of its kind; "D" stands for two doubles."""
+    return {"b": "q", "i": "q", "u": "Q", "f": "d", "c": "D"}[dtypes.kind(scalar.dtype)]
+
+
+def _scalar_field(number: int, scalar: Scalar) -> str:
+    declaration = {"q": "int64 {};", "Q": "uint64 {};", "d": "double {};", "D": "double {}[2];"}
+    return declaration[_scalar_code(scalar)].format(f"scalar{number}")

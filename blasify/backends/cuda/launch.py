@@ -1,0 +1,90 @@
+"""Launches a generated kernel with one `struct.pack_into` and one call into the driver."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Callable
+from functools import cache
+from operator import itemgetter
+from typing import Any
+
+from cuda.bindings import driver
+
+from blasify.backends import Runner
+from blasify.backends.cuda.driver import checked
+from blasify.backends.cuda.kernels.source import Kernel
+from blasify.errors import BlasifyError, UnavailableError
+
+_PARAMETER_LIMIT_BYTES = 4096
+# A CUlaunchConfig is the launch's shape, its stream, and no attributes. The parameter follows it.
+_CONFIG_BYTES = 64
+
+
+class _Buffers(threading.local):
+    """The driver reads these while the interpreter lock is released, so each thread has its own."""
+
+    def __init__(self) -> None:
+        memory = ctypes.create_string_buffer(_CONFIG_BYTES + _PARAMETER_LIMIT_BYTES)
+        parameters = (ctypes.c_void_p * 1)(ctypes.addressof(memory) + _CONFIG_BYTES)
+        context = ctypes.c_void_p()
+        self.launch = memoryview(memory), ctypes.byref(memory), ctypes.byref(parameters)
+        self.context = context, ctypes.byref(context)
+
+
+_buffers = _Buffers()
+
+
+@cache
+def _entry_point(name: str, may_block: bool) -> Callable[..., int]:
+    """A driver function through ctypes, which costs less than the bindings' conversions."""
+    address, _ = checked(driver.cuGetProcAddress(name.encode(), 12000, 0))
+    function = (ctypes.CFUNCTYPE if may_block else ctypes.PYFUNCTYPE)(ctypes.c_int)(int(address))
+    function.argtypes = None  # type: ignore[assignment]
+    return function
+
+
+def context_getter() -> Callable[[], int | None]:
+    get_current = _entry_point("cuCtxGetCurrent", False)
+
+    def current() -> int | None:
+        context, reference = _buffers.context
+        get_current(reference)
+        return context.value
+
+    return current
+
+
+def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Runner:
+    codes = "".join(kernel.codes).replace("D", "dd")
+    layout = struct.Struct(f"<32sQ24x{codes}{len(kernel.constants)}s")
+    if layout.size > _CONFIG_BYTES + _PARAMETER_LIMIT_BYTES:
+        raise UnavailableError(
+            f"a kernel of {len(kernel.buffers)} operands needs {layout.size - _CONFIG_BYTES} bytes "
+            f"of parameters and the limit is {_PARAMETER_LIMIT_BYTES}; split the expression"
+        )
+    shape = struct.pack("<7I4x", kernel.blocks, 1, 1, *kernel.threads, 1, shared_bytes)
+    pack_into, constants = layout.pack_into, kernel.constants
+    launch, handle = _entry_point("cuLaunchKernelEx", True), ctypes.c_void_p(int(function))
+    select = selector(kernel)
+
+    def run(values: list[Any], stream: int) -> None:
+        memory, config, parameters = _buffers.launch
+        pack_into(memory, 0, shape, stream, *select(values), constants)
+        if status := launch(config, handle, parameters, None):
+            raise BlasifyError(f"CUDA failed with {driver.CUresult(status).name} in {kernel.name}")
+
+    return run
+
+
+def selector(kernel: Kernel) -> Callable[[list[Any]], Any]:
+    """Picks the kernel's values from a call's, with complex numbers as two."""
+    if len(kernel.buffers) > 1 and "D" not in kernel.codes:
+        return itemgetter(*kernel.buffers)
+    pairs = list(zip(kernel.buffers, kernel.codes, strict=True))
+    return lambda values: [
+        part
+        for buffer, code in pairs
+        for part in (
+            (values[buffer].real, values[buffer].imag) if code == "D" else (values[buffer],)
+        )
+    ]

@@ -1,0 +1,1 @@
+"""Is it right, and how near the limit is it?"""

@@ -1,0 +1,79 @@
+"""`elementwise`, and the named operations that are one ufunc."""
+
+import builtins
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from blasify.operations.dispatch import run
+from blasify.operations.request import Operand, Posed, Request, broadcast_shape, result
+from blasify.problems import tracing
+from blasify.problems.formula import Formula, type_formula
+from blasify.problems.layout import View
+from blasify.problems.problem import Map
+
+
+def _pose(operands: Sequence[Operand], out: View | None, formula: Formula) -> Posed:
+    shape = broadcast_shape(operands)
+    typed = type_formula(formula, operands)
+    views = [operand.broadcast(shape) for operand in operands if isinstance(operand, View)]
+    out = result(out, shape, typed.dtype, _axis_order(views, len(shape)))
+    expression = typed.expression.with_views(lambda view: view.broadcast(shape))
+    return Posed(Map(expression, out), f"elementwise {expression}", typed.bounds)
+
+
+def _axis_order(views: Sequence[View], rank: int) -> list[int]:
+    """The inputs' order of axes in memory, slowest first. Where they disagree, C order holds."""
+
+    def is_faster(axis: int, other: int) -> bool | None:
+        both = [view.strides for view in views if view.strides[axis] and view.strides[other]]
+        return (
+            all(builtins.abs(strides[axis]) < builtins.abs(strides[other]) for strides in both)
+            if both
+            else None
+        )
+
+    order: list[int] = []
+    for axis in reversed(range(rank)):
+        place = 0
+        for position, other in enumerate(order):
+            verdict = is_faster(axis, other)
+            if verdict is False:
+                break
+            place = position + 1 if verdict else place
+        order.insert(place, axis)
+    return order
+
+
+def elementwise(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
+    """`function(*operands)` in one pass. `function` is plain elementwise NumPy."""
+    formula, traced = tracing.trace(function, operands, False)
+    return run((_pose, None, formula), traced, out)
+
+
+def _ufunc(name: str, count: int) -> Request:
+    loads = (("operand", number) for number in range(count))
+    return _pose, None, (*loads, (name, *range(count)))
+
+
+_CEIL, _ABS = _ufunc("ceil", 1), _ufunc("absolute", 1)
+_ADD, _MULTIPLY = _ufunc("add", 2), _ufunc("multiply", 2)
+
+
+def ceil(x: Any, *, out: Any = None) -> Any:
+    """The least whole number that is not below each element."""
+    return run(_CEIL, (x,), out)
+
+
+def add(x: Any, y: Any, *, out: Any = None) -> Any:
+    """`x + y`, with NumPy's broadcasting and promotion. Integers wrap."""
+    return run(_ADD, (x, y), out)
+
+
+def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
+    """`x * y`, with NumPy's broadcasting and promotion. Integers wrap."""
+    return run(_MULTIPLY, (x, y), out)
+
+
+def abs(x: Any, *, out: Any = None) -> Any:
+    """The magnitude. For complex numbers it overflows only if the magnitude itself does."""
+    return run(_ABS, (x,), out)

@@ -1,0 +1,110 @@
+"""What an operation asks for, apart from its operands, and the checks that all of them share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.problems import dtypes, tracing
+from blasify.problems.dtypes import DType
+from blasify.problems.expression import Expression
+from blasify.problems.formula import Bound, Formula, Typed, type_formula
+from blasify.problems.layout import OUT, Scalar, Shape, View, dense_strides
+from blasify.problems.problem import Problem
+
+Operand: TypeAlias = View | Scalar
+
+
+class Posed(NamedTuple):
+    problem: Problem
+    title: str
+    bounds: tuple[Bound, ...] = ()
+    shape: Shape | None = None  # of a C-contiguous result, where the problem has other axes
+
+
+# (pose, route, *settings), where pose(operands, out, *settings) gives a Posed. A plain tuple,
+# since one is made and hashed at every call.
+Request: TypeAlias = tuple[Callable[..., Posed], str | None, *tuple[Any, ...]]
+
+
+def traced(epilogue: Any, operands: Sequence[Any]) -> tuple[Formula | None, Sequence[Any]]:
+    return (None, operands) if epilogue is None else tracing.trace(epilogue, operands, True)
+
+
+def broadcast_shape(operands: Sequence[Operand]) -> Shape:
+    shapes = [operand.shape for operand in operands if isinstance(operand, View)]
+    try:
+        return tuple(np.broadcast_shapes(*shapes))
+    except ValueError:
+        raise ArgumentError(
+            f"the shapes {', '.join(map(str, shapes))} do not broadcast; counting from the last "
+            "axis, sizes must be equal or 1"
+        ) from None
+
+
+def stretched(view: View, shape: Shape, what: str) -> View:
+    pairs = zip(view.shape[::-1], shape[::-1], strict=False)
+    if view.rank > len(shape) or any(own not in (1, extent) for own, extent in pairs):
+        raise ArgumentError(
+            f"{what} has shape {view.shape}, which does not broadcast to {shape}; counting from "
+            "the last axis, each size must be equal or 1"
+        )
+    return view.broadcast(shape)
+
+
+def typed_epilogue(
+    formula: Formula | None, operands: Sequence[Operand], value: DType, shape: Shape
+) -> Typed:
+    if formula is None:
+        return Typed(Expression.value(dtypes.widened(value)), value, ())
+    typed = type_formula(formula, operands, value)
+    expression = typed.expression.with_views(
+        lambda v: stretched(v, shape, "an array in the epilogue")
+    )
+    return typed._replace(expression=expression)
+
+
+def result(
+    out: View | None, shape: Shape, dtype: DType, order: Sequence[int] | None = None
+) -> View:
+    """`out`, checked, or the view of an array to be allocated."""
+    if out is None:
+        return View(OUT, dtype, shape, dense_strides(shape, order))
+    if out.shape != shape:
+        raise ArgumentError(
+            f"out has shape {out.shape} and the result has shape {shape}; they must be equal, so "
+            "pass another out, or none"
+        )
+    if out.dtype != dtype:
+        raise ArgumentTypeError(
+            f"out has dtype {out.dtype} and the result has dtype {dtype}; they must be equal, so "
+            "pass another out, or end the expression with .astype()"
+        )
+    if _overlaps_itself(out):
+        raise ArgumentError(
+            f"out has shape {out.shape} and strides {out.strides}, so its elements share memory; "
+            "pass an array that is not broadcast or windowed"
+        )
+    return out
+
+
+def _overlaps_itself(view: View) -> bool:
+    if view.size == 0:
+        return False
+    reach = 0
+    for stride, extent in sorted(
+        (abs(s), n) for n, s in zip(view.shape, view.strides, strict=True) if n > 1
+    ):
+        if stride <= reach:
+            break
+        reach += stride * (extent - 1)
+    else:
+        return False
+    if view.nbytes < view.size * view.dtype.itemsize or view.size > 1 << 24:
+        return True
+    # Axes that interleave may still never meet, as with strides (3, 2) on shape (2, 3).
+    offsets = sum(
+        np.ix_(*(np.arange(n) * s for n, s in zip(view.shape, view.strides, strict=True)))
+    )
+    return len(np.unique(offsets)) < view.size

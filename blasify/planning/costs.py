@@ -1,0 +1,207 @@
+"""The cost model: the seconds that a step should take on a target, with no trial run.
+
+Only the ranking matters. The GPU constants were fitted on an H100 and scale with the target's
+bandwidth and arithmetic rates; `plan(..., tune=True)` measures instead.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+from blasify.planning import host_costs
+from blasify.planning.target import Target
+from blasify.problems import dtypes
+from blasify.problems.layout import SECTOR_BYTES, View, ceil_div, round_up
+from blasify.problems.problem import Map, least_bytes
+from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce, Step
+
+LAUNCH_SECONDS = 3e-6
+LIBRARY_CALL_SECONDS = 6e-6
+# cuFFTDx takes seconds to build a kernel. This charge keeps small calls from waiting for it.
+CUFFTDX_BUILD_SECONDS = 40e-6
+LOAD_LATENCY_SECONDS = 0.5e-6
+# The L2 cache's bandwidth over the memory's.
+CACHE_SPEEDUP = 1.8
+# cuBLAS's tiles, and the share of the peak rate that each reaches.
+_GEMM_TILES = {(128, 128): 0.78, (128, 64): 0.72, (64, 64): 0.62, (128, 32): 0.58, (32, 32): 0.35}
+# float32 speed by whether A and B are transposed.
+_SGEMM_SPEED = {(False, False): 0.99, (False, True): 1, (True, False): 0.95, (True, True): 0.98}
+
+
+def plan_seconds(steps: Sequence[Step], target: Target) -> float:
+    if not target.is_gpu:
+        return sum(host_costs.seconds(step, target) for step in steps)
+    build = CUFFTDX_BUILD_SECONDS if any(isinstance(s, FusedFilter) for s in steps) else 0
+    return build + sum(_seconds(step, target) for step in steps)
+
+
+def _seconds(step: Step, target: Target) -> float:
+    match step:
+        case Map():
+            return LAUNCH_SECONDS + _map(step, target)
+        case Gemm():
+            return step.calls * (LIBRARY_CALL_SECONDS + _gemm(step, target))
+        case Reduce():
+            return LAUNCH_SECONDS + _reduce(step, target)
+        case Product():
+            return LAUNCH_SECONDS + _product(step, target)
+        case Fft():
+            return LIBRARY_CALL_SECONDS + _fft(step, target)
+        case FusedFilter():
+            return LAUNCH_SECONDS + _fused_filter(step, target)
+
+
+def run_bytes(view: View, axes: Iterable[int], positions: int) -> int:
+    """The contiguous bytes of `view` among the first `positions` of `axes`, taken in C order."""
+    covered = []
+    for axis in reversed(list(axes)):
+        extent = min(view.shape[axis], positions)
+        positions = max(positions // view.shape[axis], 1)
+        if view.strides[axis]:
+            covered.append((abs(view.strides[axis]), extent))
+    run = 1
+    for stride, extent in sorted(covered):
+        if stride <= run:
+            run += stride * (extent - 1)
+    return run * view.dtype.itemsize
+
+
+def _waste(run: int) -> float:
+    """The bytes moved for each useful one, when they come in runs of `run`."""
+    return max(SECTOR_BYTES / run, 1)
+
+
+def _overlapped(*seconds: float) -> float:
+    """The time of activities that mostly hide one another."""
+    return float(sum(s**3 for s in seconds) ** (1 / 3))
+
+
+def _map(step: Map, target: Target) -> float:
+    last = step.out.rank - 1
+    turned = any(view.varying[-1:] not in ([], [last]) for view in step.inputs)
+    return least_bytes(step) / target.bytes_per_second * (1.12 if turned else 1)
+
+
+def _gemm(step: Gemm, target: Target) -> float:
+    m, n, k, batch, itemsize = step.m, step.n, step.k, step.batch, step.dtype.itemsize
+    copies = [batch if matrix.batch_stride else 1 for matrix in (step.a, step.b)]
+    nbytes = (m * k * copies[0] + k * n * copies[1]) * itemsize
+    nbytes += m * n * batch * step.c.start.dtype.itemsize
+    memory = nbytes / target.bytes_per_second
+    if min(m, n) == 1:
+        return _gemv(step, target, memory)
+
+    rate = target.gemm_flops(step.dtype, step.tf32) / (4 if step.dtype.kind == "c" else 1)
+    matrices = (step.a, step.b, step.c)
+    aligned = all(x.start.residue == 0 and x.ld * itemsize % 16 == 0 for x in matrices)
+    if not aligned:
+        rate *= 0.25 if itemsize == 2 else 0.92
+    if step.dtype == dtypes.FLOAT32 and not step.tf32:
+        rate *= _SGEMM_SPEED[step.a.transposed, step.b.transposed]
+
+    def tiled(tile_m: int, tile_n: int, share: float) -> float:
+        tiles = ceil_div(m, tile_m) * ceil_div(n, tile_n) * batch
+        splits = max(min(2 * target.multiprocessors // tiles, k // 256), 1) if batch == 1 else 1
+        slots = round_up(tiles * splits, target.multiprocessors)
+        return 2 * tile_m * tile_n * (k / splits + 16) * slots / (rate * share)
+
+    shapes = [(*t, share) for tile, share in _GEMM_TILES.items() for t in (tile, tile[::-1])]
+    return _overlapped(min(tiled(*shape) for shape in shapes), memory * 1.15)
+
+
+def _gemv(step: Gemm, target: Target, memory: float) -> float:
+    matrix, rows = (step.a, step.m) if step.n == 1 else (step.b, step.n)
+    along_sum = matrix.transposed == (step.n == 1)
+    run = step.k if along_sum else rows
+    streams = rows * step.batch * (32 if along_sum else 4) if step.batch > 1 else math.inf
+    starved = max(target.multiprocessors * 1024 / streams, 1)
+    return memory * 1.1 * (1 + 32 / run) * starved * (1 + 2 / rows)
+
+
+def _reduce(step: Reduce, target: Target) -> float:
+    work = step.work
+    terms = math.prod(map(float, work.shape))
+    lanes = [*work.kept, *work.summed] if step.along_sum else [*work.summed, *work.kept]
+    memory = float(least_bytes(work)) + (step.splits - 1) * work.out.nbytes
+    cached = loads = 0.0
+    for factor in work.factors:
+        along = lanes[-1:] and factor.strides[lanes[-1]]
+        waste = _waste(run_bytes(factor, lanes, 32 * step.vector)) if along else 1 / step.vector
+        reuse = step.rows if step.row_axis and not factor.strides[0] else 1
+        loads += terms / reuse / step.vector
+        if along and (factor.nbytes > 64 << 10 or waste > 1):
+            cached += terms * factor.dtype.itemsize * waste / reuse
+        if factor.nbytes > target.cache_bytes / 2:
+            repeats = terms / factor.compact().size / reuse
+            memory += factor.nbytes * (min(repeats, 1 + repeats / 8) * max(waste / 2, 1) - 1)
+    if work.out.rank:
+        memory += work.out.nbytes * (_waste(run_bytes(work.out, work.kept, 32)) - 1)
+    serial = work.depth / (step.summed_threads * step.splits * step.unroll)
+    serial /= step.vector if step.along_sum else 1
+    return max(
+        memory / target.bytes_per_second,
+        cached / (target.bytes_per_second * CACHE_SPEEDUP * 1.3),
+        work.flops * 1.5 / target.plain_flops(work.dtype) + loads * 12 / target.float32_flops,
+        serial * LOAD_LATENCY_SECONDS,
+    )
+
+
+def _product(step: Product, target: Target) -> float:
+    work, tile = step.work, step.tile
+    batch_axes, n_axes, m_axes = step.groups
+    batch, n, m = (math.prod(work.shape[axis] for axis in axes) for axes in step.groups)
+    tiles = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
+    resident = target.multiprocessors * max(256 // tile.threads, 1)
+    depth = round_up(work.depth, tile.k)
+    share = 0.72 * min(tile.thread_m * tile.thread_n / 64, 1) ** 0.35
+    share *= tile.threads / round_up(tile.threads, 32)
+    flops = 2 * tile.m * tile.n * (depth + 8) * (4 if work.dtype.kind == "c" else 1)
+    arithmetic = flops * max(tiles, resident) / (target.plain_flops(work.dtype) * share)
+
+    memory = work.out.nbytes * _scatter(run_bytes(work.out, [*n_axes, *m_axes], tile.m * 2))
+    cached = 0.0
+    for factor, axes, extent in zip(work.factors, (m_axes, n_axes), (tile.m, tile.n), strict=True):
+        run = max(run_bytes(factor, axes, extent), run_bytes(factor, work.summed, tile.k))
+        cached += tiles * extent * depth * factor.dtype.itemsize * _waste(run)
+        memory += factor.nbytes * _scatter(run)
+    return _overlapped(
+        arithmetic,
+        max(memory, cached / CACHE_SPEEDUP) / target.bytes_per_second,
+        depth / tile.k * LOAD_LATENCY_SECONDS,
+    )
+
+
+def _scatter(run: int) -> float:
+    """The slowdown of memory that is accessed in short runs."""
+    return _waste(run) * (1 + 12 / max(run, SECTOR_BYTES))
+
+
+def _fft(step: Fft, target: Target) -> float:
+    length = rough = step.data.shape[1]
+    for prime in (2, 3, 5, 7):
+        while rough % prime == 0:
+            rough //= prime
+    passes = 1.0 if length * step.data.dtype.itemsize <= 128 << 10 else 2.2
+    passes *= (1 if length & (length - 1) == 0 else 1.1) * (1 if rough == 1 else 3)
+    return passes * 2 * step.data.nbytes / target.bytes_per_second
+
+
+def _fused_filter(step: FusedFilter, target: Target) -> float:
+    fft = step.fft
+    batch_axes = range(step.out.rank - 1)
+    lines = math.prod(step.out.shape[:-1]) * step.segments
+    transforms = 1 + 1 / step.out.shape[0] if step.bank else 2
+    instructions = lines * fft.length * (transforms * 4.4 * math.log2(fft.length) + 14)
+    instructions *= 1 if fft.size & (fft.size - 1) == 0 else 1.25
+    arithmetic = 2 * instructions / target.plain_flops(step.dtype)
+
+    def moved(view: View, neighbours: int) -> float:
+        if abs(view.strides[-1]) <= 1:
+            return view.nbytes
+        run = run_bytes(view, batch_axes, neighbours) if fft.interleaved or fft.cluster > 1 else 0
+        return view.nbytes * _scatter(max(run, view.dtype.itemsize))
+
+    memory = moved(step.x, fft.lines) + moved(step.out, fft.lines * fft.cluster)
+    seconds = (memory + step.spectrum.nbytes) / target.bytes_per_second
+    # A block that has a multiprocessor to itself cannot hide its loads behind another's sums.
+    alone = fft.lines * fft.length * step.dtype.itemsize > 64 << 10
+    return arithmetic + 0.7 * seconds if alone else _overlapped(arithmetic, seconds)

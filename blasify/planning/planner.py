@@ -1,0 +1,99 @@
+"""Asks every route for plans, and ranks them by the cost model."""
+
+from dataclasses import replace
+
+from blasify.errors import ArgumentError
+from blasify.planning.draft import Draft, Search
+from blasify.planning.target import Target
+from blasify.problems.expression import Expression
+from blasify.problems.problem import Contraction, Filter, Map, Problem
+from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, tiled
+from blasify.steps import Plan, Refusal
+
+CONTRACTION_ROUTES = {
+    "cublas": (gemm.propose, split_gemm.propose, pairwise.propose),
+    "fused": (reduce.propose, tiled.propose, pairwise.propose),
+}
+FILTER_ROUTES = {"cufft": (cufft.propose,), "fused": (cufftdx.propose,)}
+
+
+class NoPlanError(ArgumentError):
+    """Every route refused."""
+
+
+def plans_for(
+    problem: Problem,
+    target: Target,
+    route: str | None = None,
+    workspace_limit: int | None = None,
+    overlapping: bool = False,
+) -> list[Plan]:
+    """Every plan for `problem`, best first. With `overlapping`, `out` is written last."""
+    search = Search(target, _rank, route, workspace_limit)
+    if not overlapping:
+        return _rank(problem, search)
+    outer = Draft(search)
+    result = outer.temporary(problem.out.shape, problem.out.dtype)
+    plans = []
+    for plan in _rank(replace(problem, out=result), outer.inner(route)):
+        draft = Draft(search)
+        draft.include(plan)
+        draft.add(Map.copy(result, problem.out))
+        plans.append(draft.finish())
+    return plans
+
+
+def _rank(problem: Problem, search: Search) -> list[Plan]:
+    plans, refusals = [], []
+    for proposal in _proposals(problem, search):
+        if isinstance(proposal, Refusal):
+            refusals.append(proposal)
+        else:
+            plans.append(proposal.finish())
+    limit = search.workspace_limit
+    fitting = [plan for plan in plans if limit is None or plan.workspace_bytes <= limit]
+    if fitting:
+        return sorted(fitting, key=lambda plan: plan.seconds)
+    if plans:
+        least = min(plan.workspace_bytes for plan in plans)
+        raise NoPlanError(
+            f"workspace_limit is {limit} bytes and the leanest plan needs {least}; raise the "
+            "limit, or split the arrays"
+        )
+    reasons = "; ".join(dict.fromkeys(f"{route}: {reason}" for route, reason in refusals))
+    remedy = ". Leave route=None to let the planner choose" if search.route else ""
+    raise NoPlanError(f"no route applies. {reasons}{remedy}")
+
+
+def _proposals(problem: Problem, search: Search) -> list[Draft | Refusal]:
+    if isinstance(problem, Contraction):
+        _check_route(search.route, list(CONTRACTION_ROUTES), "a contraction")
+        if problem.depth == 0:
+            zero = Expression.of(0.0, problem.dtype)
+            problem = Map(problem.expression.after(zero), problem.out)
+    elif isinstance(problem, Filter):
+        _check_route(search.route, list(FILTER_ROUTES), "a filter")
+    if problem.out.size == 0:
+        return [Draft(search)]
+    if isinstance(problem, Map):
+        draft = Draft(search)
+        draft.add(problem)
+        return [draft]
+
+    table = CONTRACTION_ROUTES if isinstance(problem, Contraction) else FILTER_ROUTES
+    chosen = [table[search.route]] if search.route else table.values()
+    simplified = problem.simplified()
+    proposals: list[Draft | Refusal] = []
+    for propose in dict.fromkeys(propose for family in chosen for propose in family):
+        try:
+            proposals += propose(simplified, search)  # type: ignore[operator]
+        except NoPlanError as error:  # for one of its parts
+            proposals.append(Refusal("in parts", str(error)))
+    return proposals
+
+
+def _check_route(route: str | None, known: list[str], what: str) -> None:
+    if route is not None and route not in known:
+        raise ArgumentError(
+            f"route={route!r} cannot run {what}; use {known[0]!r}, {known[1]!r} or None"
+        )

@@ -1,0 +1,1 @@
+"""What is to be computed: frozen, hashable descriptions that hold no arrays."""

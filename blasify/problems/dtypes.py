@@ -1,0 +1,91 @@
+"""The element types that blasify computes with, and NumPy's promotion rules over them."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from blasify.errors import ArgumentTypeError
+
+DType: TypeAlias = np.dtype[Any]
+# Python's int, float and complex stand for scalars that adapt to the array they meet.
+Promotable: TypeAlias = DType | type
+
+BOOL: DType = np.dtype(np.bool_)
+UINT8: DType = np.dtype(np.uint8)
+INT64: DType = np.dtype(np.int64)
+UINT64: DType = np.dtype(np.uint64)
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+FLOAT64: DType = np.dtype(np.float64)
+COMPLEX64: DType = np.dtype(np.complex64)
+COMPLEX128: DType = np.dtype(np.complex128)
+
+HALVES = (FLOAT16, BFLOAT16)
+INTEGERS: tuple[DType, ...] = tuple(np.dtype(f"{sign}{size}") for sign in "iu" for size in "1248")
+INEXACT = (*HALVES, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
+SUPPORTED = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *INEXACT)}
+
+
+def checked(dtype: DType) -> DType:
+    """The canonical object for `dtype`, or an error if blasify does not compute with it."""
+    if dtype.name not in SUPPORTED:
+        raise unsupported(dtype)
+    return SUPPORTED[dtype.name]
+
+
+def unsupported(dtype: object) -> ArgumentTypeError:
+    return ArgumentTypeError(
+        f"dtype {dtype} is not supported; convert the array to one of {', '.join(SUPPORTED)}"
+    )
+
+
+def iq_pair(component: DType, swap: bool) -> DType:
+    """Two adjacent integers that are read as one complex64."""
+    return np.dtype([(field, component) for field in ("qi" if swap else "iq")])
+
+
+def value_dtype(stored: DType) -> DType:
+    """The dtype that an element has once it is loaded."""
+    return COMPLEX64 if stored.names else stored
+
+
+def kind(dtype: DType) -> str:
+    """NumPy's kind letter, with bfloat16 counted among the floats."""
+    return "f" if dtype == BFLOAT16 else value_dtype(dtype).kind
+
+
+def name(dtype: DType) -> str:
+    return f"{dtype[0].name} {'/'.join(dtype.names).upper()}" if dtype.names else dtype.name
+
+
+def widened(dtype: DType) -> DType:
+    """The dtype in which sums of `dtype` are accumulated."""
+    return FLOAT32 if dtype in HALVES else dtype
+
+
+def real_part(dtype: DType) -> DType:
+    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+
+
+def promote(types: Sequence[Promotable]) -> DType:
+    """`numpy.result_type`."""
+    stand_ins, half = _without_bfloat16(types)
+    result = np.result_type(*(t(0) if isinstance(t, type) else t for t in stand_ins))
+    return half if result == FLOAT16 else result
+
+
+def resolve(ufunc: np.ufunc, types: Sequence[Promotable]) -> tuple[DType, ...]:
+    """The input and output dtypes of the loop that NumPy would run."""
+    stand_ins, half = _without_bfloat16(types)
+    return tuple(half if t == FLOAT16 else t for t in ufunc.resolve_dtypes((*stand_ins, None)))
+
+
+def _without_bfloat16(types: Sequence[Promotable]) -> tuple[list[Promotable], DType]:
+    """bfloat16 promotes as float16 does, and the two together give float32."""
+    present = {t for t in types if isinstance(t, np.dtype)}
+    stand_in = FLOAT32 if FLOAT16 in present else FLOAT16
+    replaced = [stand_in if isinstance(t, np.dtype) and t == BFLOAT16 else t for t in types]
+    return replaced, BFLOAT16 if BFLOAT16 in present else FLOAT16

@@ -1,0 +1,203 @@
+"""Strided views of numbered buffers, and the algebra of their axes."""
+
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeAlias
+
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+
+# A call's values are its operands, numbered from 0, followed by these two.
+OUT = -2
+WORKSPACE = -1
+
+VECTOR_BYTES = 16
+SECTOR_BYTES = 32
+
+Shape: TypeAlias = tuple[int, ...]
+Block: TypeAlias = tuple[range, ...]
+
+
+class Axis(NamedTuple):
+    """A new axis of `extent` positions, each `step` positions along the old axis `source`."""
+
+    source: int
+    extent: int
+    step: int = 1
+
+
+@dataclass(frozen=True)
+class View:
+    """An array without its data. Strides count elements; an axis of extent 1 has stride 0."""
+
+    buffer: int
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset_bytes: int = 0
+    base_residue: int = 0  # the buffer's address modulo VECTOR_BYTES
+
+    def __post_init__(self) -> None:
+        strides = (s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
+        object.__setattr__(self, "strides", tuple(strides))
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def varying(self) -> list[int]:
+        """The axes along which the view is not broadcast, slowest in memory first."""
+        moving = [axis for axis, stride in enumerate(self.strides) if stride]
+        return sorted(moving, key=lambda axis: -abs(self.strides[axis]))
+
+    @property
+    def nbytes(self) -> int:
+        """The bytes of its distinct elements: broadcasts and overlaps count once."""
+        low, high = self.span
+        return min(self.compact().size * self.dtype.itemsize, high - low)
+
+    @property
+    def residue(self) -> int:
+        """The first element's address modulo VECTOR_BYTES."""
+        return (self.base_residue + self.offset_bytes) % VECTOR_BYTES
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The half-open range of bytes that it touches, from the buffer's address."""
+        if self.size == 0:
+            return 0, 0
+        reaches = [(n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)]
+        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+        itemsize = self.dtype.itemsize
+        return self.offset_bytes + low * itemsize, self.offset_bytes + high * itemsize
+
+    def compact(self) -> "View":
+        """With every broadcast axis cut to extent 1."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return replace(self, shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
+
+    def broadcast(self, shape: Shape) -> "View":
+        """Stretched to `shape`, aligning the last axes as NumPy does."""
+        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.rank) + self.strides)
+
+    def extended(self, extents: Shape) -> "View":
+        """With broadcast axes added at the end."""
+        return replace(self, shape=self.shape + extents, strides=self.strides + (0,) * len(extents))
+
+    def regroup(self, axes: Sequence[Axis]) -> "View":
+        """With its axes reordered, split, merged or dropped."""
+        strides = tuple(self.strides[a.source] * a.step if a.extent > 1 else 0 for a in axes)
+        return replace(self, shape=tuple(a.extent for a in axes), strides=strides)
+
+    def transpose(self, order: Iterable[int]) -> "View":
+        return self.regroup([Axis(axis, self.shape[axis]) for axis in order])
+
+    def cut(self, block: Block) -> "View":
+        """The part whose leading axes lie in `block`."""
+        start = sum(part.start * s for part, s in zip(block, self.strides, strict=False))
+        return replace(
+            self,
+            shape=tuple(map(len, block)) + self.shape[len(block) :],
+            offset_bytes=self.offset_bytes + start * self.dtype.itemsize,
+        )
+
+    def cut_last(self, part: range) -> "View":
+        return self.cut((*map(range, self.shape[:-1]), part))
+
+    def widest_vector(self, axis: int, most: int) -> int:
+        """The most elements, up to `most`, that aligned accesses along `axis` can take."""
+        others = self.strides[:axis] + self.strides[axis + 1 :]
+        if self.strides[axis] != 1 or self.residue % self.dtype.itemsize:
+            return 1
+        limit = min(most, VECTOR_BYTES // self.dtype.itemsize)
+        return math.gcd(limit, self.shape[axis], self.residue // self.dtype.itemsize, *others)
+
+    def __str__(self) -> str:
+        role = {OUT: "out", WORKSPACE: "work"}.get(self.buffer, f"arg{self.buffer}")
+        return f"{role}+{self.offset_bytes}" if self.offset_bytes else role
+
+    def describe(self) -> str:
+        return f"{self} {dtypes.name(self.dtype)}{list(self.shape)} strides {self.strides}"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A number that is passed by value with each call."""
+
+    buffer: int
+    dtype: DType
+    weak: type | None = None  # int, float or complex for a Python number
+
+    def __str__(self) -> str:
+        return f"arg{self.buffer}"
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
+    """The strides of a gapless array whose axes lie in `order`, slowest first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def by_stride(view: View, axes: Iterable[int]) -> list[int]:
+    """`axes` slowest in `view` first; those along which it is broadcast lead."""
+    return sorted(axes, key=lambda axis: -abs(view.strides[axis] or math.inf))
+
+
+def merge(views: Sequence[View], order: Iterable[int]) -> list[Axis]:
+    """The axes `order`, without those of extent 1, and joined where every view allows."""
+    axes: list[Axis] = []
+    for axis in order:
+        extent = views[0].shape[axis]
+        if extent == 1:
+            continue
+        if axes and all(v.strides[axes[-1].source] == v.strides[axis] * extent for v in views):
+            extent *= axes.pop().extent
+        axes.append(Axis(axis, extent))
+    return axes
+
+
+def block_shape(views: Sequence[View], axes: Sequence[int], most: int) -> Shape:
+    """A block of at most `most` positions along `axes` that keeps long runs in every view."""
+    shape = list(views[0].shape)
+
+    def run_bytes(axis: int) -> float:
+        steps = [abs(v.strides[axis]) * v.dtype.itemsize for v in views if v.strides[axis]]
+        return shape[axis] * min(steps, default=math.inf)
+
+    while (size := math.prod(shape[axis] for axis in axes)) > max(most, 1):
+        axis = max((axis for axis in axes if shape[axis] > 1), key=run_bytes)
+        enough = shape[axis] * most // size
+        shape[axis] = max(ceil_div(shape[axis], 2), enough - enough % 16)
+    return tuple(shape)
+
+
+def blocks(shape: Shape, block: Shape) -> Iterator[Block]:
+    """Blocks that cover `shape`, in C order."""
+    cuts = (
+        [range(start, min(start + step, extent)) for start in range(0, extent, max(step, 1))]
+        for extent, step in zip(shape, block, strict=True)
+    )
+    return itertools.product(*cuts)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    return -(-numerator // denominator)
+
+
+def round_up(value: int, multiple: int) -> int:
+    return ceil_div(value, multiple) * multiple
+
+
+def power_of_two_above(value: int) -> int:
+    """The least power of two that is at least `value`."""
+    return 1 << max(value - 1, 0).bit_length()

@@ -1,0 +1,39 @@
+"""The NumPy/SciPy definition of each operation. It shares no code with what it checks.
+
+Sums and transforms are computed in double precision and rounded once, to the operation's dtype.
+Options that only choose how to compute, such as `route`, are accepted and ignored.
+"""
+
+from . import dropin
+from .contraction import einsum, leaky_contract, tensordot, transpose
+from .dropin import (
+    abs_complex,
+    add_ints,
+    ceil_tensor,
+    leaky_triple_loop,
+    unpack_pulse_compress_transpose,
+)
+from .filtering import fft_filter, iq, lags, pulse_compress
+from .pointwise import abs, add, ceil, elementwise, multiply
+
+__all__ = [
+    "abs",
+    "abs_complex",
+    "add",
+    "add_ints",
+    "ceil",
+    "ceil_tensor",
+    "dropin",
+    "einsum",
+    "elementwise",
+    "fft_filter",
+    "iq",
+    "lags",
+    "leaky_contract",
+    "leaky_triple_loop",
+    "multiply",
+    "pulse_compress",
+    "tensordot",
+    "transpose",
+    "unpack_pulse_compress_transpose",
+]

@@ -1,0 +1,175 @@
+"""A filter as one kernel that holds each line in registers, through cuFFTDx.
+
+The line is loaded, transformed, multiplied, transformed back and stored without touching memory
+in between. A length that cuFFTDx lacks, or a line too long for one block, goes by overlap-save.
+Where the samples of a line lie far apart, a block takes several neighbouring lines so as to use
+whole sectors, or a transposing pass goes before or after. It wins on all but small batches.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+from blasify.planning.draft import Draft, Search
+from blasify.planning.target import Target
+from blasify.problems.dtypes import DType
+from blasify.problems.expression import Expression
+from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride
+from blasify.problems.problem import Filter, Map
+from blasify.routes import spectra
+from blasify.routes.spectra import Framing
+from blasify.steps import BlockFft, FusedFilter, Refusal
+
+CHUNK_BYTES = 512 << 20
+# The most bytes of lines that one block holds: half of a multiprocessor's registers.
+BLOCK_BYTES = 128 << 10
+
+
+def propose(work: Filter, search: Search) -> Iterator[Draft | Refusal]:
+    target = search.target
+    if target.is_gpu and not target.has_cufftdx:
+        yield Refusal("fused", "cuFFTDx is missing; pip install 'blasify[cufftdx-cu13]' or -cu12")
+        return
+    ffts = block_ffts(work.dtype, target)
+    framings = _framings(work, ffts)
+    if not framings:
+        what = "line" if work.is_spectrum else "replica"
+        yield Refusal(
+            "fused",
+            f"a {what} of {work.response.shape[-1]} samples is too long for one block, which "
+            f"transforms at most {max(ffts)}",
+        )
+    turns = [[False, True] if _is_strided(view) else [False] for view in (work.x, work.out)]
+    for framing, (before, after) in itertools.product(framings, itertools.product(*turns)):
+        for fft in _groupings(work, ffts[framing.length], before, after, target):
+            yield draft_for(work, search, framing, fft, before, after)
+
+
+def block_ffts(dtype: DType, target: Target) -> dict[int, BlockFft]:
+    """The transforms that fit a block, by length. cuFFTDx needs no workspace for these sizes."""
+    is_double = dtype.itemsize == 16
+    found = [BlockFft(1000, 10, radix) for radix in range(1, 4 if is_double else 7)]
+    for size in (1 << exponent for exponent in range(4, 15)):
+        per_thread = 8 if size <= 64 else 16 if size <= 512 or is_double else 32
+        found.append(BlockFft(size, per_thread))
+        if size >= 64:
+            found += [BlockFft(size, 8, radix) for radix in ((3,) if is_double else (3, 5))]
+    room = target.shared_bytes if target.is_gpu else math.inf
+    return {
+        fft.length: fft
+        for fft in found
+        if fft.length * dtype.itemsize <= BLOCK_BYTES
+        and _shared_bytes(fft, dtype) <= room
+        and fft.threads <= 512
+    }
+
+
+def _shared_bytes(fft: BlockFft, dtype: DType) -> int:
+    """At least half of the lines, padded. The backend checks cuFFTDx's own figure."""
+    return fft.lines * fft.size * dtype.itemsize * 33 // 64
+
+
+def _framings(work: Filter, ffts: dict[int, BlockFft]) -> list[Framing]:
+    """The few lengths that waste least, among those at least a quarter of which is useful."""
+    count = work.out.shape[-1]
+    if work.circular and work.length in ffts:
+        return [Framing(work.length, count)]
+    found = [framing for length in ffts if (framing := spectra.framing(work, length))]
+    found = [f for f in found if f.hop == count or 4 * f.hop >= f.length]
+    found.sort(key=lambda f: -(-count // f.hop) * f.length * (4 + math.log2(f.length)))
+    return found[:5]
+
+
+def _is_strided(view: View) -> bool:
+    return view.varying[-1:] not in ([], [view.rank - 1]) and view.shape[-1] > 1
+
+
+def _groupings(
+    work: Filter, fft: BlockFft, before: bool, after: bool, target: Target
+) -> Iterator[BlockFft]:
+    """Ways of giving lines to a block."""
+    bank = 2 if _bank_axis(work) is not None else 1
+    fullest = max(128 // fft.threads, 1)
+    strided = (_is_strided(work.x) and not before) or (_is_strided(work.out) and not after)
+    if not strided:
+        yield fft._replace(lines=fullest)
+        return
+    for lines in sorted({max(lines, 1 << fullest.bit_length() - 1) for lines in (2, 4, 8, 16)}):
+        grouped = fft._replace(lines=lines, interleaved=True)
+        fits = not target.is_gpu or _shared_bytes(grouped, work.dtype) <= target.shared_bytes
+        held = lines * fft.length * work.dtype.itemsize * bank
+        if fits and held <= BLOCK_BYTES and grouped.threads <= 1024:
+            yield grouped
+
+
+def _bank_axis(work: Filter) -> int | None:
+    axes = [a for a in range(work.out.rank - 1) if work.out.shape[a] > 1 and not work.x.strides[a]]
+    return max(axes, key=lambda axis: work.out.shape[axis], default=None)
+
+
+def draft_for(
+    work: Filter, search: Search, framing: Framing, fft: BlockFft, before: bool, after: bool
+) -> Draft:
+    """`before` and `after` ask for a transposing pass on that side of the kernel."""
+    draft = Draft(search)
+    line_bytes = before * work.length * work.x.dtype.itemsize
+    line_bytes += after * work.out.shape[-1] * work.dtype.itemsize
+    conjugate = spectra.is_conjugated(work, fft.length)
+    if (
+        conjugate
+        and work.response.compact().size * fft.length > CHUNK_BYTES // 64 * work.response.shape[-1]
+    ):
+        line_bytes += fft.length * work.dtype.itemsize
+    lines = spectra.lines_within(draft, line_bytes, CHUNK_BYTES) if line_bytes else work.out.size
+    for piece, spectrum in spectra.chunks(draft, work, fft.length, lines):
+        x, out, epilogue = piece.x, piece.out, spectra.normalised(piece, fft.length)
+        if before:
+            x = draft.packed(x, range(x.rank))
+        if after:
+            out, expression = draft.temporary(out.shape, work.dtype), Expression.value(work.dtype)
+        else:
+            expression = epilogue
+        inner = replace(piece, x=x, response=spectrum, expression=expression, out=out)
+        bank = _bank_axis(inner)
+        inner = inner.with_batch(_line_order(inner, fft, bank))
+        draft.add(
+            FusedFilter(
+                inner.x,
+                inner.response,
+                work.dtype,
+                inner.expression,
+                inner.out,
+                fft,
+                work.first_lag,
+                framing.hop,
+                work.circular,
+                conjugate,
+                bank is not None,
+            )
+        )
+        if after:
+            draft.add(Map(epilogue.reading(out), piece.out))
+    return draft
+
+
+def _line_order(work: Filter, fft: BlockFft, bank: int | None) -> list[Axis]:
+    """The batch axes, so ordered that a block's lines are neighbours where that matters."""
+    shape = work.out.shape
+    guide = work.x if _is_strided(work.x) and not _is_strided(work.out) else work.out
+    order = by_stride(guide, (axis for axis in range(len(shape) - 1) if axis != bank))
+    axes = [Axis(axis, shape[axis]) for axis in order]
+    if _is_strided(work.x) and guide is work.out and work.x.varying[-1] in order[:-1]:
+        # Both sides are strided, along different axes: a block takes a patch of the two.
+        written, read = axes[-1], axes[order.index(work.x.varying[-1])]
+        low_written = math.gcd(written.extent, fft.lines, SECTOR_BYTES // work.out.dtype.itemsize)
+        low_read = math.gcd(read.extent, 4 * SECTOR_BYTES // work.x.dtype.itemsize)
+        axes = [
+            *(axis for axis in axes if axis not in (written, read)),
+            Axis(read.source, read.extent // low_read, low_read),
+            Axis(written.source, written.extent // low_written, low_written),
+            Axis(read.source, low_read),
+            Axis(written.source, low_written),
+        ]
+    leading = [] if bank is None else [Axis(bank, shape[bank])]
+    return leading + [axis for axis in axes if axis.extent > 1]

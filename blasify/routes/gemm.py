@@ -1,0 +1,216 @@
+"""A contraction of two factors as strided batched GEMMs.
+
+Axes that run on from one another in memory fold into one of GEMM's m, n and k. The rest become
+its batch, and past one batch axis, a loop on the host. Any of the two factors and the result may
+instead go through a packed copy, whose layout is free. Every combination is proposed.
+
+It needs a floating type, and wins when there is much arithmetic for each byte.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from blasify.planning.draft import Draft, Search
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.problems.layout import OUT, VECTOR_BYTES, Axis, View, by_stride, merge, round_up
+from blasify.problems.problem import Contraction, Map
+from blasify.routes.roles import Roles, private_sums, roles_of
+from blasify.steps import Gemm, Loop, Matrix, Refusal
+
+_INT32_LIMIT = 2**31
+
+
+class _Folding(NamedTuple):
+    """The axes that make up each of GEMM's, slowest first."""
+
+    rest: list[int]
+    m: list[int]
+    n: list[int]
+    k: list[int]
+
+
+def refusal(work: Contraction) -> Refusal | None:
+    if work.dtype not in dtypes.INEXACT:
+        return Refusal("cublas", f"cuBLAS has no exact {work.dtype} product")
+    if len(work.factors) != 2:
+        return Refusal("cublas", f"a GEMM has two array operands, not {len(work.factors)}")
+    if private_sums(work):
+        return Refusal("cublas", "a summed label is not in both operands")
+    return None
+
+
+def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
+    if reason := refusal(work):
+        yield reason
+        return
+    roles = roles_of(work)
+    views = (*work.factors, work.out.extended(work.shape[work.out.rank :]))
+    usable = (
+        *(factor.dtype == work.dtype for factor in work.factors),
+        work.out.dtype in (work.dtype, dtypes.widened(work.dtype)),
+    )
+    # None is in place; otherwise a copy is made, and the flag says which of its axes is last.
+    choices = [[None, False, True] if in_place else [False, True] for in_place in usable]
+    for packing in itertools.product(*choices):
+        for folding in _foldings(views, roles, [choice is None for choice in packing]):
+            if draft := _draft(work, search, views, folding, packing):
+                yield draft
+
+
+def _foldings(views: Sequence[View], roles: Roles, fixed: list[bool]) -> Iterator[_Folding]:
+    def chains(axes: list[int], *members: int) -> list[list[int]]:
+        held = [views[member] for member in members if fixed[member]]
+        guide = held[0] if held else max((views[i] for i in members), key=lambda v: v.nbytes)
+        runs: list[list[int]] = []
+        for axis in by_stride(guide, axes):
+            if runs and (not held or len(merge(held, [runs[-1][-1], axis])) == 1):
+                runs[-1].append(axis)
+            else:
+                runs.append([axis])
+        return runs or [[]]
+
+    k, *others = chains(roles.k, 0, 1)
+    if others:
+        return
+    guide = next((view for view, held in zip(views, fixed, strict=True) if held), views[2])
+    for m, n in itertools.product(chains(roles.m, 0, 2), chains(roles.n, 1, 2)):
+        rest = [axis for axis in roles.batch + roles.m + roles.n if axis not in m + n]
+        yield _Folding(by_stride(guide, rest), m, n, k)
+
+
+def _draft(
+    work: Contraction,
+    search: Search,
+    views: Sequence[View],
+    folding: _Folding,
+    packing: tuple[bool | None, ...],
+) -> Draft | None:
+    rest, m, n, k = folding
+    pairs = ((m, k), (k, n), (m, n))
+    for view, pair, choice in zip(views, pairs, packing, strict=True):
+        if choice is None and _leading(view, *pair) is None:
+            return None
+        if choice and not all(pair):
+            return None  # a vector has only one packed form
+    draft = Draft(search)
+    plain = work.expression.is_identity and work.out.dtype == work.dtype
+    types = (work.dtype, work.dtype, work.dtype if plain else dtypes.widened(work.dtype))
+    a, b, c = (
+        view if choice is None else _temporary(draft, view, rest, pair, choice, dtype)
+        for view, pair, choice, dtype in zip(views, pairs, packing, types, strict=True)
+    )
+    for factor, copy in zip(work.factors, (a, b), strict=True):
+        if copy is not factor:
+            draft.add(Map.copy(factor.compact(), copy.compact()))
+    if _leading(c, m, n, transposable=False) is None:  # a row-major C is B'A' by columns
+        a, b, folding = b, a, folding._replace(m=n, n=m)
+    gemm = _gemm(a, b, c, folding, work.tf32)
+
+    result = c.transpose(work.kept)
+    if packing[2] is None and not work.expression.is_identity:
+        if fused := _with_epilogue(gemm, work, folding):
+            draft.add(fused)
+            return draft
+        reads_out = any(view.buffer == OUT for view in work.expression.views)
+        if reads_out or result.dtype != dtypes.widened(work.dtype):
+            return None
+    draft.add(gemm)
+    if packing[2] is not None or not work.expression.is_identity:
+        draft.add(Map(work.expression.reading(result), work.out))
+    return draft
+
+
+def _temporary(
+    draft: Draft,
+    view: View,
+    rest: list[int],
+    pair: tuple[list[int], list[int]],
+    turned: bool,
+    dtype: DType,
+) -> View:
+    """Room for `view` as matrices, with long rows padded to whole vectors as cuBLAS likes."""
+    outer, inner = pair[::-1] if turned or not pair[1] else pair
+    strides, step = [0] * view.rank, 1
+    for group in (inner, outer, rest):
+        for axis in reversed(group):
+            if view.strides[axis]:
+                strides[axis] = step
+                step *= view.shape[axis]
+        if step >= 8:
+            step = round_up(step, VECTOR_BYTES // dtype.itemsize)
+    return draft.temporary(view.shape, dtype, tuple(strides))
+
+
+def _folded(view: View, group: list[int]) -> tuple[int, int]:
+    """The extent and the stride of axes that run on from one another."""
+    (axis,) = merge([view], group) or [Axis(0, 1)]
+    return axis.extent, view.strides[axis.source] if group else 0
+
+
+def _leading(
+    view: View, rows: list[int], columns: list[int], transposable: bool = True
+) -> tuple[int, bool] | None:
+    """The leading dimension of a matrix and whether it is transposed, if cuBLAS can take it."""
+    sides = _folded(view, rows), _folded(view, columns)
+    for transposed in (False, True) if transposable else (False,):
+        (length, step), (count, ld) = sides[::-1] if transposed else sides
+        if (length == 1 or step == 1) and (count == 1 or ld >= length):
+            if transposable and length == 1 and ld == 1 and not transposed:
+                continue  # a contiguous vector is better seen as one column
+            return (ld if count > 1 else round_up(length, 8)), transposed
+    return None
+
+
+def _gemm(a: View, b: View, c: View, folding: _Folding, tf32: bool) -> Gemm:
+    rest, m, n, k = folding
+    loops = [
+        Loop(extent, (a.strides[axis], b.strides[axis], c.strides[axis]))
+        for axis, extent, _ in merge([a, b, c], rest)
+    ]
+    # cuBLAS promises nothing about negative batch strides.
+    forward = [loop for loop in loops if min(loop.strides) >= 0]
+    batch = max(forward, key=lambda loop: loop.extent, default=Loop(1, (0, 0, 0)))
+    matrices = []
+    for view, pair, stride in zip((a, b, c), ((m, k), (k, n), (m, n)), batch.strides, strict=True):
+        leading = _leading(view, *pair, transposable=view is not c)
+        assert leading is not None
+        matrices.append(Matrix(view.regroup([]), leading[0], stride, leading[1]))
+    return Gemm(
+        _folded(c, m)[0],
+        _folded(c, n)[0],
+        _folded(a, k)[0],
+        batch.extent,
+        matrices[0],
+        matrices[1],
+        matrices[2],
+        tuple(loop for loop in loops if loop is not batch),
+        tf32,
+    )
+
+
+def _with_epilogue(gemm: Gemm, work: Contraction, folding: _Folding) -> Gemm | None:
+    """The GEMM with cuBLASLt's own epilogue, where that is exactly the expression.
+
+    That means `s + bias` and `s + matrix`. Its ReLU does not promise to keep a NaN, as
+    `numpy.maximum` does, and its GELU is an approximation.
+    """
+    nodes = work.expression.nodes
+    operators = sorted(node.operator for node in nodes if node.operator != "cast")
+    wide = dtypes.widened(work.dtype)
+    if operators != ["add", "load", "value"] or not work.expression.views or gemm.loops:
+        return None
+    if any(node.dtype != wide for node in nodes if node.operator != "load"):
+        return None
+    (added,) = work.expression.views
+    sizes = (gemm.m, gemm.n, gemm.k, gemm.batch, gemm.a.ld, gemm.b.ld, gemm.c.ld)
+    if not added.dtype == work.out.dtype == work.dtype or max(sizes) >= _INT32_LIMIT:
+        return None
+    if added.strides == work.out.strides:
+        return replace(gemm, addend=added.regroup([]))
+    is_column = sorted(added.varying) == sorted(folding.m) and len(merge([added], folding.m)) == 1
+    if is_column and _folded(added, folding.m)[1] == 1 and work.dtype.kind != "c":
+        return replace(gemm, bias=added.regroup([]))
+    return None

@@ -1,0 +1,227 @@
+"""Steps, which both backends run, and the plans that are made of them."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.problems.expression import Expression
+from blasify.problems.layout import View
+from blasify.problems.problem import Contraction, Map
+
+
+class Matrix(NamedTuple):
+    """A GEMM operand as cuBLAS takes it: column-major, from the first element of `start`."""
+
+    start: View
+    ld: int
+    batch_stride: int
+    transposed: bool = False
+
+
+class Loop(NamedTuple):
+    """A batch axis that the host loops over, with its stride in A, B and C."""
+
+    extent: int
+    strides: tuple[int, int, int]
+
+
+@dataclass(frozen=True)
+class Gemm:
+    """C = op(A) op(B) for each batch, through cuBLAS.
+
+    With `bias` (one value for each row of C) or `addend` (laid out as C is), cuBLASLt adds it.
+    """
+
+    m: int
+    n: int
+    k: int
+    batch: int
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    loops: tuple[Loop, ...] = ()
+    tf32: bool = False
+    bias: View | None = None
+    addend: View | None = None
+
+    @property
+    def dtype(self) -> DType:
+        return self.a.start.dtype
+
+    @property
+    def calls(self) -> int:
+        return math.prod(loop.extent for loop in self.loops)
+
+    @property
+    def has_epilogue(self) -> bool:
+        return self.bias is not None or self.addend is not None
+
+    def __str__(self) -> str:
+        flags = "".join("T" if matrix.transposed else "N" for matrix in (self.a, self.b))
+        added = "".join(f" + {view}" for view in (self.bias, self.addend) if view is not None)
+        return (
+            f"{'cuBLASLt' if self.has_epilogue else 'cuBLAS'} Gemm {flags} "
+            f"{'tf32' if self.tf32 else self.dtype.name} m={self.m} n={self.n} k={self.k} "
+            f"batch={self.batch} lda={self.a.ld} ldb={self.b.ld} ldc={self.c.ld}"
+            f"{f', {self.calls} calls' if self.loops else ''}: "
+            f"{self.c.start} = {self.a.start} @ {self.b.start}{added}"
+        )
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """A contraction in one pass, in which threads stream their own terms from memory.
+
+    A block is `kept_threads` by `summed_threads`. Neighbouring threads, and the `vector` elements
+    of each load, lie along the last summed axis if `along_sum`, else along the last kept axis. A
+    thread makes `rows` outputs at once; with `row_axis` they lie along the first axis. With
+    `splits` above 1, part i of each sum is stored `i * split_stride` elements further on.
+    """
+
+    work: Contraction
+    along_sum: bool
+    vector: int
+    kept_threads: int
+    summed_threads: int
+    rows: int = 1
+    row_axis: bool = False
+    unroll: int = 1
+    splits: int = 1
+    split_stride: int = 0
+
+    def __str__(self) -> str:
+        parts = f" in {self.splits} parts" if self.splits > 1 else ""
+        return f"Reduce{parts} {_describe(self.work)}"
+
+
+class Tile(NamedTuple):
+    """The block's tile of a Product, and each thread's share of it."""
+
+    m: int
+    n: int
+    k: int
+    thread_m: int
+    thread_n: int
+
+    @property
+    def threads(self) -> int:
+        return (self.m // self.thread_m) * (self.n // self.thread_n)
+
+
+@dataclass(frozen=True)
+class Product:
+    """A contraction of two factors in one pass, by tiles held in shared memory.
+
+    The kept axes are `batch_rank` batch axes, then the second factor's, then `m_rank` of the
+    first factor's.
+    """
+
+    work: Contraction
+    batch_rank: int
+    m_rank: int
+    tile: Tile
+
+    @property
+    def groups(self) -> tuple[range, range, range]:
+        """The batch, n and m axes."""
+        rank = self.work.out.rank
+        split = rank - self.m_rank
+        return range(self.batch_rank), range(self.batch_rank, split), range(split, rank)
+
+    def __str__(self) -> str:
+        return f"Product in {self.tile.m}x{self.tile.n}x{self.tile.k} tiles {_describe(self.work)}"
+
+
+@dataclass(frozen=True)
+class Fft:
+    """Unscaled transforms, in place, of the rows of a dense matrix, through cuFFT."""
+
+    data: View
+    inverse: bool = False
+
+    def __str__(self) -> str:
+        batch, length = self.data.shape
+        direction = "inverse" if self.inverse else "forward"
+        return f"cuFFT Fft {direction} {self.data.dtype} length={length} batch={batch}: {self.data}"
+
+
+class BlockFft(NamedTuple):
+    """How a block holds transforms of length `radix * size`: cuFFTDx does those of `size`."""
+
+    size: int
+    per_thread: int
+    radix: int = 1
+    lines: int = 1
+    interleaved: bool = False  # neighbouring threads hold neighbouring lines, not samples
+    cluster: int = 1  # blocks that exchange their results before they store them
+
+    @property
+    def length(self) -> int:
+        return self.radix * self.size
+
+    @property
+    def threads(self) -> int:
+        return self.lines * self.size // self.per_thread
+
+
+@dataclass(frozen=True)
+class FusedFilter:
+    """Load, transform, multiply, transform back and store in one kernel, through cuFFTDx.
+
+    Segment j of a line takes `fft.length` samples from x[first + j * hop], repeating x if
+    `circular` and else padding it with zeros. The first `hop` samples of the unscaled
+    ifft(fft(segment) * spectrum) go through `expression` to out[j * hop]. With `bank`, x does
+    not vary along the first axis, and is transformed once for all of it.
+    """
+
+    x: View
+    spectrum: View
+    dtype: DType
+    expression: Expression
+    out: View
+    fft: BlockFft
+    first: int
+    hop: int
+    circular: bool
+    conjugate: bool  # of the spectrum
+    bank: bool = False
+
+    @property
+    def segments(self) -> int:
+        return -(-self.out.shape[-1] // self.hop)
+
+    def __str__(self) -> str:
+        parts = f" in {self.segments} segments" if self.segments > 1 else ""
+        spectrum = f"conj({self.spectrum})" if self.conjugate else self.spectrum
+        return (
+            f"cuFFTDx FusedFilter length={self.fft.length}{parts} {list(self.out.shape)}: "
+            f"s = ifft(fft({self.x}) * {spectrum}); {self.out} = {self.expression}"
+        )
+
+
+Step: TypeAlias = Map | Gemm | Reduce | Product | Fft | FusedFilter
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Steps that solve a problem, in order, and what the cost model expects them to take."""
+
+    route: str
+    steps: tuple[Step, ...]
+    workspace_bytes: int
+    seconds: float
+
+
+class Refusal(NamedTuple):
+    route: str
+    reason: str
+
+
+def _describe(work: Contraction) -> str:
+    terms = " * ".join(map(str, work.factors))
+    return (
+        f"{dtypes.widened(work.dtype)} {list(work.out.shape)} over "
+        f"{list(work.shape[work.out.rank :])}: s = sum({terms}); {work.out} = {work.expression}"
+    )

@@ -1,0 +1,63 @@
+"""Every generated kernel compiles. NVRTC, nvJitLink and libmathdx need no GPU."""
+
+import numpy as np
+import pytest
+
+import blasify
+from blasify.backends.cuda.kernels import kernel_for
+from blasify.steps import Fft, FusedFilter, Gemm
+from tests.support.cases import CASES
+from tests.support.plans import varied
+from tests.support.problems import hollow, plans_of
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="install blasify[compile]")
+from blasify.backends.cuda import compiler
+
+
+def kernels_of(name, rng):
+    operation, arguments, options = CASES[name](rng)
+    plans = varied(plans_of(getattr(blasify, operation), *arguments, **options), 6)
+    steps = [step for plan in plans for step in plan.steps if not isinstance(step, Gemm | Fft)]
+    return {kernel.body: kernel for kernel in map(kernel_for, steps)}.values()
+
+
+def compiled(kernel, capability):
+    if kernel.name != "filter":
+        return compiler.cubin(kernel.source, capability)
+    key = f"{capability}\n{kernel.source}"
+    return compiler.cached(
+        "unlinked", key, lambda: compiler.compiled(kernel.source, capability, True)
+    )
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_table_compiles_for_an_h100(name, rng):
+    assert all(compiled(kernel, 90) for kernel in kernels_of(name, rng))
+
+
+@pytest.mark.parametrize("capability", [75, 80, 89, 100])
+def test_every_family_compiles_for_other_cards(capability, rng):
+    names = (
+        "ceil bfloat16",
+        "ceil float16 turned",
+        "einsum ik,kj->ij bfloat16 70x37x44",
+        "forum 64",
+    )
+    kernels = {kernel.name: kernel for name in names for kernel in kernels_of(name, rng)}
+    assert set(kernels) == {"map_direct", "map_tiled", "reduce", "product", "filter"}
+    assert all(compiled(kernel, capability) for kernel in kernels.values())
+
+
+@pytest.mark.parametrize("nx", [1024, 3000, 16384])
+def test_the_fused_filter_links_with_cufftdx(nx):
+    pytest.importorskip("nvmath.bindings.mathdx", reason="install blasify[compile]")
+    from blasify.backends.cuda import cufftdx
+
+    x, spectrum = blasify.iq(hollow((64, nx, 32, 2), "int16")), np.ones(nx, np.complex64)
+    plan = plans_of(blasify.fft_filter, x, spectrum, axis=1, transpose=(2, 1, 0), route="fused")[0]
+    (step,) = (step for step in plan.steps if isinstance(step, FusedFilter))
+    kernel = kernel_for(step)
+    assert 0 < cufftdx.shared_bytes(step.fft, step.dtype, 90) <= 227 << 10
+    assert cufftdx.cubin(kernel.name, kernel.source, step.fft, step.dtype, 90).startswith(
+        b"\x7fELF"
+    )

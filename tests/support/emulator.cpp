@@ -1,0 +1,116 @@
+// Runs a grid on the host: one block at a time, each thread a fiber that runs from barrier to
+// barrier. The compiler's sanitizer hooks report any access that is misaligned or out of bounds.
+
+#include <complex>
+#include <cstdint>
+#include <ucontext.h>
+#include <vector>
+
+struct Index { unsigned x, y; };
+struct Span { uintptr_t low, high; };
+
+constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 16;
+alignas(64) static char stacks[MOST_THREADS][STACK_BYTES];
+static ucontext_t scheduler, fibers[MOST_THREADS];
+static bool finished[MOST_THREADS];
+static unsigned thread;
+static Index block;
+static void (*kernel)(const void*);
+alignas(64) static char parameters[4096];
+static std::vector<Span> allowed;
+static int faults;
+
+static void transform(std::vector<std::complex<double>>& x) {
+  const size_t n = x.size();
+  if (n == 1) return;
+  size_t radix = 2;
+  while (n % radix) ++radix;
+  std::vector parts(radix, std::vector<std::complex<double>>(n / radix));
+  for (size_t i = 0; i < n; ++i) parts[i % radix][i / radix] = x[i];
+  for (auto& part : parts) transform(part);
+  for (size_t k = 0; k < n; ++k) {
+    x[k] = parts[0][k % (n / radix)];
+    for (size_t r = 1; r < radix; ++r) x[k] += parts[r][k % (n / radix)] * std::polar(1.0, -2 * M_PI * (r * k % n) / n);
+  }
+}
+
+extern "C" {
+
+Index threadIdx, blockIdx;
+alignas(16) char dynamic_shared[256 << 10];
+
+void __syncthreads() { swapcontext(&fibers[thread], &scheduler); }
+
+int __shfl_xor_sync(unsigned, int value, int mask) {
+  static int values[MOST_THREADS];
+  values[thread] = value;
+  __syncthreads();
+  value = values[thread ^ mask];
+  __syncthreads();
+  return value;
+}
+
+void emulated_fft(void* points, int size, int per_thread, bool interleaved, bool is_double) {
+  static std::vector<std::complex<double>> lines[MOST_THREADS];
+  const unsigned first = interleaved ? threadIdx.y : threadIdx.x, stride = size / per_thread;
+  auto& line = lines[interleaved ? threadIdx.x : threadIdx.y];
+  auto* singles = static_cast<std::complex<float>*>(points);
+  auto* doubles = static_cast<std::complex<double>*>(points);
+  line.resize(size);
+  for (int i = 0; i < per_thread; ++i) line[first + i * stride] = is_double ? doubles[i] : std::complex<double>(singles[i]);
+  __syncthreads();
+  if (first == 0) transform(line);
+  __syncthreads();
+  for (int i = 0; i < per_thread; ++i) {
+    if (is_double) doubles[i] = line[first + i * stride];
+    else singles[i] = line[first + i * stride];
+  }
+  __syncthreads();
+}
+
+static void check(uintptr_t address, size_t size) {
+  for (const Span& span : allowed) {
+    if (span.low <= address && address + size <= span.high) return;
+  }
+  faults |= 1;
+}
+#define HOOKS(size)                                                        \
+  void __asan_load##size##_noabort(uintptr_t at) { check(at, size); }      \
+  void __asan_store##size##_noabort(uintptr_t at) { check(at, size); }
+HOOKS(1) HOOKS(2) HOOKS(4) HOOKS(8) HOOKS(16)
+void __asan_loadN_noabort(uintptr_t at, size_t size) { check(at, size); }
+void __asan_storeN_noabort(uintptr_t at, size_t size) { check(at, size); }
+void __ubsan_handle_type_mismatch_v1(void*, uintptr_t) { faults |= 2; }
+void __ubsan_handle_out_of_bounds(void*, uintptr_t) { faults |= 4; }
+
+extern char __ehdr_start[] __attribute__((visibility("hidden"))), _end[] __attribute__((visibility("hidden")));
+
+// Returns the faults: 1 outside every span, 2 misaligned, 4 outside a local or shared array.
+int launch(void (*entry)(const void*), const char* packed, int packed_bytes, unsigned blocks, unsigned x,
+           unsigned y, const Span* spans, int span_count) {
+  allowed = {{uintptr_t(__ehdr_start), uintptr_t(_end)}};
+  allowed.insert(allowed.end(), spans, spans + span_count);
+  std::copy(packed, packed + packed_bytes, parameters);
+  kernel = entry, faults = 0, block = {x, y};
+  for (blockIdx = {0, 0}; blockIdx.x < blocks; ++blockIdx.x) {
+    for (thread = 0; thread < x * y; ++thread) {
+      getcontext(&fibers[thread]);
+      fibers[thread].uc_stack = {stacks[thread], 0, STACK_BYTES};
+      fibers[thread].uc_link = &scheduler;
+      makecontext(&fibers[thread], [] { kernel(parameters), finished[thread] = true; }, 0);
+      finished[thread] = false;
+    }
+    for (bool running = true; running;) {
+      running = false;
+      for (thread = 0; thread < x * y; ++thread) {
+        if (finished[thread]) continue;
+        threadIdx = {thread % x, thread / x};
+        swapcontext(&scheduler, &fibers[thread]);
+        running = true;
+      }
+    }
+  }
+  return faults;
+}
+
+}

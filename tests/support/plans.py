@@ -1,0 +1,54 @@
+"""Runs a call through each of the plans that the routes propose for it, not only the best."""
+
+import contextlib
+from unittest import mock
+
+import blasify
+from blasify.planning import planner
+from blasify.steps import FusedFilter, Gemm, Product
+
+
+def _character(plan):
+    def of(step):
+        if isinstance(step, Gemm):
+            return "gemm", step.batch > 1, bool(step.loops), step.has_epilogue
+        if isinstance(step, FusedFilter):
+            return "filter", step.fft.interleaved, step.fft.cluster, step.segments > 1
+        return (type(step), step.tile.m) if isinstance(step, Product) else type(step)
+
+    return frozenset(map(of, plan.steps)), min(len(plan.steps), 4)
+
+
+def varied(plans, most):
+    """Up to `most` plans, of as many different kinds as there are."""
+    plans = [plan for plan in plans if sum(getattr(s, "calls", 1) for s in plan.steps) < 3000]
+    firsts = {_character(plan): plan for plan in reversed(plans)}
+    distinct = [plan for plan in plans if firsts[_character(plan)] is plan]
+    return list(dict.fromkeys(distinct + plans))[:most]
+
+
+def each_plan(call, most):
+    """Yields `call()` and the plan that it ran, for each of `varied` plans."""
+    propose, chosen, number = planner.plans_for, [], 0
+
+    def only_one(*args):
+        if not chosen:
+            chosen.extend(varied(propose(*args), most))
+        return [chosen[number]]
+
+    while number == 0 or number < len(chosen):
+        blasify.operations.dispatch.DEFAULT.calls.clear()
+        with mock.patch.object(planner, "plans_for", only_one):
+            result = call()
+        blasify.operations.dispatch.DEFAULT.calls.clear()
+        yield result, chosen[number]
+        number += 1
+
+
+@contextlib.contextmanager
+def naming(plan):
+    try:
+        yield
+    except AssertionError as error:
+        error.add_note("\n".join(map(str, plan.steps)))
+        raise
