@@ -130,6 +130,12 @@ class Product:
         split = rank - self.m_rank
         return range(self.batch_rank), range(self.batch_rank, split), range(split, rank)
 
+    @property
+    def spreads(self) -> bool:
+        """Whether threads take turns at rows, because they cannot store whole vectors."""
+        out = self.work.out
+        return abs(out.strides[-1]) == 1 and out.widest_vector(out.rank - 1, 4) < 4
+
     def __str__(self) -> str:
         return f"Product in {self.tile.m}x{self.tile.n}x{self.tile.k} tiles {_describe(self.work)}"
 
@@ -154,8 +160,24 @@ class BlockFft(NamedTuple):
     per_thread: int
     radix: int = 1
     lines: int = 1
-    interleaved: bool = False  # neighbouring threads hold neighbouring lines, not samples
-    cluster: int = 1  # blocks that exchange their results before they store them
+    # A block may read its lines together, through shared memory, and `cluster` blocks write theirs.
+    cluster: int = 1
+    gathers: bool = False
+    scatters: bool = False
+
+    @property
+    def group(self) -> int:
+        return self.lines * self.cluster
+
+    def exchange_bytes(self, dtype: DType) -> int:
+        """A block's share of the group's lines, with a padding of 128 bytes for each."""
+        shares = self.gathers or self.scatters
+        return (self.lines * self.length * dtype.itemsize + 128 * self.group) * shares
+
+    def shared_bytes(self, dtype: DType, scratch_bytes: int) -> int:
+        """Within one block the exchange can reuse the transform's scratch."""
+        sizes = self.exchange_bytes(dtype), scratch_bytes
+        return max(sizes) if self.cluster == 1 else sum(sizes)
 
     @property
     def length(self) -> int:

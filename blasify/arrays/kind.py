@@ -1,7 +1,7 @@
 """What blasify needs from an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
@@ -71,6 +71,13 @@ class Kind(ABC):
     def assign(self, array: Any, values: NDArray[Any]) -> None:
         spec = self.describe(self.read(self.addressable(array))[0])
         self.copy(self.from_host(values, spec.device), array)
+
+    def guard(
+        self, arrays: Sequence[Any]
+    ) -> tuple[Callable[..., bool], Callable[[Any], int]] | None:
+        """A quick test that its arguments are like `arrays` but for their addresses, and a
+        function that gives an address. None if the library has nothing quicker than `read`."""
+        return None
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)

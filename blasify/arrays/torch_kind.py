@@ -1,6 +1,6 @@
 """PyTorch tensors, on a GPU or the CPU. Imported only once the caller has imported PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,10 @@ from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import Shape
+
+# The C++ helpers that torch.compile's own wrappers call, each several times quicker than the
+# public way. Importing them does not import torch._dynamo.
+_compiled = torch._C._dynamo.guards
 
 
 def _device(index: int) -> Any:
@@ -59,10 +63,13 @@ class TorchKind(Kind):
     def allocator(
         self, device: int, dtype: DType, shape: Shape, strides: Shape
     ) -> Callable[[], tuple[Any, int]]:
-        empty, native, where = torch.empty_strided, getattr(torch, dtype.name), _device(device)
+        native = getattr(torch, dtype.name)
+        empty = partial(torch.empty_strided, shape, strides, dtype=native, device=_device(device))
+        if device != HOST and torch.cuda.device_count() == 1:  # this one takes no device
+            empty = partial(_compiled._empty_strided_cuda, shape, strides, native)
 
         def allocate() -> tuple[Any, int]:
-            tensor = empty(shape, strides, dtype=native, device=where)
+            tensor = empty()
             return tensor, tensor.data_ptr()
 
         return allocate
@@ -84,6 +91,19 @@ class TorchKind(Kind):
         if array.dtype == dtypes.BFLOAT16:
             return self.from_host(array.view(np.int16), device).view(torch.bfloat16)
         return torch.from_numpy(array.copy()).to(_device(device))
+
+    def guard(
+        self, arrays: Sequence[Any]
+    ) -> tuple[Callable[..., bool], Callable[[Any], int]] | None:
+        if any(array.requires_grad for array in arrays):
+            return None
+        # It checks type, device, dtype, sizes, strides, requires_grad and the lazy bits.
+        guards = _compiled.TensorGuards(
+            *arrays,
+            dynamic_dims_sizes=[list(array.shape) for array in arrays],
+            dynamic_dims_strides=[list(array.stride()) for array in arrays],
+        )
+        return guards.check, torch.Tensor.data_ptr
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.is_contiguous())

@@ -18,6 +18,8 @@ Runner: TypeAlias = Callable[[list[Any], int], None]
 class Executable(NamedTuple):
     run: Runner
     workspace_bytes: int  # the plan's, and the work areas that libraries asked for
+    # A quicker form of `run` for values and a stream that repeat. It returns non-zero on failure.
+    freeze: Callable[[list[Any], int], Callable[[], int]] | None = None
 
 
 class Device(Protocol):
@@ -26,7 +28,8 @@ class Device(Protocol):
     def bind(self, plan: Plan, spans: Spans) -> Executable:
         """Compiles what `plan` needs, or raises UnavailableError."""
 
-    def enter(self) -> bool:
+    @property
+    def enter(self) -> Callable[[], bool]:
         """Makes the device current. If that was a change, returns true, and `leave` must follow."""
 
     def leave(self) -> None: ...

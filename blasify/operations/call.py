@@ -28,8 +28,7 @@ class Options(NamedTuple):
 
 class Solution(NamedTuple):
     plan: Plan
-    run: backends.Runner
-    workspace_bytes: int
+    executable: Executable
     allocate_workspace: Callable[[], tuple[Any, int]] | None
     is_tuned: bool
 
@@ -63,7 +62,7 @@ class Call:
 
         self.device = backends.device(self.device_index)
         self._options = options
-        self._stream = self.kind.stream_getter(self.device_index)
+        self.stream = self.kind.stream_getter(self.device_index)
         self._limits = [
             (b.buffer, np.iinfo(b.dtype).min, np.iinfo(b.dtype).max, b.dtype) for b in bounds
         ]
@@ -112,7 +111,7 @@ class Call:
             # Freed on return. The allocator reuses it only for later work on this stream.
             _workspace, address = solution.allocate_workspace()
             values.append(address)
-        solution.run(values, self._stream())
+        solution.executable.run(values, self.stream())
         return self.kind.as_result(result) if self._is_scalar and out is None else result
 
     def solution_for(self, values: list[Any]) -> Solution:
@@ -152,7 +151,7 @@ class Call:
         for plan, executable in self._bound([winner, *plans] if winner else plans, reasons):
             nbytes = executable.workspace_bytes
             allocate = self._bytes_allocator(nbytes) if nbytes else None
-            return Solution(plan, executable.run, nbytes, allocate, plan is winner)
+            return Solution(plan, executable, allocate, plan is winner)
         raise ArgumentError(
             f"no plan for {self.title} can run: {'; '.join(dict.fromkeys(reasons))}"
         )
@@ -189,7 +188,7 @@ class Call:
         _workspace, workspace = self._bytes_allocator(
             max(e.workspace_bytes for _, e in bound) + 1
         )()
-        trial_values, stream = [*values[: len(self.specs)], address, workspace], self._stream()
+        trial_values, stream = [*values[: len(self.specs)], address, workspace], self.stream()
         trials = [partial(executable.run, trial_values, stream) for _, executable in bound]
         return bound[tuning.fastest(trials, self.device, stream)][0]
 

@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any
 
 from blasify import backends
 from blasify.arrays.kind import Spec
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.operations import dispatch, windows
+from blasify.operations import dispatch, replay, windows
 from blasify.operations.call import Call, Options, current
 from blasify.operations.dispatch import Dispatcher, Intercept
 from blasify.operations.request import Request
@@ -70,8 +71,18 @@ class PlannedOperation:
         self._dispatcher.first = self._call
         self._solution = self._call.solution if out is None else self._call.solution_for(values)
         self._run = self._dispatcher.run
+        self._entry: Callable[..., Any] = self._dispatch
+        if is_direct:
+            self._entry = replay.shortened(self._dispatch, self._call, operands, out)
 
-    def __call__(self, *args: Any, out: Any = None) -> Any:
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: Any, out: Any = None) -> Any: ...
+
+    else:
+        __call__ = property(attrgetter("_entry"))  # one Python frame fewer in every call
+
+    def _dispatch(self, *args: Any, out: Any = None) -> Any:
         if len(args) != self._count:
             raise ArgumentTypeError(
                 f"the plan got {len(args)} arguments and takes {self._count}: the arrays and "
@@ -90,7 +101,7 @@ class PlannedOperation:
     @property
     def workspace_bytes(self) -> int:
         """The temporary memory that each call takes from the arrays' own allocator."""
-        return self._solution.workspace_bytes
+        return self._solution.executable.workspace_bytes
 
     @property
     def _least_work(self) -> tuple[int, float]:

@@ -24,7 +24,7 @@ CACHE_SPEEDUP = 1.8
 # cuBLAS's tiles, and the share of the peak rate that each reaches.
 _GEMM_TILES = {(128, 128): 0.78, (128, 64): 0.72, (64, 64): 0.62, (128, 32): 0.58, (32, 32): 0.35}
 # float32 speed by whether A and B are transposed.
-_SGEMM_SPEED = {(False, False): 0.99, (False, True): 1, (True, False): 0.95, (True, True): 0.98}
+_SGEMM_SPEED = {(False, False): 0.94, (False, True): 1, (True, False): 0.95, (True, True): 0.95}
 
 
 def plan_seconds(steps: Sequence[Step], target: Target) -> float:
@@ -95,7 +95,7 @@ def _gemm(step: Gemm, target: Target) -> float:
     aligned = all(x.start.residue == 0 and x.ld * itemsize % 16 == 0 for x in matrices)
     if not aligned:
         rate *= 0.25 if itemsize == 2 else 0.92
-    if step.dtype == dtypes.FLOAT32 and not step.tf32:
+    if step.dtype == dtypes.FLOAT32 and not step.tf32 and batch == 1:
         rate *= _SGEMM_SPEED[step.a.transposed, step.b.transposed]
 
     def tiled(tile_m: int, tile_n: int, share: float) -> float:
@@ -112,9 +112,12 @@ def _gemv(step: Gemm, target: Target, memory: float) -> float:
     matrix, rows = (step.a, step.m) if step.n == 1 else (step.b, step.n)
     along_sum = matrix.transposed == (step.n == 1)
     run = step.k if along_sum else rows
-    streams = rows * step.batch * (32 if along_sum else 4) if step.batch > 1 else math.inf
-    starved = max(target.multiprocessors * 1024 / streams, 1)
-    return memory * 1.1 * (1 + 32 / run) * starved * (1 + 2 / rows)
+    starved = max(16 * target.multiprocessors / (rows * step.batch), 1) if step.batch > 1 else 1
+    short = (1 + (48 if along_sum else 4) / run) * (1 + 2 / rows)
+    if along_sum and step.n == 1 and step.b.transposed and step.b.ld > 1:
+        short *= 1.6  # every row reads the whole strided vector
+    # cuBLAS's vector kernels are best when the vector is B.
+    return memory * short * starved * (1 if step.n == 1 else 1.1 + 40 / step.k)
 
 
 def _reduce(step: Reduce, target: Target) -> float:
@@ -147,17 +150,18 @@ def _reduce(step: Reduce, target: Target) -> float:
 
 def _product(step: Product, target: Target) -> float:
     work, tile = step.work, step.tile
-    batch_axes, n_axes, m_axes = step.groups
+    _, n_axes, m_axes = step.groups
     batch, n, m = (math.prod(work.shape[axis] for axis in axes) for axes in step.groups)
     tiles = batch * ceil_div(m, tile.m) * ceil_div(n, tile.n)
     resident = target.multiprocessors * max(256 // tile.threads, 1)
     depth = round_up(work.depth, tile.k)
-    share = 0.72 * min(tile.thread_m * tile.thread_n / 64, 1) ** 0.35
+    share = 0.72 * min(tile.thread_m * tile.thread_n / 64, 1) ** 0.33
     share *= tile.threads / round_up(tile.threads, 32)
     flops = 2 * tile.m * tile.n * (depth + 8) * (4 if work.dtype.kind == "c" else 1)
     arithmetic = flops * max(tiles, resident) / (target.plain_flops(work.dtype) * share)
 
-    memory = work.out.nbytes * _scatter(run_bytes(work.out, [*n_axes, *m_axes], tile.m * 2))
+    # Stores of part of a sector are far worse than loads: the cache has to fetch the rest.
+    memory = work.out.nbytes * _store_waste(step) ** 2.5 * 1.15
     cached = 0.0
     for factor, axes, extent in zip(work.factors, (m_axes, n_axes), (tile.m, tile.n), strict=True):
         run = max(run_bytes(factor, axes, extent), run_bytes(factor, work.summed, tile.k))
@@ -168,6 +172,15 @@ def _product(step: Product, target: Target) -> float:
         max(memory, cached / CACHE_SPEEDUP) / target.bytes_per_second,
         depth / tile.k * LOAD_LATENCY_SECONDS,
     )
+
+
+def _store_waste(step: Product) -> float:
+    """The sectors that one store by a warp touches, over the sectors that it could fill."""
+    out, m_axes = step.work.out, step.groups[2]
+    threads = min(step.tile.m // step.tile.thread_m, 32)
+    if abs(out.strides[-1]) == 1:
+        return _waste(run_bytes(out, m_axes, threads * (1 if step.spreads else 4)))
+    return _waste(run_bytes(out, m_axes, threads * 4))
 
 
 def _scatter(run: int) -> float:
@@ -187,21 +200,23 @@ def _fft(step: Fft, target: Target) -> float:
 
 def _fused_filter(step: FusedFilter, target: Target) -> float:
     fft = step.fft
-    batch_axes = range(step.out.rank - 1)
     lines = math.prod(step.out.shape[:-1]) * step.segments
     transforms = 1 + 1 / step.out.shape[0] if step.bank else 2
-    instructions = lines * fft.length * (transforms * 4.4 * math.log2(fft.length) + 14)
-    instructions *= 1 if fft.size & (fft.size - 1) == 0 else 1.25
-    arithmetic = 2 * instructions / target.plain_flops(step.dtype)
+    per_sample = transforms * 6 * math.log2(fft.length) + 8 * (fft.gathers + fft.scatters)
+    per_sample *= 1 if fft.cluster == 1 else 1.3
+    per_sample *= 1 if fft.length & (fft.length - 1) == 0 else 1.45
+    arithmetic = 2 * lines * fft.length * per_sample / target.plain_flops(step.dtype)
 
-    def moved(view: View, neighbours: int) -> float:
+    def waste(view: View, shared: bool) -> float:
         if abs(view.strides[-1]) <= 1:
-            return view.nbytes
-        run = run_bytes(view, batch_axes, neighbours) if fft.interleaved or fft.cluster > 1 else 0
-        return view.nbytes * _scatter(max(run, view.dtype.itemsize))
+            return 1
+        return _scatter(run_bytes(view, range(view.rank - 1), fft.group if shared else 1))
 
-    memory = moved(step.x, fft.lines) + moved(step.out, fft.lines * fft.cluster)
-    seconds = (memory + step.spectrum.nbytes) / target.bytes_per_second
+    memory = step.x.nbytes * max(
+        waste(step.x, fft.gathers) / CACHE_SPEEDUP, 1.5 if fft.gathers else 1
+    )
+    memory += step.out.nbytes * waste(step.out, fft.scatters) + step.spectrum.nbytes
+    seconds = memory / target.bytes_per_second
     # A block that has a multiprocessor to itself cannot hide its loads behind another's sums.
     alone = fft.lines * fft.length * step.dtype.itemsize > 64 << 10
     return arithmetic + 0.7 * seconds if alone else _overlapped(arithmetic, seconds)

@@ -100,6 +100,11 @@ class Builder:
         self._positions: dict[Node, int] = {}
 
     def add(self, node: Node) -> int:
+        if node.operator == "scale" and self.nodes[node.arguments[0]].operator == "scale":
+            value, first = self.nodes[node.arguments[0]].arguments  # both are blasify's own
+            return self.scale(
+                value, self.apply("multiply", self.nodes[first].dtype, first, node.arguments[1])
+            )
         if node not in self._positions:
             self._positions[node] = len(self.nodes)
             self.nodes.append(node)

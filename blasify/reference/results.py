@@ -28,6 +28,9 @@ def finish(exact: Any, dtype: Any, epilogue: Callable[[Any], Any] | None, out: A
     exact = np.asarray(exact)
     with np.errstate(all="ignore"):
         if epilogue is not None:
-            dtype = np.asarray(epilogue(exact.astype(dtype))).dtype
+            # Older ml_dtypes widen bfloat16 at a Python float, where float16 stays narrow.
+            is_bfloat16 = dtype.name == "bfloat16"
+            if not (is_bfloat16 and np.asarray(epilogue(exact.astype("f2"))).dtype == "f2"):
+                dtype = np.asarray(epilogue(exact.astype(dtype))).dtype
             exact = np.broadcast_to(epilogue(exact), exact.shape)
         return deliver(exact.astype(dtype, order="C"), out)

@@ -51,7 +51,9 @@ def block_ffts(dtype: DType, target: Target) -> dict[int, BlockFft]:
     is_double = dtype.itemsize == 16
     found = [BlockFft(1000, 10, radix) for radix in range(1, 4 if is_double else 7)]
     for size in (1 << exponent for exponent in range(4, 15)):
-        per_thread = 8 if size <= 64 else 16 if size <= 512 or is_double else 32
+        per_thread = (
+            8 if size <= 64 else 32 if size in (1024, 8192, 16384) and not is_double else 16
+        )
         found.append(BlockFft(size, per_thread))
         if size >= 64:
             found += [BlockFft(size, 8, radix) for radix in ((3,) if is_double else (3, 5))]
@@ -66,8 +68,8 @@ def block_ffts(dtype: DType, target: Target) -> dict[int, BlockFft]:
 
 
 def _shared_bytes(fft: BlockFft, dtype: DType) -> int:
-    """At least half of the lines, padded. The backend checks cuFFTDx's own figure."""
-    return fft.lines * fft.size * dtype.itemsize * 33 // 64
+    """The scratch is at least half of the lines, padded. The backend checks cuFFTDx's figure."""
+    return fft.shared_bytes(dtype, fft.lines * fft.size * dtype.itemsize * 33 // 64)
 
 
 def _framings(work: Filter, ffts: dict[int, BlockFft]) -> list[Framing]:
@@ -89,17 +91,23 @@ def _groupings(
     work: Filter, fft: BlockFft, before: bool, after: bool, target: Target
 ) -> Iterator[BlockFft]:
     """Ways of giving lines to a block."""
-    bank = 2 if _bank_axis(work) is not None else 1
     fullest = max(128 // fft.threads, 1)
-    strided = (_is_strided(work.x) and not before) or (_is_strided(work.out) and not after)
-    if not strided:
+    gathers, scatters = _is_strided(work.x) and not before, _is_strided(work.out) and not after
+    if not gathers and not scatters:
         yield fft._replace(lines=fullest)
         return
-    for lines in sorted({max(lines, 1 << fullest.bit_length() - 1) for lines in (2, 4, 8, 16)}):
-        grouped = fft._replace(lines=lines, interleaved=True)
-        fits = not target.is_gpu or _shared_bytes(grouped, work.dtype) <= target.shared_bytes
-        held = lines * fft.length * work.dtype.itemsize * bank
-        if fits and held <= BLOCK_BYTES and grouped.threads <= 1024:
+    held = fft.length * work.dtype.itemsize * (1 if _bank_axis(work) is None else 2)
+    clusters = (1, 2, 4, 8) if target.capability in (90, 100) and not gathers else (1,)
+    for lines, cluster in itertools.product((1, 2, 4, 8, 16, 32), clusters):
+        grouped = fft._replace(lines=lines, cluster=cluster, gathers=gathers, scatters=scatters)
+        if (
+            2 <= grouped.group <= 32
+            and min(fullest, 32) < 2 * lines
+            and grouped.threads <= 512
+            and grouped.threads % grouped.group == fft.radix * fft.per_thread % cluster == 0
+            and lines * held <= BLOCK_BYTES
+            and (not target.is_gpu or _shared_bytes(grouped, work.dtype) <= target.shared_bytes)
+        ):
             yield grouped
 
 
@@ -162,7 +170,7 @@ def _line_order(work: Filter, fft: BlockFft, bank: int | None) -> list[Axis]:
     if _is_strided(work.x) and guide is work.out and work.x.varying[-1] in order[:-1]:
         # Both sides are strided, along different axes: a block takes a patch of the two.
         written, read = axes[-1], axes[order.index(work.x.varying[-1])]
-        low_written = math.gcd(written.extent, fft.lines, SECTOR_BYTES // work.out.dtype.itemsize)
+        low_written = math.gcd(written.extent, fft.group, SECTOR_BYTES // work.out.dtype.itemsize)
         low_read = math.gcd(read.extent, 4 * SECTOR_BYTES // work.x.dtype.itemsize)
         axes = [
             *(axis for axis in axes if axis not in (written, read)),

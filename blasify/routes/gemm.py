@@ -139,7 +139,8 @@ def _temporary(
             if view.strides[axis]:
                 strides[axis] = step
                 step *= view.shape[axis]
-        if step >= 8:
+        # Padding leaves sectors partly written, which costs more than it gains on short rows.
+        if step >= (16 if dtype.itemsize == 2 else 256):
             step = round_up(step, VECTOR_BYTES // dtype.itemsize)
     return draft.temporary(view.shape, dtype, tuple(strides))
 

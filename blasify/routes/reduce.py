@@ -95,7 +95,7 @@ def schedule(work: Contraction, target: Target) -> Reduce:
     wanted = target.multiprocessors * WANTED_THREADS
 
     rows, row_axis = 1, False
-    if not along_sum and (shared := _row_axis(work, largest)) is not None:
+    if not along_sum and (shared := _row_axis(work, largest, target)) is not None:
         order = [shared, *(a for a in work.kept if a != shared)]
         work = replace(
             work,
@@ -107,7 +107,7 @@ def schedule(work: Contraction, target: Target) -> Reduce:
         columns //= work.shape[0]
     elif sums < LOADS_IN_FLIGHT and columns >= 4 * wanted:
         rows = 4 if sums <= 2 else 2
-    in_flight = LOADS_IN_FLIGHT * (2 if vector * widest <= 4 else 1)
+    in_flight = LOADS_IN_FLIGHT * (1 if vector * widest > 4 else 2 if along_sum or row_axis else 4)
     in_flight //= 1 if row_axis else sum(2 * f.nbytes > largest.nbytes for f in work.factors)
     unroll = max(min(in_flight // rows, power_of_two_above(sums)), 1)
     unroll = 1 << unroll.bit_length() - 1
@@ -130,7 +130,10 @@ def schedule(work: Contraction, target: Target) -> Reduce:
             summed_threads *= 2
     each = ceil_div(sums, summed_threads)
     unroll = min(unroll, power_of_two_above(each))
-    splits = min(wanted // max(jobs * summed_threads, THREADS), each // (4 * unroll))
+    shortfall = wanted / max(jobs * summed_threads, THREADS)
+    # Several waves of short blocks end more evenly than one, while the parts cost next to nothing.
+    splits = int(max(shortfall, min(4 * shortfall, work.depth / 256))) if shortfall > 1.2 else 1
+    splits = min(splits, each // (2 * unroll))
     if not target.is_gpu:
         splits, each = 1, work.depth
     if dtypes.kind(work.dtype) in "fc":
@@ -148,9 +151,14 @@ def schedule(work: Contraction, target: Target) -> Reduce:
     )
 
 
-def _row_axis(work: Contraction, largest: View) -> int | None:
+def _row_axis(work: Contraction, largest: View, target: Target) -> int | None:
     """A kept axis along which a thread can reuse what it loads of another factor."""
     if work.shape[work.kept[-1]] * largest.dtype.itemsize < 128:
+        return None
+    # Where the largest factor is read once, the caches serve the others well enough, unless the
+    # elements are so small that the count of loads is the limit.
+    cached = all(f is largest or f.nbytes < target.cache_bytes / 4 for f in work.factors)
+    if cached and largest.dtype.itemsize > 2 and all(largest.strides[axis] for axis in work.kept):
         return None
     reusable = [
         axis

@@ -16,8 +16,16 @@ from blasify.problems.problem import Contraction, least_bytes
 from blasify.routes.roles import private_sums, roles_of
 from blasify.steps import Product, Refusal, Tile
 
-# A narrow side of a tile, and each thread's share of it.
-_NARROW_SIDES = ((4, 4), (8, 8), (16, 8), (24, 12), (32, 8), (48, 12))
+# A narrow side of a tile, each thread's share of it, and its share of the other side.
+_NARROW_SIDES = (
+    (4, 4, 4),
+    (8, 4, 4),
+    (16, 8, 4),
+    (24, 12, 4),
+    (32, 8, 4),
+    (48, 12, 4),
+    (96, 12, 8),
+)
 
 
 def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
@@ -42,15 +50,18 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
 
 
 def tiles(m: int, n: int, work: Contraction) -> list[Tile]:
-    depth = work.depth
-    k = min((8, 12), key=lambda step: round_up(depth, step)) if depth > 4 else 4
     if dtypes.widened(work.dtype).itemsize > 4:
         return [Tile(64, 64, 8, 4, 4), Tile(128, 16, 8, 4, 4), Tile(16, 128, 8, 4, 4)]
-    found = [Tile(128, 64, k, 8, 8), Tile(32, 32, 16, 4, 4)]
-    if narrow := next((side for side in _NARROW_SIDES if side[0] >= n), None):
-        found.append(Tile(256, narrow[0], k, 8 if narrow[0] > 8 else 4, narrow[1]))
-    if narrow := next((side for side in _NARROW_SIDES if side[0] >= m), None):
-        found.append(Tile(narrow[0], 256, k, narrow[1], 8 if narrow[0] > 8 else 4))
+    k = min((12, 8, 4), key=lambda step: round_up(work.depth, step) * (1 + 1 / step))
+    found = [Tile(128, 64, k if work.depth <= 48 else 8, 8, 8), Tile(32, 32, 16, 4, 4)]
+    for side, share, other_share in _NARROW_SIDES:
+        if side >= n:
+            found.append(Tile(128, side, 8, other_share, share))
+            break
+    for side, share, other_share in _NARROW_SIDES:
+        if side >= m:
+            found.append(Tile(side, 128, 8, share, other_share))
+            break
     return found
 
 
@@ -66,10 +77,9 @@ def _row_orders(work: Contraction, axes: list[int]) -> Iterator[list[Axis]]:
     rest = [axis for axis in merge(views, by_stride(factor, axes)) if axis not in (read, written)]
     if math.prod(a.extent for a in [*rest, read, written]) != math.prod(a.extent for a in by_out):
         rest = [axis for axis in by_out if axis not in (read, written)]
-    yield [*rest, written, read]
     sector = SECTOR_BYTES // work.out.dtype.itemsize
-    low_read = max(d for d in range(1, 128 // sector + 1) if read.extent % d == 0)
-    low_written = max(d for d in range(1, 2 * sector + 1) if written.extent % d == 0)
+    low_read = math.gcd(read.extent, 16)
+    low_written = math.gcd(written.extent, 2 * sector)
     if low_read > 1 and low_written > 1:
         blend = [
             *rest,

@@ -6,7 +6,7 @@ from tests.support.cases import CASES
 from tests.support.places import assert_agrees, get, poisoned
 from tests.support.plans import each_plan, naming
 
-MOST_PLANS = {"numpy": 12, "h100_plans": 40, "emulated": 6, "cupy": 6, "torch": 1}
+MOST_PLANS = {"numpy": 12, "h100_plans": 40, "emulated": 8, "cupy": 6, "torch": 1}
 
 
 @pytest.mark.parametrize("name", CASES)

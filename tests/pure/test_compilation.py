@@ -5,7 +5,9 @@ import pytest
 
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
+from blasify.problems import dtypes
 from blasify.steps import Fft, FusedFilter, Gemm
+from tests.every_backend.test_operators import applicable
 from tests.support.cases import CASES
 from tests.support.plans import varied
 from tests.support.problems import hollow, plans_of
@@ -39,7 +41,7 @@ def test_the_table_compiles_for_an_h100(name, rng):
 def test_every_family_compiles_for_other_cards(capability, rng):
     names = (
         "ceil bfloat16",
-        "ceil float16 turned",
+        "add crossed",
         "einsum ik,kj->ij bfloat16 70x37x44",
         "forum 64",
     )
@@ -61,3 +63,15 @@ def test_the_fused_filter_links_with_cufftdx(nx):
     assert cufftdx.cubin(kernel.name, kernel.source, step.fft, step.dtype, 90).startswith(
         b"\x7fELF"
     )
+
+
+@pytest.mark.parametrize("dtype", dtypes.SUPPORTED)
+def test_every_operator_compiles(dtype):
+    def all_of_them(a):
+        results = (ufunc(*[a] * ufunc.nin) for _, ufunc, _ in applicable(dtypes.SUPPORTED[dtype]))
+        return sum(result.astype(np.complex128) for result in results).astype(
+            dtypes.SUPPORTED[dtype]
+        )
+
+    (step,) = plans_of(blasify.elementwise, all_of_them, hollow((9,), dtype))[0].steps
+    assert compiled(kernel_for(step), 90)

@@ -1,4 +1,4 @@
-// Runs a grid on the host: one block at a time, each thread a fiber that runs from barrier to
+// Runs a grid on the host: one block or cluster at a time, each thread a fiber that runs from barrier to
 // barrier. The compiler's sanitizer hooks report any access that is misaligned or out of bounds.
 
 #include <complex>
@@ -9,12 +9,13 @@
 struct Index { unsigned x, y; };
 struct Span { uintptr_t low, high; };
 
-constexpr int MOST_THREADS = 1024, STACK_BYTES = 1 << 16;
+constexpr int MOST_THREADS = 4096, STACK_BYTES = 1 << 16;
 alignas(64) static char stacks[MOST_THREADS][STACK_BYTES];
 static ucontext_t scheduler, fibers[MOST_THREADS];
 static bool finished[MOST_THREADS];
 static unsigned thread;
-static Index block;
+static char* shared;
+static int shared_bytes;
 static void (*kernel)(const void*);
 alignas(64) static char parameters[4096];
 static std::vector<Span> allowed;
@@ -37,7 +38,8 @@ static void transform(std::vector<std::complex<double>>& x) {
 extern "C" {
 
 Index threadIdx, blockIdx;
-alignas(16) char dynamic_shared[256 << 10];
+
+char* cluster_address(char*, int rank) { return shared + rank * shared_bytes; }
 
 void __syncthreads() { swapcontext(&fibers[thread], &scheduler); }
 
@@ -50,10 +52,10 @@ int __shfl_xor_sync(unsigned, int value, int mask) {
   return value;
 }
 
-void emulated_fft(void* points, int size, int per_thread, bool interleaved, bool is_double) {
+void emulated_fft(void* points, int size, int per_thread, bool is_double) {
   static std::vector<std::complex<double>> lines[MOST_THREADS];
-  const unsigned first = interleaved ? threadIdx.y : threadIdx.x, stride = size / per_thread;
-  auto& line = lines[interleaved ? threadIdx.x : threadIdx.y];
+  const unsigned first = threadIdx.x, stride = size / per_thread;
+  auto& line = lines[thread / stride];
   auto* singles = static_cast<std::complex<float>*>(points);
   auto* doubles = static_cast<std::complex<double>*>(points);
   line.resize(size);
@@ -87,13 +89,18 @@ extern char __ehdr_start[] __attribute__((visibility("hidden"))), _end[] __attri
 
 // Returns the faults: 1 outside every span, 2 misaligned, 4 outside a local or shared array.
 int launch(void (*entry)(const void*), const char* packed, int packed_bytes, unsigned blocks, unsigned x,
-           unsigned y, const Span* spans, int span_count) {
+           unsigned y, unsigned cluster, int block_bytes, const Span* spans, int span_count) {
   allowed = {{uintptr_t(__ehdr_start), uintptr_t(_end)}};
   allowed.insert(allowed.end(), spans, spans + span_count);
   std::copy(packed, packed + packed_bytes, parameters);
-  kernel = entry, faults = 0, block = {x, y};
-  for (blockIdx = {0, 0}; blockIdx.x < blocks; ++blockIdx.x) {
-    for (thread = 0; thread < x * y; ++thread) {
+  std::vector<std::complex<double>> memory(cluster * (block_bytes / 16 + 1));
+  kernel = entry, faults = 0, shared = reinterpret_cast<char*>(memory.data()), shared_bytes = (block_bytes / 16 + 1) * 16;
+  for (unsigned rank = 0; rank < cluster; ++rank) {
+    const uintptr_t low = uintptr_t(cluster_address(nullptr, rank));
+    allowed.push_back({low, low + block_bytes});
+  }
+  for (unsigned first = 0; first < blocks; first += cluster) {
+    for (thread = 0; thread < x * y * cluster; ++thread) {
       getcontext(&fibers[thread]);
       fibers[thread].uc_stack = {stacks[thread], 0, STACK_BYTES};
       fibers[thread].uc_link = &scheduler;
@@ -102,9 +109,9 @@ int launch(void (*entry)(const void*), const char* packed, int packed_bytes, uns
     }
     for (bool running = true; running;) {
       running = false;
-      for (thread = 0; thread < x * y; ++thread) {
+      for (thread = 0; thread < x * y * cluster; ++thread) {
         if (finished[thread]) continue;
-        threadIdx = {thread % x, thread / x};
+        threadIdx = {thread % x, thread / x % y}, blockIdx = {first + thread / (x * y), 0};
         swapcontext(&scheduler, &fibers[thread]);
         running = true;
       }

@@ -5,7 +5,16 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __shared__ static
-#define DYNAMIC_SHARED(name) char* const name = dynamic_shared
+#define DYNAMIC_SHARED(name) char* const name = cluster_address(nullptr, blockIdx.x % CLUSTER)
+#define CLUSTER_OF(blocks)
+#define cluster_wait __syncthreads
+#define cluster_arrive() (void)0
+#define prefetch(address) (void)*(volatile char*)(address)
+#define mailbox_open(mailbox) (void)(*(long*)(mailbox) = 0)
+#define mailbox_expect(mailbox, bytes) (void)0
+#define mailbox_wait(mailbox, round) __syncthreads()
+#define mailbox_send(mailbox, rank, base, offset, word) \
+  *(unsigned long long*)(cluster_address(0, rank) + ((char*)(base) - shared) + (offset)) = word
 #define memcpy __builtin_memcpy
 
 struct alignas(8) uint2 { unsigned x, y; };
@@ -16,10 +25,10 @@ struct Index { unsigned x, y; };
 #define TWO(name) float name##f(float, float); double name(double, double);
 extern "C" {
 extern Index threadIdx, blockIdx;
-extern char dynamic_shared[];
+char* cluster_address(char*, int rank);
 void __syncthreads();
 int __shfl_xor_sync(unsigned, int value, int mask);
-void emulated_fft(void* points, int size, int per_thread, bool interleaved, bool is_double);
+void emulated_fft(void* points, int size, int per_thread, bool is_double);
 ONE(fabs) ONE(sqrt) ONE(cbrt) ONE(ceil) ONE(floor) ONE(trunc) ONE(rint) ONE(exp) ONE(exp2)
 ONE(expm1) ONE(erf) ONE(erfc) ONE(log) ONE(log2) ONE(log10) ONE(log1p) ONE(sin) ONE(cos) ONE(tan)
 ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)

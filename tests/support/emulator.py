@@ -66,13 +66,15 @@ def _library(name, body, is_filter):
     """
     if is_filter:
         source += """extern "C" void block_fft(value_t* points, void*) {
-            emulated_fft(points, SIZE, PER_THREAD, INTERLEAVED, sizeof(value_t) == 16); }"""
+            emulated_fft(points, SIZE, PER_THREAD, sizeof(value_t) == 16); }"""
     return ctypes.CDLL(_built(source, KERNEL_FLAGS + " -fno-gnu-unique"))
 
 
 def _launcher(step, spans):
     kernel = kernel_for(step)
     library = _library(kernel.name, kernel.body, isinstance(step, FusedFilter))
+    is_filter = isinstance(step, FusedFilter)
+    cluster = (step.fft.cluster, step.fft.exchange_bytes(step.dtype)) if is_filter else (1, 0)
 
     def run(values, stream):
         packed = b""
@@ -94,6 +96,7 @@ def _launcher(step, spans):
             len(packed),
             kernel.blocks,
             *kernel.threads,
+            *cluster,
             table,
             len(bounds) // 2,
         )

@@ -13,7 +13,13 @@ def _character(plan):
         if isinstance(step, Gemm):
             return "gemm", step.batch > 1, bool(step.loops), step.has_epilogue
         if isinstance(step, FusedFilter):
-            return "filter", step.fft.interleaved, step.fft.cluster, step.segments > 1
+            return (
+                "filter",
+                step.fft.gathers,
+                step.fft.scatters,
+                step.fft.cluster > 1,
+                step.segments > 1,
+            )
         return (type(step), step.tile.m) if isinstance(step, Product) else type(step)
 
     return frozenset(map(of, plan.steps)), min(len(plan.steps), 4)

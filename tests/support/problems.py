@@ -4,7 +4,7 @@ import numpy as np
 
 from blasify import arrays
 from blasify.operations.call import operand_of
-from blasify.operations.dispatch import Intercept
+from blasify.operations.dispatch import Intercept, readable
 from blasify.planning import planner
 from blasify.planning.target import H100
 from blasify.problems import dtypes
@@ -22,7 +22,7 @@ def hollow(shape, dtype="float32", strides=None):
 
 def problem_of(operation, *args, out=None, **options):
     (pose, _, *settings), operands = operation(*args, out=Intercept(), **options)
-    views = [operand_of(number, arrays.spec_of(x)) for number, x in enumerate(operands)]
+    views = [operand_of(number, arrays.spec_of(x)) for number, x in enumerate(readable(operands))]
     return pose(
         views, None if out is None else operand_of(OUT, arrays.spec_of(out)), *settings
     ).problem

@@ -7,7 +7,7 @@ from typing import Any
 
 from nvmath.bindings import cufft
 
-from blasify.backends import Runner
+from blasify.backends import Executable
 from blasify.backends.cuda.library_types import DATA_TYPES
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import WORKSPACE, Shape
@@ -63,8 +63,7 @@ class PlanCache:
             self._plans.clear()
 
 
-def runner(step: Fft, plans: PlanCache, work_area_offset: int) -> tuple[Runner, int]:
-    """Also gives the bytes of work area that it needs."""
+def runner(step: Fft, plans: PlanCache, work_area_offset: int) -> Executable:
     data, direction = step.data, _INVERSE if step.inverse else _FORWARD
 
     def run(values: list[Any], stream: int) -> None:
@@ -76,4 +75,4 @@ def runner(step: Fft, plans: PlanCache, work_area_offset: int) -> tuple[Runner, 
                 cufft.set_work_area(plan.handle, values[WORKSPACE] + work_area_offset)
             cufft.xt_exec(plan.handle, address, address, direction)
 
-    return run, plans.get(data.shape, data.dtype).work_area_bytes
+    return Executable(run, plans.get(data.shape, data.dtype).work_area_bytes)

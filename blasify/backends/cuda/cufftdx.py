@@ -14,7 +14,7 @@ from blasify.steps import BlockFft
 
 @contextmanager
 def _descriptor(fft: BlockFft, dtype: DType, capability: int) -> Iterator[int]:
-    precisions, layouts = mathdx.CommondxPrecision, mathdx.CufftdxThreadLayout
+    precisions = mathdx.CommondxPrecision
     operators = {
         "API": mathdx.CufftdxApi.LMEM,
         "SM": 10 * capability,
@@ -25,7 +25,6 @@ def _descriptor(fft: BlockFft, dtype: DType, capability: int) -> Iterator[int]:
         "EXECUTION": mathdx.CommondxExecution.BLOCK,
         "FFTS_PER_BLOCK": fft.lines,
         "ELEMENTS_PER_THREAD": fft.per_thread,
-        "THREAD_LAYOUT": layouts.TRANSPOSED if fft.interleaved else layouts.REGULAR,
     }
     handle = mathdx.cufftdx_create_descriptor()
     try:
@@ -90,7 +89,7 @@ def _link(name: str, parts: list[bytes], capability: int) -> bytes:
 
 def cubin(name: str, source: str, fft: BlockFft, dtype: DType, capability: int) -> bytes:
     """The transform is cached by itself too: it takes seconds, and many kernels share it."""
-    fft = fft._replace(radix=1, cluster=1)
+    fft = BlockFft(fft.size, fft.per_thread, lines=fft.lines)
     key = f"libmathdx {mathdx.get_version()} {capability} {dtype} {fft}"
 
     def build() -> bytes:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 
-from blasify.backends import Executable, Runner, Spans, missing_gpu_extra
+from blasify.backends import Executable, Spans, missing_gpu_extra
 from blasify.backends.cuda import compiler, launch
 from blasify.backends.cuda.driver import checked, describe
 from blasify.backends.cuda.kernels import kernel_for
@@ -28,17 +28,9 @@ class CudaDevice:
         self._index = index
         handle = checked(driver.cuDeviceGet(index))
         self.target = describe(handle)
-        self._context = checked(driver.cuDevicePrimaryCtxRetain(handle))
-        self._context_address = int(self._context)
-        self._current_context = launch.context_getter()
+        self.enter = launch.context_entry(checked(driver.cuDevicePrimaryCtxRetain(handle)))
         # Never unloaded: captured graphs refer to them, and they do not multiply with shapes.
         self._functions: dict[tuple[str, object], Any] = {}
-
-    def enter(self) -> bool:
-        if self._current_context() == self._context_address:
-            return False
-        checked(driver.cuCtxPushCurrent(self._context))
-        return True
 
     def leave(self) -> None:
         checked(driver.cuCtxPopCurrent())
@@ -52,34 +44,36 @@ class CudaDevice:
             bound = [self._bind_step(step, work_area_offset) for step in plan.steps]
         except ModuleNotFoundError as error:
             raise missing_gpu_extra(error) from error
-        runners = [runner for runner, _ in bound]
-        work_area_bytes = max((nbytes for _, nbytes in bound), default=0)
+        runners = [step.run for step in bound]
+        work_area_bytes = max((step.workspace_bytes for step in bound), default=0)
+        nbytes = work_area_offset + work_area_bytes if work_area_bytes else plan.workspace_bytes
+        if len(bound) == 1:
+            return bound[0]._replace(workspace_bytes=nbytes)
 
         def run_all(values: list[Any], stream: int) -> None:
             for runner in runners:
                 runner(values, stream)
 
-        nbytes = work_area_offset + work_area_bytes if work_area_bytes else plan.workspace_bytes
-        return Executable(runners[0] if len(runners) == 1 else run_all, nbytes)
+        return Executable(run_all, nbytes)
 
-    def _bind_step(self, step: Step, work_area_offset: int) -> tuple[Runner, int]:
-        """The step's runner, and the bytes of work area that its library wants."""
+    def _bind_step(self, step: Step, work_area_offset: int) -> Executable:
+        """Its `workspace_bytes` is only the work area that its library wants."""
         if isinstance(step, Gemm):
             from blasify.backends.cuda import cublas, cublaslt
 
             if step.has_epilogue:
-                return cublaslt.Matmul(
-                    step, self._index, work_area_offset
-                ), cublaslt.WORK_AREA_BYTES
-            return cublas.runner(step, self._cublas_handles), 0
+                return Executable(
+                    cublaslt.Matmul(step, self._index, work_area_offset), cublaslt.WORK_AREA_BYTES
+                )
+            return Executable(cublas.runner(step, self._cublas_handles), 0)
         if isinstance(step, Fft):
             from blasify.backends.cuda import cufft
 
             return cufft.runner(step, self._fft_plans, work_area_offset)
         kernel = kernel_for(step)
         if isinstance(step, FusedFilter):
-            return self._filter_launcher(step, kernel), 0
-        return self._launcher(kernel), 0
+            return self._filter_launcher(step, kernel)
+        return self._launcher(kernel)
 
     @cached_property
     def _cublas_handles(self) -> "cublas.Handles":
@@ -100,17 +94,17 @@ class CudaDevice:
             self._functions[key] = checked(driver.cuModuleGetFunction(module, kernel.name.encode()))
         return self._functions[key]
 
-    def _launcher(self, kernel: Kernel) -> Runner:
+    def _launcher(self, kernel: Kernel) -> Executable:
         function = self._function(
             kernel, None, lambda: compiler.cubin(kernel.source, self.target.capability)
         )
         return launch.launcher(kernel, function)
 
-    def _filter_launcher(self, step: FusedFilter, kernel: Kernel) -> Runner:
+    def _filter_launcher(self, step: FusedFilter, kernel: Kernel) -> Executable:
         from blasify.backends.cuda import cufftdx
 
         transform = step.fft, step.dtype, self.target.capability
-        nbytes = max(cufftdx.shared_bytes(*transform), kernel.shared_bytes)
+        nbytes = step.fft.shared_bytes(step.dtype, cufftdx.shared_bytes(*transform))
         if nbytes > self.target.shared_bytes:
             raise UnavailableError(
                 f"the kernel needs {nbytes} bytes of shared memory and the card has "
@@ -125,7 +119,7 @@ class CudaDevice:
 
     def _hold(self, seconds: float, stream: int) -> None:
         kernel = Kernel("hold", template("hold"), 1, (1, 1), (0,), ("Q",), b"")
-        self._launcher(kernel)([int(seconds * 1e9)], stream)
+        self._launcher(kernel).run([int(seconds * 1e9)], stream)
 
     @contextmanager
     def _event(self) -> Iterator[Any]:

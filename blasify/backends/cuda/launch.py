@@ -4,13 +4,13 @@ import ctypes
 import struct
 import threading
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from operator import itemgetter
 from typing import Any
 
 from cuda.bindings import driver
 
-from blasify.backends import Runner
+from blasify.backends import Executable
 from blasify.backends.cuda.driver import checked
 from blasify.backends.cuda.kernels.source import Kernel
 from blasify.errors import BlasifyError, UnavailableError
@@ -20,14 +20,19 @@ _PARAMETER_LIMIT_BYTES = 4096
 _CONFIG_BYTES = 64
 
 
+def _launch_memory(nbytes: int) -> tuple[memoryview, Any, Any]:
+    """Memory to pack into, and the config and parameter arguments that point at it."""
+    memory = ctypes.create_string_buffer(nbytes)
+    parameters = (ctypes.c_void_p * 1)(ctypes.addressof(memory) + _CONFIG_BYTES)
+    return memoryview(memory), ctypes.byref(memory), ctypes.byref(parameters)
+
+
 class _Buffers(threading.local):
     """The driver reads these while the interpreter lock is released, so each thread has its own."""
 
     def __init__(self) -> None:
-        memory = ctypes.create_string_buffer(_CONFIG_BYTES + _PARAMETER_LIMIT_BYTES)
-        parameters = (ctypes.c_void_p * 1)(ctypes.addressof(memory) + _CONFIG_BYTES)
         context = ctypes.c_void_p()
-        self.launch = memoryview(memory), ctypes.byref(memory), ctypes.byref(parameters)
+        self.launch = _launch_memory(_CONFIG_BYTES + _PARAMETER_LIMIT_BYTES)
         self.context = context, ctypes.byref(context)
 
 
@@ -43,18 +48,22 @@ def _entry_point(name: str, may_block: bool) -> Callable[..., int]:
     return function
 
 
-def context_getter() -> Callable[[], int | None]:
-    get_current = _entry_point("cuCtxGetCurrent", False)
+def context_entry(context: Any) -> Callable[[], bool]:
+    """A function that pushes `context` unless it is current, and says whether it did."""
+    get_current, address = _entry_point("cuCtxGetCurrent", False), int(context)
 
-    def current() -> int | None:
-        context, reference = _buffers.context
+    def enter() -> bool:
+        current, reference = _buffers.context
         get_current(reference)
-        return context.value
+        if current.value == address:
+            return False
+        checked(driver.cuCtxPushCurrent(context))
+        return True
 
-    return current
+    return enter
 
 
-def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Runner:
+def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Executable:
     codes = "".join(kernel.codes).replace("D", "dd")
     layout = struct.Struct(f"<32sQ24x{codes}{len(kernel.constants)}s")
     if layout.size > _CONFIG_BYTES + _PARAMETER_LIMIT_BYTES:
@@ -65,7 +74,7 @@ def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Runner:
     shape = struct.pack("<7I4x", kernel.blocks, 1, 1, *kernel.threads, 1, shared_bytes)
     pack_into, constants = layout.pack_into, kernel.constants
     launch, handle = _entry_point("cuLaunchKernelEx", True), ctypes.c_void_p(int(function))
-    select = selector(kernel)
+    select = _selector(kernel)
 
     def run(values: list[Any], stream: int) -> None:
         memory, config, parameters = _buffers.launch
@@ -73,10 +82,15 @@ def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Runner:
         if status := launch(config, handle, parameters, None):
             raise BlasifyError(f"CUDA failed with {driver.CUresult(status).name} in {kernel.name}")
 
-    return run
+    def freeze(values: list[Any], stream: int) -> Callable[[], int]:
+        memory, config, parameters = _launch_memory(layout.size)
+        pack_into(memory, 0, shape, stream, *select(values), constants)
+        return partial(launch, config, handle, parameters, None)
+
+    return Executable(run, 0, freeze)
 
 
-def selector(kernel: Kernel) -> Callable[[list[Any]], Any]:
+def _selector(kernel: Kernel) -> Callable[[list[Any]], Any]:
     """Picks the kernel's values from a call's, with complex numbers as two."""
     if len(kernel.buffers) > 1 and "D" not in kernel.codes:
         return itemgetter(*kernel.buffers)

@@ -38,9 +38,8 @@ def reduce_kernel(step: Reduce) -> Kernel:
     factors = []
     for number, factor in enumerate(work.factors, like):
         once = factor.compact().size == factor.size and factor.nbytes >= STREAM_BYTES
-        whole_lines = (step.summed_threads if step.along_sum else step.kept_threads) * step.vector
-        whole_lines = whole_lines >= 8 or step.vector == work.depth
-        how = access(factor, axis, step.vector, once and whole_lines and step.vector > 1)
+        is_full = step.vector * factor.dtype.itemsize == VECTOR_BYTES
+        how = access(factor, axis, step.vector, once and is_full)
         shared = not any(factor.strides[a] for a in ([0] if step.row_axis else work.kept))
         factors.append(f"X({number}, {c_type(factor.dtype)}, {how}, {+shared})")
 
@@ -49,7 +48,11 @@ def reduce_kernel(step: Reduce) -> Kernel:
     column_tiles = ceil_div(columns, per_block)
     row_tiles = ceil_div(rows, step.rows)
     per_pass = step.summed_threads * step.vector // kept_vector
-    source.divisors(column_tiles=column_tiles, row_tiles=row_tiles)
+    # A few row tiles run side by side, and so share what they read in common.
+    rows_are_fast = row_tiles <= 16
+    fast, slow = (row_tiles, column_tiles) if rows_are_fast else (column_tiles, row_tiles)
+    source.divisors(fast_tiles=fast, slow_tiles=slow)
+    source.indices(rows_are_fast=rows_are_fast)
     source.indices(part=round_up(ceil_div(work.depth, step.splits), per_pass))
     source.offsets(split_stride=step.split_stride)
     out_vector, accesses = _output_access(work, math.gcd(kept_vector, step.split_stride))
@@ -92,7 +95,7 @@ def product_kernel(step: Product) -> Kernel:
     fast, slow = (m_tiles, n_tiles) if m_is_fast else (n_tiles, m_tiles)
     source.divisors(fast_tiles=fast, slow_tiles=slow)
     source.indices(m_is_fast=m_is_fast)
-    out_vector, accesses = _output_access(work, 4)
+    out_vector, accesses = _output_access(work, 1 if step.spreads else 4)
     wide = dtypes.widened(work.dtype)
     registers = tile.thread_m * tile.thread_n * max(wide.itemsize // 4, 1) + 64
     source.define(
@@ -102,6 +105,7 @@ def product_kernel(step: Product) -> Kernel:
         THREAD_M=tile.thread_m,
         THREAD_N=tile.thread_n,
         OUT_VECTOR=out_vector,
+        SPREAD=step.spreads,
         BLOCKS=max(
             min(_REGISTERS // (registers * round_up(tile.threads, 32)), 1024 // tile.threads), 1
         ),

@@ -7,7 +7,8 @@
 extern "C" __device__ void block_fft(value_t* points, void* scratch);
 
 constexpr int STRIDE = SIZE / PER_THREAD;  // between a thread's points; also threads for a line
-constexpr int THREADS = STRIDE * LINES, LENGTH = RADIX * SIZE;
+constexpr int THREADS = STRIDE * LINES, LENGTH = RADIX * SIZE, POINTS = RADIX * PER_THREAD;
+constexpr int GROUP = LINES * CLUSTER, PART = LENGTH / CLUSTER;
 typedef decltype(value_t().real) real_t;
 typedef decltype(Parameters().lines.at(0)) offsets_t;
 
@@ -70,66 +71,154 @@ FUNCTION complex128 root_of_unity(double turns) {
   return root;
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) filter(const Parameters p) {
-  DYNAMIC_SHARED(scratch);
-  const int thread = INTERLEAVED ? threadIdx.y : threadIdx.x;
-  index_t block = blockIdx.x;
-  const offset_t start = SEGMENTED ? offset_t(p.segments.take(block) * p.hop) : 0;
-  // A thread past the last line repeats the first, so as to meet the barriers, and stores nothing.
-  const index_t line = block * LINES + (INTERLEAVED ? threadIdx.x : threadIdx.y);
-  const bool present = line < p.lines.size;
-  offsets_t at = p.lines.at(present ? line : 0);
-  const offsets_t step = p.samples.stride[0];
+// Lines whose samples lie far apart are read or written by a whole group, with neighbouring
+// threads on neighbouring lines. Each block of the group moves PART samples of every line, and
+// holds them in shared memory on the way.
+template <class T> struct Exchange {
+  static constexpr int PITCH = PART + (sizeof(T) * GROUP < 128 ? 128 / (sizeof(T) * GROUP) : 1);
+  char* shared;
 
-  Line signal;
-  const x_t* x = X_ARRAY + at.of[X_NUMBER];
-  const offset_t x_step = X_IS_DENSE ? 1 : step.of[X_NUMBER];
-  const offset_t first = LOADS_WHOLE ? thread : start + p.first + thread;
-  const index_t wrapped = CIRCULAR && !LOADS_WHOLE ? index_t(first) : 0;
-  EACH_POINT {
-    const int sample = q * SIZE + i * STRIDE;
-    if constexpr (LOADS_WHOLE) {
-      signal.points[q][i] = convert<value_t>(read<X_STREAMS>(x + first * x_step + sample * x_step));
-    } else if constexpr (CIRCULAR) {
-      index_t laps = wrapped + sample;
-      signal.points[q][i] = convert<value_t>(read<false>(x + offset_t(p.length.take(laps)) * x_step));
+  FUNCTION T* at(int line, int sample) const { return reinterpret_cast<T*>(shared) + line * PITCH + sample; }
+  FUNCTION void* mailbox() const { return shared + SCRATCH_OFFSET - 16; }
+
+  // Hands over sample `first + thread` of a line. `first` is a multiple of STRIDE, as PART is.
+  FUNCTION void send(int line, int first, int thread, T value) const {
+    if constexpr (CLUSTER == 1) {
+      write(at(line, first + thread), value);
     } else {
-      const bool inside = index_t(first + sample) < p.length.value;
-      signal.points[q][i] = convert<value_t>(inside ? read<false>(x + first * x_step + sample * x_step) : x_t{});
+      uint64 words[sizeof(T) / 8];
+      memcpy(words, &value, sizeof(T));
+#pragma unroll
+      for (int i = 0; i < sizeof(T) / 8; ++i) {
+        mailbox_send(mailbox(), first / PART, at(line, thread), first % PART * sizeof(T) + 8 * i, words[i]);
+      }
     }
   }
 
+  // Says that this block can take a round of samples.
+  FUNCTION void offer(bool leads) const {
+    if constexpr (CLUSTER > 1) {
+      if (leads) mailbox_expect(mailbox(), LINES * LENGTH * sizeof(T));
+      cluster_arrive();
+    }
+  }
+  FUNCTION void await_offers() const { if constexpr (CLUSTER > 1) cluster_wait(); else __syncthreads(); }
+  FUNCTION void await_samples(int round) const { if constexpr (CLUSTER > 1) mailbox_wait(mailbox(), round); else __syncthreads(); }
+};
+
+// A thread's POINTS samples of one line: `first`, and then every STEP.
+// A thread past the last line reads the first, so as to meet the barriers, and stores nothing.
+template <int STEP> struct Samples {
+  index_t line;
+  int first;
+
+  FUNCTION offsets_t at(const Parameters& p) const { return p.lines.at(line < p.lines.size ? line : 0); }
+
+  FUNCTION void load(const Parameters& p, offset_t start, x_t (&values)[POINTS]) const {
+    const x_t* x = X_ARRAY + at(p).of[X_NUMBER];
+    const offset_t step = X_IS_DENSE ? 1 : p.samples.stride[0].of[X_NUMBER];
+    const offset_t position = LOADS_WHOLE ? first : start + p.first + first;
+#pragma unroll
+    for (int i = 0; i < POINTS; ++i) {
+      if constexpr (CIRCULAR && !LOADS_WHOLE) {
+        index_t laps = position + i * STEP;
+        values[i] = read<false>(x + offset_t(p.length.take(laps)) * step);
+      } else {
+        const bool inside = LOADS_WHOLE || index_t(position + i * STEP) < p.length.value;
+        values[i] = inside ? read<STREAM_X>(x + position * step + i * STEP * step) : x_t{};
+      }
+    }
+  }
+
+  template <class Value> FUNCTION void store(const Parameters& p, offset_t start, index_t filter, Value value) const {
+    if (line >= p.lines.size) return;
+    const int count = int(op::minimum<offset_t>(p.hop, p.samples.size - start)) - first;
+    offsets_t here = at(p) + p.bank.at(filter) + p.samples.at(start + first), apart = p.samples.at(STEP);
+    if (OUT_IS_DENSE) apart.of[0] = STEP;
+#pragma unroll
+    for (int i = 0; i < POINTS; ++i, here = here + apart) {
+      if (STORES_WHOLE || i * STEP < count) finish(p, here, value(i));
+    }
+  }
+};
+
+extern "C" __global__ void
+#if CLUSTER > 1
+CLUSTER_OF(CLUSTER)
+#endif
+__launch_bounds__(THREADS, BLOCKS) filter(const Parameters p) {
+  DYNAMIC_SHARED(shared);
+  const int thread = threadIdx.x, flat = threadIdx.y * STRIDE + thread, rank = blockIdx.x % CLUSTER;
+  const int own_line = rank * LINES + threadIdx.y, moved_line = flat % GROUP, moved_first = flat / GROUP;
+  constexpr int MOVED_STEP = THREADS / GROUP;
+  index_t group = blockIdx.x / CLUSTER;
+  const offset_t start = SEGMENTED ? offset_t(p.segments.take(group) * p.hop) : 0;
+  const Samples<STRIDE> own = {group * GROUP + own_line, thread};
+  const Samples<MOVED_STEP> moved = {group * GROUP + moved_line, rank * PART + moved_first};
+
+  const Exchange<value_t> results = {shared};
+  if constexpr (CLUSTER > 1) {
+    if (flat == 0) mailbox_open(results.mailbox());
+    results.offer(flat == 0);
+  }
+
+  x_t loaded[POINTS];
+  if constexpr (GATHERS) {  // within one block
+    const Exchange<x_t> samples = {shared};
+    moved.load(p, start, loaded);
+#pragma unroll
+    for (int i = 0; i < POINTS; ++i) write(samples.at(moved_line, moved_first + i * MOVED_STEP), loaded[i]);
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < POINTS; ++i) loaded[i] = read<false>(samples.at(own_line, thread + i * STRIDE));
+    __syncthreads();
+  } else {
+    own.load(p, start, loaded);
+    // The block that next runs here finds its line in the cache.
+    if (PREFETCH && X_IS_DENSE && LOADS_WHOLE && own.line + p.lines_ahead < p.lines.size) {
+      const x_t* next = X_ARRAY + p.lines.at(own.line + p.lines_ahead).of[X_NUMBER];
+      for (int i = thread * (64 / sizeof(x_t)); i < LENGTH; i += STRIDE * (64 / sizeof(x_t))) prefetch(next + i);
+    }
+  }
+
+  Line signal;
+  EACH_POINT signal.points[q][i] = convert<value_t>(loaded[q * PER_THREAD + i]);
   const value_t turn = RADIX > 1 ? root_of_unity(real_t(thread) / LENGTH) : value_t{};
   if constexpr (RADIX > 1) {
 #pragma unroll
     for (int i = 0; i < PER_THREAD; ++i) signal.butterfly(i), signal.twiddle(i, turn);
   }
-  signal.transform_parts(scratch);
+  signal.transform_parts(shared + SCRATCH_OFFSET);
 
-  const int count = present ? int(op::minimum<offset_t>(p.hop, p.samples.size - start)) : 0;
 #pragma unroll 1
-  for (index_t filter = 0; filter < (BANK ? p.bank.size : 1); ++filter, at = at + p.bank.stride[0]) {
+  for (index_t filter = 0; filter < (BANK ? p.bank.size : 1); ++filter) {
     Line result;
-    const offset_t spectrum_step = SPECTRUM_IS_DENSE ? 1 : step.of[SPECTRUM_NUMBER];
-    const spectrum_t* spectrum = SPECTRUM_ARRAY + at.of[SPECTRUM_NUMBER] + RADIX * thread * spectrum_step;
+    const offset_t step = SPECTRUM_IS_DENSE ? 1 : p.samples.stride[0].of[SPECTRUM_NUMBER];
+    const spectrum_t* spectrum = SPECTRUM_ARRAY + (own.at(p) + p.bank.at(filter)).of[SPECTRUM_NUMBER] + RADIX * thread * step;
     EACH_POINT {
-      const value_t gain = convert<value_t>(read<false>(spectrum + (RADIX * i * STRIDE + q) * spectrum_step));
+      const value_t gain = convert<value_t>(read<false>(spectrum + (RADIX * i * STRIDE + q) * step));
       const value_t product = times(signal.points[q][i], CONJUGATE ? op::conjugate(gain) : gain);
       result.points[q][i] = {product.imag, product.real};
     }
-    result.transform_parts(scratch);
+    result.transform_parts(shared + SCRATCH_OFFSET);
     if constexpr (RADIX > 1) {
 #pragma unroll
       for (int i = 0; i < PER_THREAD; ++i) result.twiddle(i, turn), result.butterfly(i);
     }
+    const auto sample = [&](int i) {
+      const value_t swapped = result.points[i / PER_THREAD][i % PER_THREAD];
+      return value_t{swapped.imag, swapped.real};
+    };
 
-    offsets_t here = at + p.samples.at(start + thread), apart = p.samples.at(STRIDE);
-    if (OUT_IS_DENSE) apart.of[0] = STRIDE;
-    EACH_POINT {
-      if (STORES_WHOLE ? present : q * SIZE + i * STRIDE + thread < count) {
-        finish(p, here, {result.points[q][i].imag, result.points[q][i].real});
-      }
-      here = here + apart;
+    if constexpr (SCATTERS) {
+      results.await_offers();
+#pragma unroll
+      for (int i = 0; i < POINTS; ++i) results.send(own_line, i * STRIDE, thread, sample(i));
+      results.await_samples(filter);
+      moved.store(p, start, filter, [&](int i) { return read<false>(results.at(moved_line, moved_first + i * MOVED_STEP)); });
+      if (BANK && filter + 1 < p.bank.size) __syncthreads(), results.offer(flat == 0);
+    } else {
+      own.store(p, start, filter, sample);
     }
   }
 }

@@ -35,29 +35,34 @@ def filter_kernel(step: FusedFilter) -> Kernel:
     stride = fft.size // fft.per_thread
     held = fft.radix * fft.per_thread * step.dtype.itemsize // 4
     registers = min(round_up(held * (2 if step.bank else 1) + (32 if held <= 32 else 56), 8), 255)
+    resident = max(
+        min(_REGISTERS // (registers * round_up(fft.threads, 32)), 1024 // fft.threads), 1
+    )
+    source.indices(lines_ahead=128 * resident * fft.lines)
     source.define(
         SIZE=fft.size,
         PER_THREAD=fft.per_thread,
         RADIX=fft.radix,
         LINES=fft.lines,
-        INTERLEAVED=fft.interleaved,
-        BLOCKS=max(
-            min(_REGISTERS // (registers * round_up(fft.threads, 32)), 1024 // fft.threads), 1
-        ),
+        CLUSTER=fft.cluster,
+        GATHERS=fft.gathers,
+        SCATTERS=fft.scatters,
+        SCRATCH_OFFSET=fft.exchange_bytes(step.dtype) if fft.cluster > 1 else 0,
+        BLOCKS=resident,
         RADIX_ROOTS=_roots(r / fft.radix for r in range(fft.radix)),
         STEP_ROOTS=_roots(i * stride / fft.length for i in range(fft.per_thread)),
         BANK=step.bank,
+        PREFETCH=1,
+        STREAM_X=0,
         CIRCULAR=step.circular,
         CONJUGATE=step.conjugate,
         SEGMENTED=step.segments > 1,
         LOADS_WHOLE=step.first == 0 and step.segments == 1 and length == fft.length,
         STORES_WHOLE=step.hop == out.shape[-1] == fft.length,
         X_IS_DENSE=x.strides[last] == 1,
-        X_STREAMS=False,
         SPECTRUM_IS_DENSE=step.spectrum.strides[last] == 1,
         OUT_IS_DENSE=out.strides[last] == 1,
     )
-    threads = (fft.lines, stride) if fft.interleaved else (stride, fft.lines)
-    blocks = ceil_div(lines, fft.lines) * step.segments
+    blocks = ceil_div(lines, fft.group) * step.segments * fft.cluster
     accesses = ["BROADCAST"] * len(step.expression.views)
-    return source.kernel("filter", accesses, blocks, threads, step.dtype)
+    return source.kernel("filter", accesses, blocks, (stride, fft.lines), step.dtype)

@@ -15,7 +15,7 @@ from blasify.problems.layout import (
 from blasify.problems.problem import Map
 
 THREADS = 256
-BYTES_IN_FLIGHT = 32  # for each thread of the direct kernel
+BYTES_IN_FLIGHT = 16  # for each thread of the direct kernel
 TILE_BYTES = 16 << 10
 # Below this many elements a launch costs more than the work, so one plain kernel serves them all.
 SMALL = 1 << 14
@@ -96,6 +96,8 @@ def _groups(step: Map, lead: View, run: int) -> tuple[list[int], list[int]]:
         axis = wishes[side].pop()
         if axis not in groups[0] + groups[1]:
             groups[side].append(axis)
+        elif axis in groups[1 - side] and (side == 0 or size(0) * size(1) >= 4096):
+            wishes[side].clear()  # the run goes on in the other group, and a further axis breaks it
     return groups[0][::-1], groups[1][::-1]
 
 
@@ -121,6 +123,7 @@ def _tiled(step: Map, lead: View, turned: list[View], run: int) -> Kernel:
 
     element_bytes = sum(view.dtype.itemsize for view in staged)
     most = TILE_BYTES // max(element_bytes, sum(view.dtype.itemsize for view in direct), 2)
+    most = min(most, 4096 if min(vector, load_vector) > 1 else 2048)
     runs = 1 << max(most // run, 1).bit_length() - 1
     longest = max(2048 // len(source.arrays) // (source.bits // 32), 64)  # bounds the offset tables
     y_multiple = load_vector // math.gcd(load_vector, run)

@@ -2,7 +2,8 @@
 //
 // A block makes a TILE_M x TILE_N tile. The next TILE_K terms travel from memory to registers
 // while the last are multiplied from shared memory. A thread's outputs come in fours along each
-// side, so that it reads shared memory and writes the result in vectors.
+// side, so that it reads shared memory and writes the result in vectors. With SPREAD the result
+// allows no vectors, so neighbouring threads take neighbouring rows instead.
 
 constexpr int M_THREADS = TILE_M / THREAD_M, N_THREADS = TILE_N / THREAD_N;
 constexpr int THREADS = M_THREADS * N_THREADS;
@@ -70,6 +71,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) product(const Para
   const index_t first_m = (p.m_is_fast ? fast : slow) * TILE_M, first_n = (p.m_is_fast ? slow : fast) * TILE_N;
   const offsets_t batch = p.batch.at(block);
   const unsigned m_thread = threadIdx.x % M_THREADS, n_thread = threadIdx.x / M_THREADS;
+  const auto row_of = [&](int i) {
+    return SPREAD ? i * M_THREADS + m_thread : (i / 4 * M_THREADS + m_thread) * 4 + i % 4;
+  };
 
   PanelA a(p.m, first_m, batch);
   PanelB b(p.n, first_n, batch);
@@ -92,7 +96,11 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) product(const Para
     for (int term = 0; term < TILE_K; ++term) {
       four_t left[THREAD_M / 4], right[THREAD_N / 4];
 #pragma unroll
-      for (int i = 0; i < THREAD_M / 4; ++i) left[i] = a_tile[side][term][i * M_THREADS + m_thread];
+      for (int i = 0; i < THREAD_M; i += SPREAD ? 1 : 4) {
+        const four_t& four = a_tile[side][term][row_of(i) / 4];
+        if (SPREAD) left[i / 4].at[i % 4] = four.at[row_of(i) % 4];
+        else left[i / 4] = four;
+      }
 #pragma unroll
       for (int j = 0; j < THREAD_N / 4; ++j) right[j] = b_tile[side][term][j * N_THREADS + n_thread];
 #pragma unroll
@@ -107,7 +115,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) product(const Para
 
 #pragma unroll
   for (int i = 0; i < THREAD_M; i += OUT_VECTOR) {
-    const index_t m = first_m + (i / 4 * M_THREADS + m_thread) * 4 + i % 4;
+    const index_t m = first_m + row_of(i);
     const offsets_t row = p.m.at(m);
 #pragma unroll
     for (int j = 0; j < THREAD_N; ++j) {

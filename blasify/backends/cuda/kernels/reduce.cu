@@ -56,7 +56,8 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce(const Parameters p)
   const unsigned kept_thread = ALONG_SUM ? threadIdx.x / SUMMED_THREADS : threadIdx.x % KEPT_THREADS;
   const unsigned summed_thread = ALONG_SUM ? threadIdx.x % SUMMED_THREADS : threadIdx.x / KEPT_THREADS;
   index_t split = blockIdx.x;
-  const index_t column_tile = p.column_tiles.take(split), row_tile = p.row_tiles.take(split);
+  const index_t fast = p.fast_tiles.take(split), slow = p.slow_tiles.take(split);
+  const index_t column_tile = p.rows_are_fast ? slow : fast, row_tile = p.rows_are_fast ? fast : slow;
 
   // A thread with no output reads nothing, or its first row again, but meets the barriers.
   offsets_t rows[ROWS];

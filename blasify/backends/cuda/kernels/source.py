@@ -34,7 +34,6 @@ class Kernel(NamedTuple):
     buffers: tuple[int, ...]
     codes: tuple[str, ...]
     constants: bytes
-    shared_bytes: int = 0  # dynamic
 
     @property
     def source(self) -> str:
