@@ -142,15 +142,20 @@ class Product:
 
 @dataclass(frozen=True)
 class Fft:
-    """Unscaled transforms, in place, of the rows of a dense matrix, through cuFFT."""
+    """Unscaled transforms, in place, of the rows of a dense matrix, through cuFFT.
+
+    With `gain`, a dense vector in the same buffer, a callback multiplies each row by it on loading.
+    """
 
     data: View
     inverse: bool = False
+    gain: View | None = None
 
     def __str__(self) -> str:
         batch, length = self.data.shape
+        source = self.data if self.gain is None else f"{self.data} * {self.gain}"
         direction = "inverse" if self.inverse else "forward"
-        return f"cuFFT Fft {direction} {self.data.dtype} length={length} batch={batch}: {self.data}"
+        return f"cuFFT Fft {direction} {self.data.dtype} length={length} batch={batch}: {source}"
 
 
 class BlockFft(NamedTuple):

@@ -64,6 +64,9 @@ class CupyKind(Kind):
             flat, shape, [s * flat.strides[0] for s in strides]
         )
 
+    def device_of(self, array: Any) -> int:
+        return int(array.data.device_id)
+
     def to_host(self, array: Any) -> NDArray[Any]:
         return np.asarray(array.get())
 

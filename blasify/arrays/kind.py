@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from blasify.problems.dtypes import DType
@@ -69,8 +70,18 @@ class Kind(ABC):
         target[...] = source
 
     def assign(self, array: Any, values: NDArray[Any]) -> None:
-        spec = self.describe(self.read(self.addressable(array))[0])
-        self.copy(self.from_host(values, spec.device), array)
+        self.copy(self.from_host(values, self.device_of(array)), array)
+
+    @abstractmethod
+    def device_of(self, array: Any) -> int: ...
+
+    def unwrap(self, array: Any) -> NDArray[Any]:
+        """A NumPy array over the memory of an array on the host."""
+        return np.asarray(array)
+
+    def wrap(self, array: NDArray[Any]) -> Any:
+        """The reverse of `unwrap`."""
+        return array
 
     def guard(
         self, arrays: Sequence[Any]

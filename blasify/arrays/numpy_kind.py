@@ -62,6 +62,9 @@ class NumpyKind(Kind):
     def strided(self, flat: Any, shape: Shape, strides: Shape) -> Any:
         return np.lib.stride_tricks.as_strided(flat, shape, [s * flat.strides[0] for s in strides])
 
+    def device_of(self, array: Any) -> int:
+        return HOST
+
     def to_host(self, array: Any) -> NDArray[Any]:
         return np.array(array)
 

@@ -81,16 +81,24 @@ class TorchKind(Kind):
     def strided(self, flat: Any, shape: Shape, strides: Shape) -> Any:
         return flat.as_strided(shape, [stride * flat.stride(0) for stride in strides])
 
+    def device_of(self, array: Any) -> int:
+        return int(array.get_device())
+
+    def unwrap(self, array: Any) -> NDArray[Any]:
+        if array.dtype == torch.bfloat16:
+            return self.unwrap(array.view(torch.int16)).view(dtypes.BFLOAT16)
+        return np.asarray(array.detach().numpy())
+
+    def wrap(self, array: NDArray[Any]) -> Any:
+        if array.dtype == dtypes.BFLOAT16:
+            return self.wrap(array.view(np.int16)).view(torch.bfloat16)
+        return torch.from_numpy(array)
+
     def to_host(self, array: Any) -> NDArray[Any]:
-        tensor = self.addressable(array.detach()).cpu()
-        if tensor.dtype == torch.bfloat16:
-            return np.array(tensor.view(torch.int16).numpy()).view(dtypes.BFLOAT16)
-        return np.array(tensor.numpy())
+        return np.array(self.unwrap(self.addressable(array.detach()).cpu()))
 
     def from_host(self, array: NDArray[Any], device: int) -> Any:
-        if array.dtype == dtypes.BFLOAT16:
-            return self.from_host(array.view(np.int16), device).view(torch.bfloat16)
-        return torch.from_numpy(array.copy()).to(_device(device))
+        return self.wrap(array.copy()).to(_device(device))
 
     def guard(
         self, arrays: Sequence[Any]

@@ -1,7 +1,10 @@
 """Backends run a plan's steps on a device. GPU packages are imported on first need."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol, TypeAlias
+
+from numpy.typing import NDArray
 
 from blasify.errors import MissingDependencyError
 from blasify.planning.target import Target
@@ -46,6 +49,24 @@ class Device(Protocol):
         """The versions of the libraries that its speed depends on."""
 
     def clear_caches(self) -> None: ...
+
+
+class Slot(Protocol):
+    """Buffers on a device, and a stream, for one chunk of host data at a time."""
+
+    def room(self, key: int, nbytes: int) -> Any:
+        """The array of bytes called `key`."""
+
+    def upload(self, key: int, piece: NDArray[Any]) -> Any:
+        """That array, holding `piece` in C order and native byte order."""
+
+    def download(self, key: int, piece: NDArray[Any]) -> None:
+        """Fills `piece` from that array, by the time the link closes."""
+
+
+class Link(Protocol):
+    def turn(self) -> AbstractContextManager[Slot]:
+        """The next free slot, with its stream current."""
 
 
 _devices: dict[int, Device] = {}

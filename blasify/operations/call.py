@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from blasify import arrays, backends
 from blasify.arrays import numpy_kind
 from blasify.arrays.kind import Kind, Signature, Spec
@@ -16,6 +14,7 @@ from blasify.errors import ArgumentError, ScalarOverflowError, UnavailableError
 from blasify.operations.request import Operand, Request
 from blasify.planning import planner, tuning, wisdom
 from blasify.problems import dtypes
+from blasify.problems.formula import Bound
 from blasify.problems.layout import OUT, Scalar, View, by_stride, dense_strides
 from blasify.problems.problem import Problem, in_place
 from blasify.steps import Plan
@@ -58,14 +57,11 @@ class Call:
         operands = [operand_of(number, spec) for number, spec in enumerate(self.specs)]
         out = None if out_spec is None else _view(OUT, out_spec)
         pose, self._route, *settings = request
-        self.problem, self.title, bounds, shape = pose(operands, out, *settings)
+        self.problem, self.title, self._bounds, shape = pose(operands, out, *settings)
 
         self.device = backends.device(self.device_index)
         self._options = options
         self.stream = self.kind.stream_getter(self.device_index)
-        self._limits = [
-            (b.buffer, np.iinfo(b.dtype).min, np.iinfo(b.dtype).max, b.dtype) for b in bounds
-        ]
         out = self.problem.out
         self._spans = {v.buffer: v.span for v in (*operands, out) if isinstance(v, View)}
         # An operand overlaps `out` when its address, less that of `out`, is strictly within these.
@@ -81,7 +77,7 @@ class Call:
         self._allocate = self.kind.allocator(self.device_index, out.dtype, self.shape, strides)
         self._is_scalar = out.rank == 0
         self._aliased: dict[frozenset[int] | None, Solution] = {}
-        self._check_scalars(values)
+        check_bounds(self._bounds, values)
         with current(self.device):
             self.solution = self._solve(self.problem, False, values)
 
@@ -92,8 +88,8 @@ class Call:
                 return self.run(values, out)
             finally:
                 self.device.leave()
-        if self._limits:
-            self._check_scalars(values)
+        if self._bounds:
+            check_bounds(self._bounds, values)
         solution = self.solution
         if out is None:
             result, address = self._allocate()
@@ -129,14 +125,6 @@ class Call:
             with current(self.device):
                 self._aliased[same] = self._solve(shared or self.problem, shared is None, values)
         return self._aliased[same]
-
-    def _check_scalars(self, values: list[Any]) -> None:
-        for buffer, low, high, dtype in self._limits:
-            if not low <= values[buffer] <= high:
-                raise ScalarOverflowError(
-                    f"the integer {values[buffer]} is outside {dtype}, which holds {low} to "
-                    f"{high}; convert the array to a wider type"
-                )
 
     def _solve(self, problem: Problem, overlapping: bool, values: list[Any]) -> Solution:
         limit = self._options.workspace_limit
@@ -191,6 +179,15 @@ class Call:
         trial_values, stream = [*values[: len(self.specs)], address, workspace], self.stream()
         trials = [partial(executable.run, trial_values, stream) for _, executable in bound]
         return bound[tuning.fastest(trials, self.device, stream)][0]
+
+
+def check_bounds(bounds: Sequence[Bound], values: Sequence[Any]) -> None:
+    for buffer, dtype, low, high in bounds:
+        if not low <= values[buffer] <= high:
+            raise ScalarOverflowError(
+                f"the integer {values[buffer]} is outside {dtype}, which holds {low} to {high}; "
+                "convert the array to a wider type"
+            )
 
 
 def _out_spec(signature: Signature) -> Spec:

@@ -69,7 +69,7 @@ class Dispatcher:
         values = [value for _, value in pairs]
         out_signature = None
         if out is not None:
-            out_signature, address = _read_out(out)
+            out_signature, address = read_out(out)
             values.append(address)
         key = (request, *signatures, out_signature)
         try:
@@ -101,7 +101,7 @@ def readable(operands: Sequence[Any]) -> list[Any]:
     return [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in operands]
 
 
-def _read_out(out: Any) -> tuple[Any, int]:
+def read_out(out: Any) -> tuple[Any, int]:
     if arrays.kind_of_type(type(out)) is None:
         raise ArgumentTypeError(f"out is a {type(out).__name__}; pass an array, or none")
     try:

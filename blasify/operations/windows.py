@@ -6,7 +6,10 @@ from typing import Any
 import numpy as np
 
 from blasify import arrays
-from blasify.arrays.kind import Kind, Spec
+from blasify.arrays import numpy_kind
+from blasify.arrays.iq import IQ
+from blasify.arrays.kind import Kind
+from blasify.backends import HOST
 from blasify.errors import ArgumentError
 
 
@@ -16,19 +19,21 @@ def weights(window: Any, replica: Any, axis: int) -> Any:
     )
     if not is_named and not isinstance(window, np.ndarray | list | tuple):
         return window
-    spec = arrays.spec_of(arrays.addressable(replica))
-    rank = len(spec.shape) if isinstance(spec, Spec) else 0
-    if not isinstance(spec, Spec) or not rank or (rank > 1 and not -rank <= axis < rank):
-        return window if not is_named else np.ones(1)  # the replica's own error comes first
-    if is_named:
-        frozen = (
-            tuple(tuple(p) if np.ndim(p) else p for p in window)
-            if isinstance(window, tuple)
-            else window
-        )
-        return _named(frozen, spec.shape[axis if rank > 1 else 0], spec.kind, spec.device)
-    given = arrays.addressable(np.asarray(window))
-    return _uploaded(given.tobytes(), given.dtype, given.shape, spec.kind, spec.device)
+    raw = replica.raw if isinstance(replica, IQ) else replica
+    kind = arrays.kind_of_type(type(raw))
+    device = kind.device_of(raw) if kind else HOST
+    kind = numpy_kind.KIND if kind is None or device == HOST else kind
+    if not is_named:
+        if device == HOST:
+            return window
+        given = arrays.addressable(np.asarray(window))
+        return _uploaded(given.tobytes(), given.dtype, given.shape, kind, device)
+    shape = tuple(np.shape(replica))
+    # Where the replica has no such axis, its own error comes later.
+    length = shape[0] if len(shape) == 1 else shape[axis] if -len(shape) <= axis < len(shape) else 1
+    if isinstance(window, tuple):
+        window = tuple(tuple(part) if np.ndim(part) else part for part in window)
+    return _named(window, length, kind, device)
 
 
 @lru_cache(maxsize=32)

@@ -16,8 +16,8 @@ from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce, Step
 
 LAUNCH_SECONDS = 3e-6
 LIBRARY_CALL_SECONDS = 6e-6
-# cuFFTDx takes seconds to build a kernel. This charge keeps small calls from waiting for it.
-CUFFTDX_BUILD_SECONDS = 40e-6
+# cuFFTDx and cuFFT's callbacks take seconds to build. This keeps small calls from waiting.
+BUILD_SECONDS = 40e-6
 LOAD_LATENCY_SECONDS = 0.5e-6
 # The L2 cache's bandwidth over the memory's.
 CACHE_SPEEDUP = 1.8
@@ -30,7 +30,8 @@ _SGEMM_SPEED = {(False, False): 0.94, (False, True): 1, (True, False): 0.95, (Tr
 def plan_seconds(steps: Sequence[Step], target: Target) -> float:
     if not target.is_gpu:
         return sum(host_costs.seconds(step, target) for step in steps)
-    build = CUFFTDX_BUILD_SECONDS if any(isinstance(s, FusedFilter) for s in steps) else 0
+    builds = (isinstance(s, FusedFilter) or (isinstance(s, Fft) and s.gain) for s in steps)
+    build = BUILD_SECONDS if any(builds) else 0
     return build + sum(_seconds(step, target) for step in steps)
 
 

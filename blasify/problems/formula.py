@@ -21,6 +21,8 @@ class Bound(NamedTuple):
 
     buffer: int
     dtype: DType
+    low: int
+    high: int
 
 
 class Typed(NamedTuple):
@@ -61,7 +63,8 @@ class _Typer:
     def convert(self, term: _Term, dtype: DType) -> int:
         source = self.builder.nodes[term.position].source
         if term.type is int and dtype.kind in "iu" and isinstance(source, Scalar):
-            self.bounds.append(Bound(source.buffer, dtype))
+            limits = np.iinfo(dtype)
+            self.bounds.append(Bound(source.buffer, dtype, limits.min, limits.max))
         return self.builder.cast(term.position, self.held_as(dtype))
 
     def emit(self, operator: str, dtype: DType, *arguments: int) -> _Term:

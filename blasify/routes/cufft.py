@@ -26,15 +26,37 @@ def propose(work: Filter, search: Search) -> Iterator[Draft | Refusal]:
     for length in [whole, segment] if 4 * segment <= whole else [whole]:
         framing = spectra.framing(work, length)
         assert framing is not None
-        draft = Draft(search)
-        budget = GPU_CHUNK_BYTES if search.target.is_gpu else CPU_CHUNK_BYTES
-        lines = spectra.lines_within(draft, length * work.dtype.itemsize, budget)
-        segments = ceil_div(work.out.shape[-1], framing.hop)
-        for piece, spectrum in spectra.chunks(draft, work, length, max(lines // segments, 1)):
-            for run in _runs(piece, framing, lines):
-                with draft.scope():
-                    _filter(draft, piece, spectrum, framing, run)
-        yield draft
+        yield _draft(work, search, framing, False)
+        # Callbacks have been refused, and have been wrong, at lengths with large prime factors.
+        is_smooth = smooth_length(length) == length and length < 1 << 24
+        if search.target.is_gpu and is_smooth and not any(work.response.strides[:-1]):
+            yield _draft(work, search, framing, True)
+
+
+def _draft(work: Filter, search: Search, framing: Framing, with_callback: bool) -> Draft:
+    draft, length = Draft(search), framing.length
+    gain = None
+    if with_callback:
+        gain = draft.temporary((length,), work.dtype)
+        with draft.scope():
+            spectrum = spectra.spectrum(draft, work, length).transpose([work.out.rank - 1])
+            builder = Builder()
+            draft.add(Map(builder.finish(_response(builder, work, spectrum)), gain))
+    budget = GPU_CHUNK_BYTES if search.target.is_gpu else CPU_CHUNK_BYTES
+    lines = spectra.lines_within(draft, length * work.dtype.itemsize, budget)
+    segments = ceil_div(work.out.shape[-1], framing.hop)
+    for piece, spectrum in spectra.chunks(draft, work, length, max(lines // segments, 1), gain):
+        for run in _runs(piece, framing, lines):
+            with draft.scope():
+                _filter(draft, piece, spectrum, framing, run, gain)
+    return draft
+
+
+def _response(builder: Builder, work: Filter, spectrum: View) -> int:
+    response = builder.load(spectrum, work.dtype)
+    if spectra.is_conjugated(work, spectrum.shape[-1]):
+        return builder.apply("conjugate", work.dtype, response)
+    return response
 
 
 def smooth_length(least: int) -> int:
@@ -76,7 +98,9 @@ def _load(draft: Draft, work: Filter, x: View, lines: View, start: int, hop: int
         filled += count
 
 
-def _filter(draft: Draft, work: Filter, spectrum: View, framing: Framing, run: range) -> None:
+def _filter(
+    draft: Draft, work: Filter, spectrum: View, framing: Framing, run: range, gain: View | None
+) -> None:
     length, hop = framing
     x = replace(work.x, shape=(*work.x.compact().shape[:-1], work.length))
     shape = (*work.out.shape[:-1], len(run), length)
@@ -85,15 +109,16 @@ def _filter(draft: Draft, work: Filter, spectrum: View, framing: Framing, run: r
     draft.add(Fft(spectra.as_rows(lines)))
 
     products = lines if lines.shape == shape else draft.temporary(shape, work.dtype)
-    builder = Builder()
-    response = builder.load(spectra.with_samples(spectrum, 0, len(run), 0, length), work.dtype)
-    if spectra.is_conjugated(work, length):
-        response = builder.apply("conjugate", work.dtype, response)
-    signal = builder.load(lines.broadcast(shape), work.dtype)
-    draft.add(
-        Map(builder.finish(builder.apply("multiply", work.dtype, signal, response)), products)
-    )
-    draft.add(Fft(spectra.as_rows(products), inverse=True))
+    if gain is None:
+        builder = Builder()
+        response = _response(builder, work, spectra.with_samples(spectrum, 0, len(run), 0, length))
+        product = builder.apply(
+            "multiply", work.dtype, builder.load(lines.broadcast(shape), work.dtype), response
+        )
+        draft.add(Map(builder.finish(product), products))
+    elif products is not lines:
+        draft.add(Map.copy(lines.broadcast(shape), products))
+    draft.add(Fft(spectra.as_rows(products), True, gain))
 
     count = min(hop, work.out.shape[-1] - run.start * hop)
 

@@ -96,8 +96,10 @@ def _groupings(
     if not gathers and not scatters:
         yield fft._replace(lines=fullest)
         return
-    held = fft.length * work.dtype.itemsize * (1 if _bank_axis(work) is None else 2)
-    clusters = (1, 2, 4, 8) if target.capability in (90, 100) and not gathers else (1,)
+    is_bank = _bank_axis(work) is not None
+    held = fft.length * work.dtype.itemsize * (2 if is_bank else 1)
+    has_clusters = target.capability in (90, 100) and not gathers and not is_bank
+    clusters = (1, 2, 4, 8) if has_clusters else (1,)
     for lines, cluster in itertools.product((1, 2, 4, 8, 16, 32), clusters):
         grouped = fft._replace(lines=lines, cluster=cluster, gathers=gathers, scatters=scatters)
         if (

@@ -1,7 +1,9 @@
 """What both filter routes share: the transform length, the filter's spectrum, and chunks."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import methodcaller
 from typing import NamedTuple
 
 from blasify.planning.draft import Draft
@@ -105,23 +107,22 @@ def as_rows(dense: View) -> View:
     return replace(dense, shape=(dense.size // length, length), strides=(length, 1))
 
 
-def chunks(draft: Draft, work: Filter, length: int, lines: int) -> Iterator[tuple[Filter, View]]:
+def chunks(
+    draft: Draft, work: Filter, length: int, lines: int, known: View | None = None
+) -> Iterator[tuple[Filter, View]]:
     """Parts of `work` of at most `lines` lines, each with its spectrum, in one workspace."""
-    batch = range(work.out.rank - 1)
-    # Lines that share their x stay together, so that it is transformed once.
+    shape, batch = work.out.shape, range(work.out.rank - 1)
+    # Lines that share their x stay together if they can, so that it is transformed once.
     free = [axis for axis in batch if work.x.strides[axis]]
-    bank = (
-        work.out.size // work.out.shape[-1] // (work.x.compact().size // max(work.length, 1) or 1)
-    )
-    axes, most = (free, lines // bank) if 1 < bank <= lines else (list(batch), lines)
+    bank = math.prod(shape[axis] for axis in batch if axis not in free)
+    axes, most = (free, lines // bank) if bank <= lines else (list(batch), lines)
     block = block_shape([work.out, work.x], axes, most)
-    shared = not any(
-        work.response.strides[axis] and block[axis] < work.out.shape[axis] for axis in batch
-    )
-    whole = spectrum(draft, work, length) if shared else None
-    for part in blocks(work.out.shape[:-1], block[:-1]):
+    whole = None if known is None else known.broadcast((*shape[:-1], length))
+    if whole is None and all(block[a] == shape[a] for a in batch if work.response.strides[a]):
+        whole = spectrum(draft, work, length)
+    for part in blocks(shape[:-1], block[:-1]):
         with draft.scope():
-            piece = work.with_views(lambda view, part=part: view.cut(part))  # type: ignore[misc]
+            piece = work.with_views(methodcaller("cut", part))
             yield piece, spectrum(draft, piece, length) if whole is None else whole.cut(part)
 
 

@@ -24,12 +24,8 @@ def kernels_of(name, rng):
 
 
 def compiled(kernel, capability):
-    if kernel.name != "filter":
-        return compiler.cubin(kernel.source, capability)
-    key = f"{capability}\n{kernel.source}"
-    return compiler.cached(
-        "unlinked", key, lambda: compiler.compiled(kernel.source, capability, True)
-    )
+    build = compiler.ltoir if kernel.name == "filter" else compiler.cubin
+    return build(kernel.source, capability)
 
 
 @pytest.mark.parametrize("name", CASES)

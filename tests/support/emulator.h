@@ -9,7 +9,6 @@
 #define CLUSTER_OF(blocks)
 #define cluster_wait __syncthreads
 #define cluster_arrive() (void)0
-#define prefetch(address) (void)*(volatile char*)(address)
 #define mailbox_open(mailbox) (void)(*(long*)(mailbox) = 0)
 #define mailbox_expect(mailbox, bytes) (void)0
 #define mailbox_wait(mailbox, round) __syncthreads()
@@ -24,7 +23,7 @@ struct Index { unsigned x, y; };
 #define ONE(name) float name##f(float); double name(double);
 #define TWO(name) float name##f(float, float); double name(double, double);
 extern "C" {
-extern Index threadIdx, blockIdx;
+extern Index threadIdx, blockIdx, gridDim;
 char* cluster_address(char*, int rank);
 void __syncthreads();
 int __shfl_xor_sync(unsigned, int value, int mask);

@@ -94,7 +94,7 @@ def _launcher(step, spans):
             library.entry,
             packed,
             len(packed),
-            kernel.blocks,
+            min(kernel.blocks, 2 * cluster[0]) if cluster[0] > 1 else kernel.blocks,
             *kernel.threads,
             *cluster,
             table,

@@ -5,7 +5,7 @@ from unittest import mock
 
 import blasify
 from blasify.planning import planner
-from blasify.steps import FusedFilter, Gemm, Product
+from blasify.steps import Fft, FusedFilter, Gemm, Product
 
 
 def _character(plan):
@@ -20,6 +20,8 @@ def _character(plan):
                 step.fft.cluster > 1,
                 step.segments > 1,
             )
+        if isinstance(step, Fft):
+            return "fft", step.gain is None
         return (type(step), step.tile.m) if isinstance(step, Product) else type(step)
 
     return frozenset(map(of, plan.steps)), min(len(plan.steps), 4)

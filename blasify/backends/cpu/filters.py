@@ -23,6 +23,8 @@ def run_fft(step: Fft, memory: Memory) -> None:
     ):
         raise BlasifyError(f"cuFFT would refuse {view.describe()}")
     data = memory.array(view)
+    if step.gain is not None:
+        data *= memory.array(step.gain)
     if step.inverse:
         result = scipy.fft.ifft(data, norm="forward", overwrite_x=True)
     else:

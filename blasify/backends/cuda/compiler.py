@@ -27,6 +27,10 @@ def cubin(source: str, capability: int) -> bytes:
     return cached("kernels", f"{capability}\n{source}", lambda: compiled(source, capability))
 
 
+def ltoir(source: str, capability: int) -> bytes:
+    return cached("unlinked", f"{capability}\n{source}", lambda: compiled(source, capability, True))
+
+
 def compiled(source: str, capability: int, for_linking: bool = False) -> bytes:
     """Machine code, or LTO-IR if `for_linking`."""
     options = [f"-arch=sm_{capability}".encode(), b"-std=c++17", b"-w"]

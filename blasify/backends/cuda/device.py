@@ -69,7 +69,7 @@ class CudaDevice:
         if isinstance(step, Fft):
             from blasify.backends.cuda import cufft
 
-            return cufft.runner(step, self._fft_plans, work_area_offset)
+            return cufft.runner(step, self._fft_plans, work_area_offset, self.target.capability)
         kernel = kernel_for(step)
         if isinstance(step, FusedFilter):
             return self._filter_launcher(step, kernel)
@@ -115,6 +115,9 @@ class CudaDevice:
         )
         attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(function, attribute, nbytes))
+        if step.fft.cluster > 1:
+            resident = _resident_clusters(function, kernel, nbytes) * step.fft.cluster
+            kernel = kernel._replace(blocks=min(kernel.blocks, resident))
         return launch.launcher(kernel, function, nbytes)
 
     def _hold(self, seconds: float, stream: int) -> None:
@@ -167,3 +170,14 @@ class CudaDevice:
     def clear_caches(self) -> None:
         if "_fft_plans" in vars(self):
             self._fft_plans.clear()
+
+
+def _resident_clusters(function: Any, kernel: Kernel, shared_bytes: int) -> int:
+    config = driver.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = kernel.blocks, 1, 1
+    config.blockDimX, config.blockDimY, config.blockDimZ = (*kernel.threads, 1)
+    config.sharedMemBytes = shared_bytes
+    status, count = driver.cuOccupancyMaxActiveClusters(function, config)
+    if status or not count:
+        raise UnavailableError("the card has no room for this cluster of blocks")
+    return int(count)

@@ -8,7 +8,7 @@ extern "C" __device__ void block_fft(value_t* points, void* scratch);
 
 constexpr int STRIDE = SIZE / PER_THREAD;  // between a thread's points; also threads for a line
 constexpr int THREADS = STRIDE * LINES, LENGTH = RADIX * SIZE, POINTS = RADIX * PER_THREAD;
-constexpr int GROUP = LINES * CLUSTER, PART = LENGTH / CLUSTER;
+constexpr int GROUP = LINES * CLUSTER, PART = LENGTH / CLUSTER, MOVED_STEP = THREADS / GROUP;
 typedef decltype(value_t().real) real_t;
 typedef decltype(Parameters().lines.at(0)) offsets_t;
 
@@ -17,6 +17,17 @@ typedef decltype(Parameters().lines.at(0)) offsets_t;
 
 FUNCTION value_t times(value_t a, value_t b) {
   return {a.real * b.real - a.imag * b.imag, a.real * b.imag + a.imag * b.real};
+}
+
+FUNCTION complex64 root_of_unity(float turns) {
+  complex64 root;
+  sincospif(-2 * turns, &root.imag, &root.real);
+  return root;
+}
+FUNCTION complex128 root_of_unity(double turns) {
+  complex128 root;
+  sincospi(-2 * turns, &root.imag, &root.real);
+  return root;
 }
 
 struct Line {
@@ -54,22 +65,37 @@ struct Line {
     for (int q = 1; q < RADIX; ++q, factor = times(factor, once)) points[q][i] = times(points[q][i], factor);
   }
 
-  FUNCTION void transform_parts(char* scratch) {
+  static FUNCTION value_t first_turn() { return root_of_unity(real_t(threadIdx.x) / LENGTH); }
+
+  static FUNCTION Line forward(const x_t (&samples)[POINTS], char* scratch) {
+    Line line;
+    EACH_POINT line.points[q][i] = convert<value_t>(samples[q * PER_THREAD + i]);
+    if constexpr (RADIX > 1) {
+      const value_t turn = first_turn();
+#pragma unroll
+      for (int i = 0; i < PER_THREAD; ++i) line.butterfly(i), line.twiddle(i, turn);
+    }
+#pragma unroll
+    for (int q = 0; q < RADIX; ++q) block_fft(line.points[q], scratch);
+    return line;
+  }
+
+  FUNCTION void swap_components() { EACH_POINT points[q][i] = {points[q][i].imag, points[q][i].real}; }
+
+  FUNCTION void inverse(char* scratch) {
+    swap_components();
 #pragma unroll
     for (int q = 0; q < RADIX; ++q) block_fft(points[q], scratch);
+    if constexpr (RADIX > 1) {
+      const value_t turn = first_turn();
+#pragma unroll
+      for (int i = 0; i < PER_THREAD; ++i) twiddle(i, turn), butterfly(i);
+    }
+    swap_components();
   }
-};
 
-FUNCTION complex64 root_of_unity(float turns) {
-  complex64 root;
-  sincospif(-2 * turns, &root.imag, &root.real);
-  return root;
-}
-FUNCTION complex128 root_of_unity(double turns) {
-  complex128 root;
-  sincospi(-2 * turns, &root.imag, &root.real);
-  return root;
-}
+  FUNCTION value_t sample(int i) const { return points[i / PER_THREAD][i % PER_THREAD]; }
+};
 
 // Lines whose samples lie far apart are read or written by a whole group, with neighbouring
 // threads on neighbouring lines. Each block of the group moves PART samples of every line, and
@@ -125,7 +151,7 @@ template <int STEP> struct Samples {
         values[i] = read<false>(x + offset_t(p.length.take(laps)) * step);
       } else {
         const bool inside = LOADS_WHOLE || index_t(position + i * STEP) < p.length.value;
-        values[i] = inside ? read<STREAM_X>(x + position * step + i * STEP * step) : x_t{};
+        values[i] = inside ? read<false>(x + position * step + i * STEP * step) : x_t{};
       }
     }
   }
@@ -142,83 +168,111 @@ template <int STEP> struct Samples {
   }
 };
 
-extern "C" __global__ void
-#if CLUSTER > 1
-CLUSTER_OF(CLUSTER)
-#endif
-__launch_bounds__(THREADS, BLOCKS) filter(const Parameters p) {
-  DYNAMIC_SHARED(shared);
-  const int thread = threadIdx.x, flat = threadIdx.y * STRIDE + thread, rank = blockIdx.x % CLUSTER;
-  const int own_line = rank * LINES + threadIdx.y, moved_line = flat % GROUP, moved_first = flat / GROUP;
-  constexpr int MOVED_STEP = THREADS / GROUP;
-  index_t group = blockIdx.x / CLUSTER;
-  const offset_t start = SEGMENTED ? offset_t(p.segments.take(group) * p.hop) : 0;
-  const Samples<STRIDE> own = {group * GROUP + own_line, thread};
-  const Samples<MOVED_STEP> moved = {group * GROUP + moved_line, rank * PART + moved_first};
+// What one thread has of one group of lines, in one segment.
+struct Job {
+  offset_t start;
+  Samples<STRIDE> own;
+  Samples<MOVED_STEP> moved;
 
-  const Exchange<value_t> results = {shared};
-  if constexpr (CLUSTER > 1) {
-    if (flat == 0) mailbox_open(results.mailbox());
-    results.offer(flat == 0);
+  static FUNCTION int flat() { return threadIdx.y * STRIDE + threadIdx.x; }
+  static FUNCTION int own_line() { return blockIdx.x % CLUSTER * LINES + threadIdx.y; }
+  template <class T> static FUNCTION T* moved_sample(Exchange<T> exchange, int i) {
+    return exchange.at(flat() % GROUP, flat() / GROUP + i * MOVED_STEP);
   }
 
-  x_t loaded[POINTS];
-  if constexpr (GATHERS) {  // within one block
-    const Exchange<x_t> samples = {shared};
-    moved.load(p, start, loaded);
+  FUNCTION Job(const Parameters& p, index_t group) {
+    start = SEGMENTED ? offset_t(p.segments.take(group) * p.hop) : 0;
+    own = {group * GROUP + own_line(), int(threadIdx.x)};
+    moved = {group * GROUP + flat() % GROUP, int(blockIdx.x % CLUSTER) * PART + flat() / GROUP};
+  }
+
+  FUNCTION void load(const Parameters& p, char* shared, x_t (&loaded)[POINTS]) const {
+    if constexpr (GATHERS) {  // within one block
+      const Exchange<x_t> samples = {shared};
+      moved.load(p, start, loaded);
 #pragma unroll
-    for (int i = 0; i < POINTS; ++i) write(samples.at(moved_line, moved_first + i * MOVED_STEP), loaded[i]);
-    __syncthreads();
+      for (int i = 0; i < POINTS; ++i) write(moved_sample(samples, i), loaded[i]);
+      __syncthreads();
 #pragma unroll
-    for (int i = 0; i < POINTS; ++i) loaded[i] = read<false>(samples.at(own_line, thread + i * STRIDE));
-    __syncthreads();
-  } else {
-    own.load(p, start, loaded);
-    // The block that next runs here finds its line in the cache.
-    if (PREFETCH && X_IS_DENSE && LOADS_WHOLE && own.line + p.lines_ahead < p.lines.size) {
-      const x_t* next = X_ARRAY + p.lines.at(own.line + p.lines_ahead).of[X_NUMBER];
-      for (int i = thread * (64 / sizeof(x_t)); i < LENGTH; i += STRIDE * (64 / sizeof(x_t))) prefetch(next + i);
+      for (int i = 0; i < POINTS; ++i) loaded[i] = read<false>(samples.at(own_line(), own.first + i * STRIDE));
+      __syncthreads();
+    } else {
+      own.load(p, start, loaded);
     }
   }
 
-  Line signal;
-  EACH_POINT signal.points[q][i] = convert<value_t>(loaded[q * PER_THREAD + i]);
-  const value_t turn = RADIX > 1 ? root_of_unity(real_t(thread) / LENGTH) : value_t{};
-  if constexpr (RADIX > 1) {
-#pragma unroll
-    for (int i = 0; i < PER_THREAD; ++i) signal.butterfly(i), signal.twiddle(i, turn);
-  }
-  signal.transform_parts(shared + SCRATCH_OFFSET);
-
-#pragma unroll 1
-  for (index_t filter = 0; filter < (BANK ? p.bank.size : 1); ++filter) {
-    Line result;
+  FUNCTION Line filtered(const Parameters& p, const Line& signal, index_t filter, char* shared) const {
     const offset_t step = SPECTRUM_IS_DENSE ? 1 : p.samples.stride[0].of[SPECTRUM_NUMBER];
-    const spectrum_t* spectrum = SPECTRUM_ARRAY + (own.at(p) + p.bank.at(filter)).of[SPECTRUM_NUMBER] + RADIX * thread * step;
+    const offset_t first = (own.at(p) + p.bank.at(filter)).of[SPECTRUM_NUMBER] + RADIX * own.first * step;
+    const spectrum_t* spectrum = SPECTRUM_ARRAY + first;
+    Line result;
     EACH_POINT {
       const value_t gain = convert<value_t>(read<false>(spectrum + (RADIX * i * STRIDE + q) * step));
-      const value_t product = times(signal.points[q][i], CONJUGATE ? op::conjugate(gain) : gain);
-      result.points[q][i] = {product.imag, product.real};
+      result.points[q][i] = times(signal.points[q][i], CONJUGATE ? op::conjugate(gain) : gain);
     }
-    result.transform_parts(shared + SCRATCH_OFFSET);
-    if constexpr (RADIX > 1) {
-#pragma unroll
-      for (int i = 0; i < PER_THREAD; ++i) result.twiddle(i, turn), result.butterfly(i);
-    }
-    const auto sample = [&](int i) {
-      const value_t swapped = result.points[i / PER_THREAD][i % PER_THREAD];
-      return value_t{swapped.imag, swapped.real};
-    };
+    result.inverse(shared + SCRATCH_OFFSET);
+    return result;
+  }
 
-    if constexpr (SCATTERS) {
-      results.await_offers();
+  FUNCTION void send(const Line& result, Exchange<value_t> results) const {
+    results.await_offers();
 #pragma unroll
-      for (int i = 0; i < POINTS; ++i) results.send(own_line, i * STRIDE, thread, sample(i));
-      results.await_samples(filter);
-      moved.store(p, start, filter, [&](int i) { return read<false>(results.at(moved_line, moved_first + i * MOVED_STEP)); });
-      if (BANK && filter + 1 < p.bank.size) __syncthreads(), results.offer(flat == 0);
+    for (int i = 0; i < POINTS; ++i) results.send(own_line(), i * STRIDE, own.first, result.sample(i));
+  }
+
+  FUNCTION void store_received(const Parameters& p, Exchange<value_t> results, int round, index_t filter) const {
+    results.await_samples(round);
+    moved.store(p, start, filter, [&](int i) { return read<false>(moved_sample(results, i)); });
+  }
+};
+
+#if CLUSTER == 1
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) filter(const Parameters p) {
+  DYNAMIC_SHARED(shared);
+  const Job job(p, blockIdx.x);
+  x_t loaded[POINTS];
+  job.load(p, shared, loaded);
+  const Line signal = Line::forward(loaded, shared);
+#pragma unroll 1
+  for (index_t filter = 0; filter < (BANK ? p.bank.size : 1); ++filter) {
+    const Line result = job.filtered(p, signal, filter, shared);
+    if constexpr (SCATTERS) {
+      job.send(result, {shared});
+      job.store_received(p, {shared}, 0, filter);
+      if (BANK) __syncthreads();
     } else {
-      own.store(p, start, filter, sample);
+      job.own.store(p, job.start, filter, [&](int i) { return result.sample(i); });
     }
   }
 }
+
+#else
+
+// The grid is as many clusters as are resident at once, and each takes group after group. A
+// group's results are stored during the next one's turn, so no block waits for a slower one.
+extern "C" __global__ void CLUSTER_OF(CLUSTER) __launch_bounds__(THREADS, BLOCKS) filter(const Parameters p) {
+  DYNAMIC_SHARED(shared);
+  const Exchange<value_t> results = {shared};
+  const index_t clusters = gridDim.x / CLUSTER;
+  if (Job::flat() == 0) mailbox_open(results.mailbox());
+  int round = 0;
+  index_t group = blockIdx.x / CLUSTER;
+#pragma unroll 1
+  for (; group < p.groups; group += clusters, ++round) {
+    const Job job(p, group);
+    const auto make_room = [&] {
+      if (round > 0) Job(p, group - clusters).store_received(p, results, round - 1, 0);
+      results.offer(Job::flat() == 0);
+    };
+    x_t loaded[POINTS];
+    job.load(p, shared, loaded);
+    if (STORE_EARLY) make_room();
+    const Line signal = Line::forward(loaded, shared + SCRATCH_OFFSET);
+    if (!STORE_EARLY) make_room();
+    job.send(job.filtered(p, signal, 0, shared), results);
+  }
+  Job(p, group - clusters).store_received(p, results, round - 1, 0);
+}
+
+#endif

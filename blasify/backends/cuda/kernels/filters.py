@@ -3,9 +3,9 @@
 import cmath
 from collections.abc import Iterable
 
-from blasify.backends.cuda.kernels.source import Kernel, Source
+from blasify.backends.cuda.kernels.source import Kernel, Source, template
 from blasify.problems.layout import ceil_div, round_up
-from blasify.steps import FusedFilter
+from blasify.steps import Fft, FusedFilter
 
 _REGISTERS = 1 << 16
 
@@ -15,6 +15,17 @@ def _roots(turns: Iterable[float]) -> str:
     roots = (cmath.exp(-2j * cmath.pi * turn) for turn in turns)
     pairs = (f"{{real_t({round(r.real, 16)}), real_t({round(r.imag, 16)})}}" for r in roots)
     return f"{{{', '.join(pairs)}}}"
+
+
+def gain_callback(step: Fft) -> str:
+    assert step.gain is not None
+    itemsize = step.data.dtype.itemsize
+    return (
+        f"typedef {'float2' if itemsize == 8 else 'double2'} complex_t;\n"
+        f"#define LENGTH {step.data.shape[1]}u\n"
+        f"#define DISTANCE ({(step.gain.offset_bytes - step.data.offset_bytes) // itemsize})\n"
+        f"{template('gain')}"
+    )
 
 
 def filter_kernel(step: FusedFilter) -> Kernel:
@@ -38,7 +49,8 @@ def filter_kernel(step: FusedFilter) -> Kernel:
     resident = max(
         min(_REGISTERS // (registers * round_up(fft.threads, 32)), 1024 // fft.threads), 1
     )
-    source.indices(lines_ahead=128 * resident * fft.lines)
+    groups = ceil_div(lines, fft.group) * step.segments
+    source.indices(groups=groups)
     source.define(
         SIZE=fft.size,
         PER_THREAD=fft.per_thread,
@@ -52,8 +64,7 @@ def filter_kernel(step: FusedFilter) -> Kernel:
         RADIX_ROOTS=_roots(r / fft.radix for r in range(fft.radix)),
         STEP_ROOTS=_roots(i * stride / fft.length for i in range(fft.per_thread)),
         BANK=step.bank,
-        PREFETCH=1,
-        STREAM_X=0,
+        STORE_EARLY=0,
         CIRCULAR=step.circular,
         CONJUGATE=step.conjugate,
         SEGMENTED=step.segments > 1,
@@ -63,6 +74,5 @@ def filter_kernel(step: FusedFilter) -> Kernel:
         SPECTRUM_IS_DENSE=step.spectrum.strides[last] == 1,
         OUT_IS_DENSE=out.strides[last] == 1,
     )
-    blocks = ceil_div(lines, fft.group) * step.segments * fft.cluster
     accesses = ["BROADCAST"] * len(step.expression.views)
-    return source.kernel("filter", accesses, blocks, (stride, fft.lines), step.dtype)
+    return source.kernel("filter", accesses, groups * fft.cluster, (stride, fft.lines), step.dtype)

@@ -31,8 +31,6 @@ __device__ inline unsigned short float_to_bfloat16(float value) {
 
 #define DYNAMIC_SHARED(name) extern __shared__ __align__(16) char name[]
 
-__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
-
 // Thread-block clusters, from compute capability 9.0. Data goes between blocks by asynchronous
 // stores that count themselves into the receiver's mailbox, which takes no memory fence.
 #define CLUSTER_OF(blocks) __attribute__((cluster_dims(blocks, 1, 1)))

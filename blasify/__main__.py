@@ -1,0 +1,5 @@
+import sys
+
+from blasify.commands import main
+
+sys.exit(main())

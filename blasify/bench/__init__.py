@@ -1,0 +1,15 @@
+"""The suites of `blasify bench`. docs/performance.md gives the method."""
+
+SUITES = {
+    "triple": "forum.triple_loop",
+    "pulse": "filters.forum_layout",
+    "elementwise": "forum.elementwise",
+    "calls": "forum.small_calls",
+    "tccg": "contractions.tccg",
+    "memory": "contractions.memory_bound",
+    "permute": "contractions.permutations",
+    "gemm": "contractions.gemm",
+    "filter": "filters.last_axis",
+    "stream": "filters.streamed",
+    "cpu": "host.cases",
+}

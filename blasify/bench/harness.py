@@ -1,0 +1,116 @@
+"""Checks and times the contestants of one case."""
+
+import os
+import platform
+import statistics
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from importlib.metadata import packages_distributions, version
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from blasify import backends
+
+Row: TypeAlias = dict[str, Any]
+
+_ROUNDS = 5
+_BATCH_SECONDS = 0.01
+
+
+class Case(NamedTuple):
+    name: str
+    contestants: Mapping[str, Callable[[], Any]]  # each returns its result
+    expected: Callable[[], Any]  # in double precision, by CuPy or NumPy
+    nbytes: int = 0
+    flops: float = 0
+    tolerance: float = 1e-4  # of the expected result's root mean square
+    floor: Callable[[], Any] | None = None  # where that is something to time
+    sample: Callable[[Any], Any] | None = None  # the part of a huge result that is checked
+    note: str = ""
+
+
+def _batch_seconds(function: Callable[[], Any], repeats: int) -> float:
+    """Wall time for a call, among back-to-back calls between two synchronisations."""
+    start = time.perf_counter()
+    for _ in range(repeats - 1):
+        function()
+    _wait(function())
+    return (time.perf_counter() - start) / repeats
+
+
+def _wait(result: Any) -> None:
+    if hasattr(result, "block_until_ready"):
+        result.block_until_ready()
+    elif "cupy" in sys.modules:
+        sys.modules["cupy"].cuda.runtime.deviceSynchronize()
+
+
+def medians(functions: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
+    """The contestants take turns, so that a card that warms up and slows down favours none."""
+    firsts = {name: min(_batch_seconds(f, 1) for _ in range(2)) for name, f in functions.items()}
+    repeats = {name: max(int(_BATCH_SECONDS / seconds), 1) for name, seconds in firsts.items()}
+    times: dict[str, list[float]] = {name: [] for name in functions}
+    for _ in range(_ROUNDS):
+        for name, function in functions.items():
+            times[name].append(_batch_seconds(function, repeats[name]))
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def describe_machine(on_gpu: bool) -> dict[str, Any]:
+    installed = packages_distributions()
+    libraries = ["numpy", "scipy", *(["cupy", "torch", "jax"] if on_gpu else [])]
+    machine: dict[str, Any] = {
+        "cpu": f"{os.cpu_count()} {platform.machine()} cores",
+        "versions": {name: version(installed[name][0]) for name in libraries if name in installed},
+    }
+    if on_gpu:
+        import cupy
+
+        source, target = cupy.random.standard_normal((2, 1 << 28), np.float32)
+        square = source[: 1 << 26].reshape(8192, 8192)
+        seconds = medians({"copy": lambda: cupy.copyto(target, source)})
+        seconds |= medians({"gemm": lambda: square @ square})
+        machine["gpu"] = backends.device(0).target.name
+        machine["versions"] |= backends.device(0).versions()
+        machine["bytes_per_second"] = 2 * source.nbytes / seconds["copy"]
+        machine["flops"] = 2 * 8192**3 / seconds["gemm"]
+    return machine
+
+
+def _is_right(result: Any, expected: Any, case: Case) -> bool:
+    _wait(result)
+    result = result if case.sample is None else case.sample(result)
+    xp = np if isinstance(expected, np.ndarray | np.generic) else sys.modules["cupy"]
+    if not isinstance(result, np.ndarray | np.generic | xp.ndarray):
+        result = xp.from_dlpack(result.float() if "bfloat16" in str(result.dtype) else result)
+    if result.shape != expected.shape:
+        return False
+    if expected.dtype.kind in "iu":
+        return bool((result == expected).all())
+    size = xp.sqrt(xp.mean(xp.abs(expected) ** 2))
+    return bool(xp.abs(result - expected).max() <= case.tolerance * size)
+
+
+def measure(suite: str, case: Case, machine: Mapping[str, Any], skipped: Sequence[str]) -> Row:
+    contestants = {name: f for name, f in case.contestants.items() if name not in skipped}
+    expected = case.expected()
+    wrong = [name for name, f in contestants.items() if not _is_right(f(), expected, case)]
+    del expected
+    seconds = medians(contestants if case.floor is None else {**contestants, "": case.floor})
+    floor = seconds.pop("", None)
+    if case.nbytes:
+        floor = max(case.nbytes / machine["bytes_per_second"], case.flops / machine["flops"])
+    if "cupy" in sys.modules:
+        sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
+    return {
+        "suite": suite,
+        "name": case.name,
+        "floor_us": floor and round(floor * 1e6, 2),
+        "us": {name: round(value * 1e6, 2) for name, value in seconds.items()},
+        "wrong": wrong,
+        "note": case.note,
+    }
