@@ -144,7 +144,7 @@ class Product:
 class Fft:
     """Unscaled transforms, in place, of the rows of a dense matrix, through cuFFT.
 
-    With `gain`, a dense vector in the same buffer, a callback multiplies each row by it on loading.
+    With `gain`, a dense vector in the same buffer, a callback multiplies each result by it.
     """
 
     data: View
@@ -153,9 +153,9 @@ class Fft:
 
     def __str__(self) -> str:
         batch, length = self.data.shape
-        source = self.data if self.gain is None else f"{self.data} * {self.gain}"
+        gain = "" if self.gain is None else f", then * {self.gain}"
         direction = "inverse" if self.inverse else "forward"
-        return f"cuFFT Fft {direction} {self.data.dtype} length={length} batch={batch}: {source}"
+        return f"cuFFT Fft {direction} {self.data.dtype} length={length} batch={batch}: {self.data}{gain}"
 
 
 class BlockFft(NamedTuple):
@@ -200,31 +200,42 @@ class FusedFilter:
     Segment j of a line takes `fft.length` samples from x[first + j * hop], repeating x if
     `circular` and else padding it with zeros. The first `hop` samples of the unscaled
     ifft(fft(segment) * spectrum) go through `expression` to out[j * hop]. With `bank`, x does
-    not vary along the first axis, and is transformed once for all of it.
+    not vary along the first axis, and is transformed once for all of it. With no spectrum, the
+    result is fft(segment) itself.
     """
 
     x: View
-    spectrum: View
+    spectrum: View | None
     dtype: DType
     expression: Expression
     out: View
     fft: BlockFft
     first: int
     hop: int
-    circular: bool
-    conjugate: bool  # of the spectrum
+    circular: bool = False
+    conjugate: bool = False  # of the spectrum
     bank: bool = False
 
     @property
     def segments(self) -> int:
         return -(-self.out.shape[-1] // self.hop)
 
+    @property
+    def fills_multiprocessor(self) -> bool:
+        return self.fft.lines * self.fft.length * self.dtype.itemsize > 64 << 10
+
+    @property
+    def is_persistent(self) -> bool:
+        """Whether a cluster stays for many lines. Smaller blocks hide each other's waits instead."""
+        return self.fft.cluster > 1 and self.fills_multiprocessor
+
     def __str__(self) -> str:
         parts = f" in {self.segments} segments" if self.segments > 1 else ""
         spectrum = f"conj({self.spectrum})" if self.conjugate else self.spectrum
+        value = f"ifft(fft({self.x}) * {spectrum})" if spectrum else f"fft({self.x})"
         return (
             f"cuFFTDx FusedFilter length={self.fft.length}{parts} {list(self.out.shape)}: "
-            f"s = ifft(fft({self.x}) * {spectrum}); {self.out} = {self.expression}"
+            f"s = {value}; {self.out} = {self.expression}"
         )
 
 

@@ -43,7 +43,7 @@ def _batch_seconds(function: Callable[[], Any], repeats: int) -> float:
 def _wait(result: Any) -> None:
     if hasattr(result, "block_until_ready"):
         result.block_until_ready()
-    elif "cupy" in sys.modules:
+    elif any(device.target.is_gpu for device in backends.devices_in_use()):
         sys.modules["cupy"].cuda.runtime.deviceSynchronize()
 
 
@@ -54,6 +54,8 @@ def medians(functions: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
     times: dict[str, list[float]] = {name: [] for name in functions}
     for _ in range(_ROUNDS):
         for name, function in functions.items():
+            if repeats[name] > 1:  # whatever ran last has left its mark on the clocks and caches
+                _batch_seconds(function, repeats[name] // 4 + 1)
             times[name].append(_batch_seconds(function, repeats[name]))
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
@@ -70,9 +72,9 @@ def describe_machine(on_gpu: bool) -> dict[str, Any]:
 
         source, target = cupy.random.standard_normal((2, 1 << 28), np.float32)
         square = source[: 1 << 26].reshape(8192, 8192)
+        machine["gpu"] = backends.device(0).target.name
         seconds = medians({"copy": lambda: cupy.copyto(target, source)})
         seconds |= medians({"gemm": lambda: square @ square})
-        machine["gpu"] = backends.device(0).target.name
         machine["versions"] |= backends.device(0).versions()
         machine["bytes_per_second"] = 2 * source.nbytes / seconds["copy"]
         machine["flops"] = 2 * 8192**3 / seconds["gemm"]

@@ -202,22 +202,25 @@ def _fft(step: Fft, target: Target) -> float:
 def _fused_filter(step: FusedFilter, target: Target) -> float:
     fft = step.fft
     lines = math.prod(step.out.shape[:-1]) * step.segments
-    transforms = 1 + 1 / step.out.shape[0] if step.bank else 2
-    per_sample = transforms * 6 * math.log2(fft.length) + 8 * (fft.gathers + fft.scatters)
-    per_sample *= 1 if fft.cluster == 1 else 1.3
-    per_sample *= 1 if fft.length & (fft.length - 1) == 0 else 1.45
-    arithmetic = 2 * lines * fft.length * per_sample / target.plain_flops(step.dtype)
+    transforms = 1 if step.spectrum is None else 1 + 1 / step.out.shape[0] if step.bank else 2
+    instructions = transforms * 6.5 * math.log2(fft.length) + 8 * (fft.gathers + fft.scatters)
+    instructions *= (1 + 0.025 * (fft.radix**2 - 1)) * (
+        1 if fft.size & (fft.size - 1) == 0 else 1.25
+    )
+    instructions *= 1 + 0.4 * (fft.cluster > 1) * (1.2 if fft.lines > 1 else 1)
+    arithmetic = 2 * lines * fft.length * instructions / target.plain_flops(step.dtype)
 
     def waste(view: View, shared: bool) -> float:
         if abs(view.strides[-1]) <= 1:
             return 1
         return _scatter(run_bytes(view, range(view.rank - 1), fft.group if shared else 1))
 
-    memory = step.x.nbytes * max(
-        waste(step.x, fft.gathers) / CACHE_SPEEDUP, 1.5 if fft.gathers else 1
+    memory = step.x.nbytes * waste(step.x, fft.gathers) + (
+        step.spectrum.nbytes if step.spectrum else 0
     )
-    memory += step.out.nbytes * waste(step.out, fft.scatters) + step.spectrum.nbytes
+    memory += step.out.nbytes * waste(step.out, fft.scatters) ** 1.5
     seconds = memory / target.bytes_per_second
     # A block that has a multiprocessor to itself cannot hide its loads behind another's sums.
-    alone = fft.lines * fft.length * step.dtype.itemsize > 64 << 10
-    return arithmetic + 0.7 * seconds if alone else _overlapped(arithmetic, seconds)
+    if step.fills_multiprocessor:
+        return arithmetic + 0.7 * seconds
+    return _overlapped(arithmetic, seconds)

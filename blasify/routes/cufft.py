@@ -45,7 +45,13 @@ def _draft(work: Filter, search: Search, framing: Framing, with_callback: bool) 
     budget = GPU_CHUNK_BYTES if search.target.is_gpu else CPU_CHUNK_BYTES
     lines = spectra.lines_within(draft, length * work.dtype.itemsize, budget)
     segments = ceil_div(work.out.shape[-1], framing.hop)
-    for piece, spectrum in spectra.chunks(draft, work, length, max(lines // segments, 1), gain):
+
+    def spectrum_of(piece: Filter) -> View:
+        if gain is None:
+            return spectra.spectrum(draft, piece, length)
+        return gain.broadcast((*piece.out.shape[:-1], length))
+
+    for piece, spectrum in spectra.chunks(draft, work, max(lines // segments, 1), spectrum_of):
         for run in _runs(piece, framing, lines):
             with draft.scope():
                 _filter(draft, piece, spectrum, framing, run, gain)
@@ -106,7 +112,7 @@ def _filter(
     shape = (*work.out.shape[:-1], len(run), length)
     lines = draft.temporary((*x.shape[:-1], len(run), length), work.dtype)
     _load(draft, work, x, lines, work.first_lag + run.start * hop, hop)
-    draft.add(Fft(spectra.as_rows(lines)))
+    draft.add(Fft(spectra.as_rows(lines), gain=gain))
 
     products = lines if lines.shape == shape else draft.temporary(shape, work.dtype)
     if gain is None:
@@ -118,7 +124,7 @@ def _filter(
         draft.add(Map(builder.finish(product), products))
     elif products is not lines:
         draft.add(Map.copy(lines.broadcast(shape), products))
-    draft.add(Fft(spectra.as_rows(products), True, gain))
+    draft.add(Fft(spectra.as_rows(products), inverse=True))
 
     count = min(hop, work.out.shape[-1] - run.start * hop)
 

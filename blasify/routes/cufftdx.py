@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 from blasify.planning.draft import Draft, Search
 from blasify.planning.target import Target
@@ -96,6 +97,8 @@ def _groupings(
     if not gathers and not scatters:
         yield fft._replace(lines=fullest)
         return
+    if fft.size >= 2048 and fft.radix == 1 and work.dtype.itemsize == 8:
+        fft = fft._replace(per_thread=32)  # fewer threads for each line let a block take more
     is_bank = _bank_axis(work) is not None
     held = fft.length * work.dtype.itemsize * (2 if is_bank else 1)
     has_clusters = target.capability in (90, 100) and not gathers and not is_bank
@@ -132,7 +135,8 @@ def draft_for(
     ):
         line_bytes += fft.length * work.dtype.itemsize
     lines = spectra.lines_within(draft, line_bytes, CHUNK_BYTES) if line_bytes else work.out.size
-    for piece, spectrum in spectra.chunks(draft, work, fft.length, lines):
+    spectrum_of = partial(spectra.spectrum, draft, length=fft.length, fft=fft)
+    for piece, spectrum in spectra.chunks(draft, work, lines, spectrum_of):
         x, out, epilogue = piece.x, piece.out, spectra.normalised(piece, fft.length)
         if before:
             x = draft.packed(x, range(x.rank))

@@ -130,6 +130,15 @@ def schedule(work: Contraction, target: Target) -> Reduce:
             summed_threads *= 2
     each = ceil_div(sums, summed_threads)
     unroll = min(unroll, power_of_two_above(each))
+    if (
+        along_sum
+        and rows == 1
+        and each == min(each, unroll)
+        and jobs * summed_threads >= 8 * wanted
+    ):
+        rows = min(
+            max(in_flight // unroll, 1), 4
+        )  # short sums: several at once, to have loads in flight
     shortfall = wanted / max(jobs * summed_threads, THREADS)
     # Several waves of short blocks end more evenly than one, while the parts cost next to nothing.
     splits = int(max(shortfall, min(4 * shortfall, work.depth / 256))) if shortfall > 1.2 else 1

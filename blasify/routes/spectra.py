@@ -1,7 +1,7 @@
 """What both filter routes share: the transform length, the filter's spectrum, and chunks."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from operator import methodcaller
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node, product
 from blasify.problems.layout import Axis, View, block_shape, blocks
 from blasify.problems.problem import Contraction, Filter, Map
-from blasify.steps import Fft
+from blasify.steps import BlockFft, Fft, FusedFilter
 
 
 class Framing(NamedTuple):
@@ -44,19 +44,28 @@ def is_conjugated(work: Filter, length: int) -> bool:
     return not (work.is_spectrum and length == work.length)
 
 
-def spectrum(draft: Draft, work: Filter, length: int) -> View:
-    """The filter at `length` frequencies, over the batch axes of `work`."""
+def spectrum(draft: Draft, work: Filter, length: int, fft: BlockFft | None = None) -> View:
+    """The filter at `length` frequencies, over the batch axes of `work`. `fft` replaces cuFFT."""
     if not is_conjugated(work, length):
         return work.response
     shape = (*work.response.compact().shape[:-1], work.response.shape[-1])
     response = replace(work.response, shape=shape)
     padded = draft.temporary((*shape[:-1], length), work.dtype)
     with draft.scope():
-        taps = _from_spectrum if work.is_spectrum else _from_replica
-        draft.add(Map(taps(draft, work, response), padded.cut_last(range(shape[-1]))))
-    if length > shape[-1]:
-        draft.add(Map(Expression.of(0.0, work.dtype), padded.cut_last(range(shape[-1], length))))
-    draft.add(Fft(as_rows(padded)))
+        taps = (_from_spectrum if work.is_spectrum else _from_replica)(draft, work, response)
+        head = padded.cut_last(range(shape[-1]))
+        is_plain = fft is not None and taps == Expression.of(response, work.dtype)
+        if not is_plain:
+            draft.add(Map(taps, head))
+    if fft is not None:  # it pads as it loads, and a block reads its lines before it writes them
+        value, alone = Expression.value(work.dtype), BlockFft(*fft[:4])
+        source = response if is_plain else head
+        draft.add(FusedFilter(source, None, work.dtype, value, padded, alone, 0, length))
+    else:
+        if length > shape[-1]:
+            zero = Expression.of(0.0, work.dtype)
+            draft.add(Map(zero, padded.cut_last(range(shape[-1], length))))
+        draft.add(Fft(as_rows(padded)))
     return padded.broadcast((*work.out.shape[:-1], length))
 
 
@@ -108,7 +117,7 @@ def as_rows(dense: View) -> View:
 
 
 def chunks(
-    draft: Draft, work: Filter, length: int, lines: int, known: View | None = None
+    draft: Draft, work: Filter, lines: int, spectrum_of: Callable[[Filter], View]
 ) -> Iterator[tuple[Filter, View]]:
     """Parts of `work` of at most `lines` lines, each with its spectrum, in one workspace."""
     shape, batch = work.out.shape, range(work.out.rank - 1)
@@ -117,13 +126,12 @@ def chunks(
     bank = math.prod(shape[axis] for axis in batch if axis not in free)
     axes, most = (free, lines // bank) if bank <= lines else (list(batch), lines)
     block = block_shape([work.out, work.x], axes, most)
-    whole = None if known is None else known.broadcast((*shape[:-1], length))
-    if whole is None and all(block[a] == shape[a] for a in batch if work.response.strides[a]):
-        whole = spectrum(draft, work, length)
+    is_shared = all(block[a] == shape[a] for a in batch if work.response.strides[a])
+    whole = spectrum_of(work) if is_shared else None
     for part in blocks(shape[:-1], block[:-1]):
         with draft.scope():
             piece = work.with_views(methodcaller("cut", part))
-            yield piece, spectrum(draft, piece, length) if whole is None else whole.cut(part)
+            yield piece, spectrum_of(piece) if whole is None else whole.cut(part)
 
 
 def lines_within(draft: Draft, line_bytes: int, budget_bytes: int) -> int:

@@ -94,7 +94,9 @@ def _launcher(step, spans):
             library.entry,
             packed,
             len(packed),
-            min(kernel.blocks, 2 * cluster[0]) if cluster[0] > 1 else kernel.blocks,
+            min(kernel.blocks, 2 * cluster[0])
+            if is_filter and step.is_persistent
+            else kernel.blocks,
             *kernel.threads,
             *cluster,
             table,

@@ -23,14 +23,14 @@ def run_fft(step: Fft, memory: Memory) -> None:
     ):
         raise BlasifyError(f"cuFFT would refuse {view.describe()}")
     data = memory.array(view)
-    if step.gain is not None:
-        data *= memory.array(step.gain)
     if step.inverse:
         result = scipy.fft.ifft(data, norm="forward", overwrite_x=True)
     else:
         result = scipy.fft.fft(data, overwrite_x=True)
     if not np.may_share_memory(result, data):
         data[...] = result
+    if step.gain is not None:
+        data *= memory.array(step.gain)
 
 
 def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
@@ -39,14 +39,17 @@ def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
     block = block_shape([step.out], range(len(batch)), _BLOCK_SAMPLES // length)
     for part in blocks(batch, block[:-1]):
         x = memory.array(step.x.cut(part))
-        spectrum = expressions.loaded(memory.array(step.spectrum.cut(part))).astype(dtype)
         for start in range(0, count, step.hop):
             positions = step.first + start + np.arange(length)
             segment = expressions.loaded(x[..., positions % samples]).astype(dtype)
             if not step.circular:
                 segment[..., (positions < 0) | (positions >= samples)] = 0
-            product = scipy.fft.fft(segment) * (spectrum.conj() if step.conjugate else spectrum)
+            value = scipy.fft.fft(segment)
+            if step.spectrum is not None:
+                gain = expressions.loaded(memory.array(step.spectrum.cut(part))).astype(dtype)
+                value *= gain.conj() if step.conjugate else gain
+                value = scipy.fft.ifft(value, norm="forward")
             outputs = (*part, range(start, min(start + step.hop, count)))
-            value = scipy.fft.ifft(product, norm="forward")[..., : len(outputs[-1])]
+            value = value[..., : len(outputs[-1])]
             epilogue = step.expression.with_views(lambda view, cut=outputs: view.cut(cut))  # type: ignore[misc]
             expressions.store(epilogue, value, step.out.cut(outputs), memory)

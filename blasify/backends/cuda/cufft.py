@@ -19,7 +19,7 @@ from blasify.steps import Fft
 
 CACHE_BYTES = 256 << 20
 _FORWARD, _INVERSE = -1, 1
-_CALLBACK_NAME = np.array(b"load_with_gain", "S16")
+_CALLBACK_NAME = np.array(b"store_with_gain", "S16")
 
 
 def version() -> str:
@@ -43,7 +43,7 @@ class _Plan:
         cufft.set_auto_allocation(self.handle, 0)
         if callback:
             kinds = cufft.XtCallbackType
-            kind = kinds.LD_COMPLEX if dtype.itemsize == 8 else kinds.LD_COMPLEX_DOUBLE
+            kind = kinds.ST_COMPLEX if dtype.itemsize == 8 else kinds.ST_COMPLEX_DOUBLE
             cufft.xt_set_jit_callback(
                 self.handle, _CALLBACK_NAME.ctypes.data, callback, len(callback), kind, [0]
             )

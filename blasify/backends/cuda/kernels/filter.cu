@@ -181,8 +181,11 @@ struct Job {
   }
 
   FUNCTION Job(const Parameters& p, index_t group) {
-    start = SEGMENTED ? offset_t(p.segments.take(group) * p.hop) : 0;
-    own = {group * GROUP + own_line(), int(threadIdx.x)};
+    // A block's neighbours are lines if it moves them together, and otherwise segments.
+    index_t line = GATHERS || SCATTERS ? group : group * GROUP + own_line();
+    start = SEGMENTED ? offset_t(p.segments.take(line) * p.hop) : 0;
+    group = line;
+    own = {GATHERS || SCATTERS ? group * GROUP + own_line() : line, int(threadIdx.x)};
     moved = {group * GROUP + flat() % GROUP, int(blockIdx.x % CLUSTER) * PART + flat() / GROUP};
   }
 
@@ -234,6 +237,14 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) filter(const Param
   x_t loaded[POINTS];
   job.load(p, shared, loaded);
   const Line signal = Line::forward(loaded, shared);
+  if constexpr (!HAS_SPECTRUM) {
+    const offsets_t at = job.own.at(p);
+    EACH_POINT {
+      const int frequency = RADIX * (job.own.first + i * STRIDE) + q;
+      if (job.own.line < p.lines.size) finish(p, at + p.samples.at(frequency), signal.points[q][i]);
+    }
+    return;
+  }
 #pragma unroll 1
   for (index_t filter = 0; filter < (BANK ? p.bank.size : 1); ++filter) {
     const Line result = job.filtered(p, signal, filter, shared);
@@ -249,29 +260,27 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) filter(const Param
 
 #else
 
-// The grid is as many clusters as are resident at once, and each takes group after group. A
-// group's results are stored during the next one's turn, so no block waits for a slower one.
+// With PERSISTENT, the grid is as many clusters as are resident, and each takes group after group.
+// A group's results are stored during the next one's turn, so that no block waits for a slower one.
 extern "C" __global__ void CLUSTER_OF(CLUSTER) __launch_bounds__(THREADS, BLOCKS) filter(const Parameters p) {
   DYNAMIC_SHARED(shared);
   const Exchange<value_t> results = {shared};
   const index_t clusters = gridDim.x / CLUSTER;
   if (Job::flat() == 0) mailbox_open(results.mailbox());
+  if (!PERSISTENT) results.offer(Job::flat() == 0);
   int round = 0;
   index_t group = blockIdx.x / CLUSTER;
 #pragma unroll 1
-  for (; group < p.groups; group += clusters, ++round) {
+  do {
     const Job job(p, group);
-    const auto make_room = [&] {
-      if (round > 0) Job(p, group - clusters).store_received(p, results, round - 1, 0);
-      results.offer(Job::flat() == 0);
-    };
     x_t loaded[POINTS];
     job.load(p, shared, loaded);
-    if (STORE_EARLY) make_room();
     const Line signal = Line::forward(loaded, shared + SCRATCH_OFFSET);
-    if (!STORE_EARLY) make_room();
+    if (round > 0) Job(p, group - clusters).store_received(p, results, round - 1, 0);
+    if (PERSISTENT) results.offer(Job::flat() == 0);
     job.send(job.filtered(p, signal, 0, shared), results);
-  }
+    group += clusters, ++round;
+  } while (PERSISTENT && group < p.groups);
   Job(p, group - clusters).store_received(p, results, round - 1, 0);
 }
 

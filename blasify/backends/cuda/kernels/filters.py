@@ -31,7 +31,8 @@ def gain_callback(step: Fft) -> str:
 def filter_kernel(step: FusedFilter) -> Kernel:
     fft, x, out = step.fft, step.x, step.out
     last, length = out.rank - 1, x.shape[-1]
-    source = Source(step.expression, out, [x, step.spectrum])
+    spectrum = step.spectrum or x
+    source = Source(step.expression, out, [x, spectrum])
     # A thread forms the offsets of samples that it then neither loads nor stores.
     source.count_up_to((length + 2 * fft.length) * max(abs(v.strides[last]) for v in source.arrays))
     source.count_up_to(length + fft.length)
@@ -49,7 +50,9 @@ def filter_kernel(step: FusedFilter) -> Kernel:
     resident = max(
         min(_REGISTERS // (registers * round_up(fft.threads, 32)), 1024 // fft.threads), 1
     )
-    groups = ceil_div(lines, fft.group) * step.segments
+    groups = ceil_div(lines * step.segments, fft.group)
+    if fft.gathers or fft.scatters:
+        groups = ceil_div(lines, fft.group) * step.segments
     source.indices(groups=groups)
     source.define(
         SIZE=fft.size,
@@ -64,14 +67,15 @@ def filter_kernel(step: FusedFilter) -> Kernel:
         RADIX_ROOTS=_roots(r / fft.radix for r in range(fft.radix)),
         STEP_ROOTS=_roots(i * stride / fft.length for i in range(fft.per_thread)),
         BANK=step.bank,
-        STORE_EARLY=0,
+        PERSISTENT=step.is_persistent,
+        HAS_SPECTRUM=step.spectrum is not None,
         CIRCULAR=step.circular,
         CONJUGATE=step.conjugate,
         SEGMENTED=step.segments > 1,
         LOADS_WHOLE=step.first == 0 and step.segments == 1 and length == fft.length,
         STORES_WHOLE=step.hop == out.shape[-1] == fft.length,
         X_IS_DENSE=x.strides[last] == 1,
-        SPECTRUM_IS_DENSE=step.spectrum.strides[last] == 1,
+        SPECTRUM_IS_DENSE=spectrum.strides[last] == 1,
         OUT_IS_DENSE=out.strides[last] == 1,
     )
     accesses = ["BROADCAST"] * len(step.expression.views)
