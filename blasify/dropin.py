@@ -59,7 +59,7 @@ def _view(
         if not kind.is_contiguous(buffer):
             raise ArgumentError(
                 f"{name} has shape {tuple(buffer.shape)} and is not C-contiguous, so it is not a "
-                "flat buffer; make it contiguous, or use the named operation, which takes any strides"
+                "flat buffer; make it contiguous, or use the named operation"
             )
         buffer = buffer.reshape(-1)
     strides = dense_strides(shape) if strides is None else strides
@@ -80,9 +80,10 @@ def ceil_tensor(input: Any) -> Any:
 def leaky_triple_loop(
     A: Any, B: Any, C: Any, D: Any, sz1: int, sz2: int, sz3: int, sz4: int
 ) -> None:
-    """D[i*sz1 + j] = the sum over k of A[(k*sz4 + i)*sz1 + j] * B[k*sz1 + j], times C[0] if negative.
+    """D[i*sz1 + j] = the sum over k of A[(k*sz4 + i)*sz1 + j] * B[k*sz1 + j].
 
-    i < sz2, j < sz1 and k < sz3. `C` is read on the device, or may be a number.
+    i < sz2, j < sz1 and k < sz3. A negative sum is multiplied by C[0].
+    `C` is read on the device, or may be a number.
     """
     sz1, sz2, sz3, sz4 = _sizes(sz1=sz1, sz2=sz2, sz3=sz3, sz4=sz4)
     a = _view("A", A, _FLOATS, (sz3, sz2, sz1), (sz4 * sz1, sz1, 1))
@@ -118,7 +119,7 @@ def abs_complex(A: Any, B: Any, width: int) -> None:
 def unpack_pulse_compress_transpose(
     src: Any, dest: Any, nx: int, nz: int, ny: int, vector: Any
 ) -> None:
-    """int16 I/Q [ny, nx, nz] to complex64 [nz, nx, ny]: FFT along nx, times `vector`, unscaled inverse."""
+    """int16 I/Q [ny, nx, nz] to complex64 [nz, nx, ny]: FFT, times `vector`, unscaled inverse."""
     nx, nz, ny = _sizes(nx=nx, nz=nz, ny=ny)
     filtering.fft_filter(
         iq(_view("src", src, ("int16",), (ny, nx, nz, 2))),

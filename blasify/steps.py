@@ -159,7 +159,7 @@ class Fft:
 
 
 class BlockFft(NamedTuple):
-    """How a block holds transforms of length `radix * size`: cuFFTDx does those of `size`."""
+    """How a block holds transforms of length `radix * size`; cuFFTDx does those of `size`."""
 
     size: int
     per_thread: int
@@ -169,10 +169,14 @@ class BlockFft(NamedTuple):
     cluster: int = 1
     gathers: bool = False
     scatters: bool = False
+    persistent: bool = False  # a cluster stays for many lines, and stores each during the next
 
     @property
     def group(self) -> int:
         return self.lines * self.cluster
+
+    def fills_multiprocessor(self, dtype: DType) -> bool:
+        return self.lines * self.length * dtype.itemsize > 64 << 10
 
     def exchange_bytes(self, dtype: DType) -> int:
         """A block's share of the group's lines, with a padding of 128 bytes for each."""
@@ -219,15 +223,6 @@ class FusedFilter:
     @property
     def segments(self) -> int:
         return -(-self.out.shape[-1] // self.hop)
-
-    @property
-    def fills_multiprocessor(self) -> bool:
-        return self.fft.lines * self.fft.length * self.dtype.itemsize > 64 << 10
-
-    @property
-    def is_persistent(self) -> bool:
-        """Whether a cluster stays for many lines. Smaller blocks hide each other's waits instead."""
-        return self.fft.cluster > 1 and self.fills_multiprocessor
 
     def __str__(self) -> str:
         parts = f" in {self.segments} segments" if self.segments > 1 else ""

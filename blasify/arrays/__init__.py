@@ -116,7 +116,8 @@ def addressable(operand: Any) -> Any:
         return kind.addressable(operand)
     if READERS[type(operand)] is not _needs_copy:
         return operand
-    for number in (int, float, complex):
+    numbers: tuple[type, ...] = (int, float, complex)
+    for number in numbers:
         if isinstance(operand, number):
             return number(operand)
     if isinstance(operand, list | tuple | range):

@@ -15,7 +15,7 @@ from blasify.problems.layout import Shape
 Signature: TypeAlias = tuple[Any, ...]
 
 
-class NeedsCopy(Exception):  # noqa: N818
+class NeedsCopy(Exception):
     """The operand cannot be addressed as it stands; `addressable` gives one that can."""
 
 

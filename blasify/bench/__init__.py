@@ -10,6 +10,7 @@ SUITES = {
     "permute": "contractions.permutations",
     "gemm": "contractions.gemm",
     "filter": "filters.last_axis",
+    "shapes": "filters.many_shapes",
     "stream": "filters.streamed",
     "cpu": "host.cases",
 }

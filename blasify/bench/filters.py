@@ -116,6 +116,26 @@ def _correlation(shape: tuple[int, ...], taps: int, mode: str) -> Case:
     )
 
 
+def many_shapes() -> Iterator[Case]:
+    """GPU memory in use, by the driver's count, as cuFFT plans come and go."""
+    x, used = noise((64, 3000), np.complex64), []
+    blasify.clear_caches()
+    for number, length in enumerate(range(3000, 2800, -1), 1):
+        call = partial(blasify.fft_filter, x[:, :length], x[0, :length], route="cufft")
+        call()
+        if number == 1 or number % 50 == 0:
+            free, total = cupy.cuda.runtime.memGetInfo()
+            used.append((total - free) / 1e6)
+    growth = ", ".join(f"{megabytes - used[0]:+.0f}" for megabytes in used[1:])
+    expected = partial(reference.fft_filter, *(array.get() for array in call.args))
+    yield Case(
+        "the last of 200 lengths",
+        {"blasify cufft": call},
+        lambda: cupy.asarray(expected()),
+        note=f"MB after 50, 100, 150 and 200: {growth}",
+    )
+
+
 def streamed() -> Iterator[Case]:
     """4 GiB of input. The floor is plain copies of the same bytes, both ways at once."""
     source, target = (cupyx.empty_pinned(nbytes, np.uint8) for nbytes in (4 << 30, 8 << 30))

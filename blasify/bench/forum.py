@@ -1,5 +1,9 @@
 """The forum's triple loop and elementwise kernels."""
 
+import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from importlib.util import find_spec
@@ -137,6 +141,26 @@ def _ceil_by_hand(x: Any, shape: tuple[int, ...]) -> Any:
     return _by_hand("ceil_by_index", (-(-x.size // 1024),), (1024,), out, x, out, *shape)
 
 
+_FIRST_CALLS = """
+import time, cupy, numpy, blasify
+x = cupy.asarray(numpy.ones((8, 60, 60), numpy.float32))
+calls = {"ceil": [x], "leaky_contract": [x, x[:, 0], 0.1], "fft_filter": [x, x[0, 0]]}
+for name, args in calls.items():
+    start = time.perf_counter()
+    getattr(blasify, name)(*args).get()
+    print(f"{name} {time.perf_counter() - start:.2f} s")
+"""
+
+
+def _first_calls() -> str:
+    with tempfile.TemporaryDirectory() as empty:
+        environment = {**os.environ, "BLASIFY_CACHE_DIR": empty, "CUDA_CACHE_DISABLE": "1"}
+        printed = subprocess.check_output(
+            [sys.executable, "-c", _FIRST_CALLS], env=environment, text=True
+        )
+    return f"first calls, cold cache: {', '.join(printed.splitlines())}"
+
+
 def small_calls() -> Iterator[Case]:
     """Calls so small that the host's time is all that counts. blasify gets PyTorch's tensors."""
     if not find_spec("torch"):
@@ -155,7 +179,9 @@ def small_calls() -> Iterator[Case]:
         "cupy": lambda: cupy.ceil(x),
         "hand": lambda: _ceil_by_hand(x, x.shape),
     }
-    yield Case("ceil 100 x 50 x 100", ceilings, lambda: cupy.ceil(x), tolerance=0)
+    yield Case(
+        "ceil 100 x 50 x 100", ceilings, lambda: cupy.ceil(x), tolerance=0, note=_first_calls()
+    )
 
     a = noise((64, 64))
     square = torch.from_dlpack(a)

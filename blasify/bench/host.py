@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 import scipy.signal
@@ -10,7 +11,7 @@ import blasify
 from blasify import reference
 from blasify.bench.harness import Case
 
-_CONTRACTIONS = {
+_CONTRACTIONS: dict[str, list[tuple[int, ...]]] = {
     "ij,jk->ik": [(2048, 2048)] * 2,
     "bij,bjk->bik": [(64, 256, 256)] * 2,
     "ij,j->i": [(8192, 4096), (4096,)],
@@ -28,7 +29,10 @@ _CONTRACTIONS = {
 def cases() -> Iterator[Case]:
     rng = np.random.default_rng(0)
     for subscripts, shapes in _CONTRACTIONS.items():
-        arguments = (subscripts, *(rng.standard_normal(shape, np.float32) for shape in shapes))
+        arguments: tuple[Any, ...] = (
+            subscripts,
+            *(rng.standard_normal(shape, np.float32) for shape in shapes),
+        )
         by_numpy = partial(np.einsum, *arguments, optimize=True)
         contestants = {
             "blasify": partial(blasify.einsum, *arguments),

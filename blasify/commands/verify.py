@@ -49,7 +49,7 @@ def _checks(xp: Any) -> Iterator[_Check]:
 
     sz1, sz2, sz3, sz4 = 1024, 32 * scale, 64, 33 * scale
     a, b, slope = normal(sz3, sz4, sz1), normal(sz3, sz1), normal(1)
-    args = (a.ravel(), b.ravel(), slope, normal(sz2 * sz1), sz1, sz2, sz3, sz4)
+    args: tuple[Any, ...] = (a.ravel(), b.ravel(), slope, normal(sz2 * sz1), sz1, sz2, sz3, sz4)
     yield by_drop_in("leaky_triple_loop", args, blasify.leaky_contract, a[:, :sz2], b, slope)
     yield by_route(blasify.leaky_contract, "cublas", a[:, :sz2], b, slope)
 

@@ -18,7 +18,7 @@ class Finding(NamedTuple):
     agrees: bool
     text: str
     max_error: float = 0.0
-    index: tuple[int, ...] | None = None
+    worst_index: tuple[int, ...] | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Comparison:
     @property
     def worst_index(self) -> tuple[int, ...] | None:
         """The element that is furthest beyond its tolerance, or nearest to it."""
-        return self._worst.index
+        return self._worst.worst_index
 
     def __str__(self) -> str:
         return "\n".join(

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -35,8 +34,8 @@ def default(dtype: DType, sizes: NDArray[Any], errors: NDArray[Any]) -> Toleranc
     real = dtypes.real_part(dtype)
     if real not in _RELATIVE or not sizes.size:
         return Tolerance(0.0, 0.0)
-    rtol, limits = _RELATIVE[real], ml_dtypes.finfo(dtypes.widened(real))
+    rtol, limits = _RELATIVE[real], np.finfo(dtypes.widened(real))
     spread = 1000 * float(np.quantile(errors, 0.9, method="lower"))
     noise = min(8 * float(limits.eps) * float(sizes.max()), spread)
     typical = rtol * float(np.quantile(sizes, 0.5, method="lower"))
-    return Tolerance(rtol, max(typical, noise, float(ml_dtypes.finfo(real).smallest_subnormal)))
+    return Tolerance(rtol, max(typical, noise, float(np.nextafter(real.type(0), real.type(1)))))

@@ -93,7 +93,7 @@ class Dispatcher:
 
 
 def readable(operands: Sequence[Any]) -> list[Any]:
-    """`operands` in forms that the readers take. Beside GPU arrays, a 0-d NumPy array is a number."""
+    """`operands` as the readers take them. Beside GPU arrays, a 0-d NumPy array is a number."""
     operands = [arrays.addressable(operand) for operand in operands]
     devices = {getattr(arrays.spec_of(operand), "device", backends.HOST) for operand in operands}
     if devices <= {backends.HOST}:

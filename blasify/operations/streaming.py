@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from blasify import arrays, backends
 from blasify.arrays import numpy_kind
 from blasify.arrays.iq import IQ
-from blasify.arrays.kind import Kind
 from blasify.backends import Link
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import dispatch
@@ -75,8 +74,7 @@ def run(request: Request, operands: Sequence[Any], out: Any, device: Any, progre
     with _open_link(index) as link:
         _stream(work, route, sources, numbers, link, progress)
     if target is None:
-        kind: Kind = arrays.kind_of_type(type(raws[0])) or numpy_kind.KIND
-        return kind.wrap(result)
+        return (arrays.kind_of_type(type(raws[0])) or numpy_kind.KIND).wrap(result)
     if not is_direct:
         target.array[...] = result
     return out
@@ -186,7 +184,7 @@ def _dense(view: View, piece: NDArray[Any]) -> tuple[View, NDArray[Any]]:
     dense = View(view.buffer, view.dtype, shape, dense_strides(shape, order)).broadcast(
         layout.shape
     )
-    distinct = piece[(*map(slice, shape), ...)]
+    distinct = piece[tuple(slice(extent) for extent in shape)]
     return dense, distinct.transpose([*order, *range(view.rank, piece.ndim)])
 
 
@@ -212,7 +210,7 @@ def _stream(
         if work.window is not None:
             pieces[work.window] = hosts[work.window]
         dense = {view: _dense(view, piece) for view, piece in pieces.items()}
-        chunk = chunk.with_views(lambda view, dense=dense: dense[view][0])  # type: ignore[misc]
+        chunk = chunk.with_views({view: pair[0] for view, pair in dense.items()}.__getitem__)
         with link.turn() as slot:
             operands = list(numbers)
             for view in work.inputs:

@@ -12,7 +12,7 @@ from blasify.planning.target import Target
 from blasify.problems import dtypes
 from blasify.problems.layout import SECTOR_BYTES, View, ceil_div, round_up
 from blasify.problems.problem import Map, least_bytes
-from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce, Step
+from blasify.steps import BlockFft, Fft, FusedFilter, Gemm, Product, Reduce, Step
 
 LAUNCH_SECONDS = 3e-6
 LIBRARY_CALL_SECONDS = 6e-6
@@ -196,17 +196,26 @@ def _fft(step: Fft, target: Target) -> float:
             rough //= prime
     passes = 1.0 if length * step.data.dtype.itemsize <= 128 << 10 else 2.2
     passes *= (1 if length & (length - 1) == 0 else 1.1) * (1 if rough == 1 else 3)
+    if (
+        step.gain is not None
+    ):  # cuFFT's kernels with callbacks are good only for short powers of two
+        passes *= (
+            1.25 if length <= 4096 and length & (length - 1) == 0 else 1.7 if length < 8192 else 2.4
+        )
     return passes * 2 * step.data.nbytes / target.bytes_per_second
+
+
+def fft_instructions(fft: BlockFft) -> float:
+    """The issue slots that one block transform takes for each of its points."""
+    unevenness = (1 + 0.23 * (fft.radix - 1)) * (1 if fft.size & (fft.size - 1) == 0 else 1.25)
+    return 6.5 * math.log2(fft.length) * unevenness
 
 
 def _fused_filter(step: FusedFilter, target: Target) -> float:
     fft = step.fft
     lines = math.prod(step.out.shape[:-1]) * step.segments
     transforms = 1 if step.spectrum is None else 1 + 1 / step.out.shape[0] if step.bank else 2
-    instructions = transforms * 6.5 * math.log2(fft.length) + 8 * (fft.gathers + fft.scatters)
-    instructions *= (1 + 0.025 * (fft.radix**2 - 1)) * (
-        1 if fft.size & (fft.size - 1) == 0 else 1.25
-    )
+    instructions = transforms * fft_instructions(fft) + 8 * (fft.gathers + fft.scatters)
     instructions *= 1 + 0.4 * (fft.cluster > 1) * (1.2 if fft.lines > 1 else 1)
     arithmetic = 2 * lines * fft.length * instructions / target.plain_flops(step.dtype)
 
@@ -218,9 +227,9 @@ def _fused_filter(step: FusedFilter, target: Target) -> float:
     memory = step.x.nbytes * waste(step.x, fft.gathers) + (
         step.spectrum.nbytes if step.spectrum else 0
     )
-    memory += step.out.nbytes * waste(step.out, fft.scatters) ** 1.5
+    memory += step.out.nbytes * math.pow(waste(step.out, fft.scatters), 1.5)
     seconds = memory / target.bytes_per_second
     # A block that has a multiprocessor to itself cannot hide its loads behind another's sums.
-    if step.fills_multiprocessor:
+    if fft.fills_multiprocessor(step.dtype):
         return arithmetic + 0.7 * seconds
     return _overlapped(arithmetic, seconds)

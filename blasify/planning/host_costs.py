@@ -41,8 +41,7 @@ def seconds(step: Step, target: Target) -> float:
             each = EINSUM_TERM_SECONDS * slow + EINSUM_LOOP_SECONDS / inner
             return CALL_SECONDS + terms * each + least_bytes(work) / target.bytes_per_second
         case Fft():
-            flops = 5 * step.data.size * math.log2(step.data.shape[1] + 1)
-            return CALL_SECONDS + flops / FFT_FLOPS
+            return CALL_SECONDS + 5 * step.data.size * math.log2(step.data.shape[1]) / FFT_FLOPS
         case FusedFilter():
             samples = math.prod(step.out.shape[:-1]) * step.segments * step.fft.length
             # It is cuFFTDx's algorithm on SciPy, for checking: never the first choice.

@@ -1,6 +1,8 @@
 """Asks every route for plans, and ranks them by the cost model."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from typing import Any, TypeAlias
 
 from blasify.errors import ArgumentError
 from blasify.planning.draft import Draft, Search
@@ -10,11 +12,13 @@ from blasify.problems.problem import Contraction, Filter, Map, Problem
 from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, tiled
 from blasify.steps import Plan, Refusal
 
-CONTRACTION_ROUTES = {
+_Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Draft | Refusal]], ...]]
+
+CONTRACTION_ROUTES: _Routes = {
     "cublas": (gemm.propose, split_gemm.propose, pairwise.propose),
     "fused": (reduce.propose, tiled.propose, pairwise.propose),
 }
-FILTER_ROUTES = {"cufft": (cufft.propose,), "fused": (cufftdx.propose,)}
+FILTER_ROUTES: _Routes = {"cufft": (cufft.propose,), "fused": (cufftdx.propose,)}
 
 
 class NoPlanError(ArgumentError):
@@ -86,7 +90,7 @@ def _proposals(problem: Problem, search: Search) -> list[Draft | Refusal]:
     proposals: list[Draft | Refusal] = []
     for propose in dict.fromkeys(propose for family in chosen for propose in family):
         try:
-            proposals += propose(simplified, search)  # type: ignore[operator]
+            proposals += propose(simplified, search)
         except NoPlanError as error:  # for one of its parts
             proposals.append(Refusal("in parts", str(error)))
     return proposals

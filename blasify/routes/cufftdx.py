@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from blasify.planning import costs
 from blasify.planning.draft import Draft, Search
 from blasify.planning.target import Target
 from blasify.problems.dtypes import DType
@@ -80,8 +81,8 @@ def _framings(work: Filter, ffts: dict[int, BlockFft]) -> list[Framing]:
         return [Framing(work.length, count)]
     found = [framing for length in ffts if (framing := spectra.framing(work, length))]
     found = [f for f in found if f.hop == count or 4 * f.hop >= f.length]
-    found.sort(key=lambda f: -(-count // f.hop) * f.length * (4 + math.log2(f.length)))
-    return found[:5]
+    found.sort(key=lambda f: -(-count // f.hop) * f.length * costs.fft_instructions(ffts[f.length]))
+    return found[:4]
 
 
 def _is_strided(view: View) -> bool:
@@ -113,7 +114,10 @@ def _groupings(
             and lines * held <= BLOCK_BYTES
             and (not target.is_gpu or _shared_bytes(grouped, work.dtype) <= target.shared_bytes)
         ):
-            yield grouped
+            # Small blocks hide each other's waits. One that is alone has to hide its own.
+            yield grouped._replace(
+                persistent=cluster > 1 and grouped.fills_multiprocessor(work.dtype)
+            )
 
 
 def _bank_axis(work: Filter) -> int | None:

@@ -6,7 +6,6 @@ are too few outputs to fill the GPU, each sum is split in fixed parts that a sec
 adds in a fixed order, so the result repeats bit for bit.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from blasify.problems import dtypes
 from blasify.problems.expression import Expression, product
 from blasify.problems.layout import (
     VECTOR_BYTES,
+    Axis,
     View,
     by_stride,
     ceil_div,
@@ -87,77 +87,87 @@ def schedule(work: Contraction, target: Target) -> Reduce:
     """How to share `work` among threads. Its axes are in the order of its largest factor."""
     largest = max(work.factors, key=lambda factor: factor.nbytes)
     along_sum = not work.kept or largest.varying[-1:] not in ([], [work.kept[-1]])
-    axis = largest.rank - 1 if along_sum else work.kept[-1]
     widest = max(view.dtype.itemsize for view in work.factors)
+    axis = largest.rank - 1 if along_sum else work.kept[-1]
     vector = largest.widest_vector(axis, min(VECTOR_BYTES // widest, 8))
-    sums = work.depth // vector if along_sum else work.depth
-    columns = work.out.size if along_sum else work.out.size // vector
-    wanted = target.multiprocessors * WANTED_THREADS
+    row_axis = None if along_sum else _row_axis(work, largest, target)
 
-    rows, row_axis = 1, False
-    if not along_sum and (shared := _row_axis(work, largest, target)) is not None:
-        order = [shared, *(a for a in work.kept if a != shared)]
-        work = replace(
-            work,
-            factors=tuple(f.transpose([*order, *work.summed]) for f in work.factors),
-            expression=work.expression.with_views(lambda view: view.transpose(order)),
-            out=work.out.transpose(order),
-        )
-        rows, row_axis = 4 if vector <= 4 else 2, True
-        columns //= work.shape[0]
-    elif sums < LOADS_IN_FLIGHT and columns >= 4 * wanted:
-        rows = 4 if sums <= 2 else 2
-    in_flight = LOADS_IN_FLIGHT * (1 if vector * widest > 4 else 2 if along_sum or row_axis else 4)
-    in_flight //= 1 if row_axis else sum(2 * f.nbytes > largest.nbytes for f in work.factors)
-    unroll = max(min(in_flight // rows, power_of_two_above(sums)), 1)
-    unroll = 1 << unroll.bit_length() - 1
-    jobs = columns * (ceil_div(work.shape[0], rows) if row_axis else 1) // (1 if row_axis else rows)
-
-    if along_sum:
-        # Enough neighbours to use whole cache lines, and then enough work for each.
-        line = 128 // (vector * largest.dtype.itemsize)
-        summed_threads = min(power_of_two_above(sums), line) if sums * vector > 4 else 1
-        summed_threads = max(summed_threads, power_of_two_above(sums // (2 * unroll)))
-        summed_threads = min(summed_threads, THREADS)
-    else:
-        summed_threads = THREADS // min(power_of_two_above(columns), THREADS)
-        narrowest = min(max(256 // (vector * largest.dtype.itemsize), 8), 32)
-        while (
-            jobs * summed_threads < wanted
-            and sums >= 4 * summed_threads * unroll
-            and THREADS // summed_threads > narrowest
-        ):
-            summed_threads *= 2
-    each = ceil_div(sums, summed_threads)
-    unroll = min(unroll, power_of_two_above(each))
-    if (
-        along_sum
-        and rows == 1
-        and each == min(each, unroll)
-        and jobs * summed_threads >= 8 * wanted
-    ):
-        rows = min(
-            max(in_flight // unroll, 1), 4
-        )  # short sums: several at once, to have loads in flight
-    shortfall = wanted / max(jobs * summed_threads, THREADS)
-    # Several waves of short blocks end more evenly than one, while the parts cost next to nothing.
-    splits = int(max(shortfall, min(4 * shortfall, work.depth / 256))) if shortfall > 1.2 else 1
-    splits = min(splits, each // (2 * unroll))
-    if not target.is_gpu:
-        splits, each = 1, work.depth
-    if dtypes.kind(work.dtype) in "fc":
-        splits = max(splits, math.ceil(each / LONGEST_CHAIN))
-    return Reduce(
-        work,
-        along_sum,
-        vector,
-        THREADS // summed_threads,
-        summed_threads,
-        rows,
-        row_axis,
-        unroll,
-        max(splits, 1),
+    # Narrow loads need to be many to keep as many bytes in flight.
+    loads = LOADS_IN_FLIGHT * (
+        1 if vector * widest > 4 else 2 if along_sum or row_axis is not None else 4
     )
+    if row_axis is None:
+        loads = max(loads // sum(2 * f.nbytes > largest.nbytes for f in work.factors), 1)
+    wanted = target.multiprocessors * WANTED_THREADS
+    if along_sum:
+        step = _along_sum(work, vector, loads, wanted)
+    else:
+        step = _along_outputs(work, vector, loads, wanted, row_axis)
+    return replace(step, splits=_splits(step, wanted, target.is_gpu))
+
+
+def _unroll(loads: int, each: int) -> int:
+    return min(1 << max(loads, 1).bit_length() - 1, power_of_two_above(each))
+
+
+def _along_sum(work: Contraction, vector: int, loads: int, wanted: int) -> Reduce:
+    terms = work.depth // vector
+    # About four loads for each thread until a warp shares the sum, and from there on more loads.
+    threads = max(
+        min(power_of_two_above(ceil_div(terms, 4)), 32),
+        min(power_of_two_above(terms), 2) if vector > 1 else 1,
+        min(power_of_two_above(terms // (2 * _unroll(loads, terms))), THREADS),
+    )
+    each = ceil_div(terms, threads)
+    unroll = _unroll(loads, each)
+    is_short = each <= unroll and work.out.size * threads >= 8 * wanted
+    rows = min(max(loads // unroll, 1), 4) if is_short else 1
+    return Reduce(work, True, vector, THREADS // threads, threads, rows, unroll=unroll)
+
+
+def _along_outputs(
+    work: Contraction, vector: int, loads: int, wanted: int, row_axis: int | None
+) -> Reduce:
+    columns, terms = work.out.size // vector, work.depth
+    if row_axis is None:
+        is_short = terms < LOADS_IN_FLIGHT and columns >= 4 * wanted
+        rows = 1 if not is_short else 4 if terms <= 2 else 2
+    else:
+        order = [row_axis, *(axis for axis in work.kept if axis != row_axis)]
+        kept, summed = ([Axis(a, work.shape[a]) for a in axes] for axes in (order, work.summed))
+        work, rows = work.regroup(kept, summed), 4 if vector <= 4 else 2
+        columns //= work.shape[0]
+
+    if row_axis is None and 2 < columns <= THREADS // 2 and terms >= THREADS:
+        across = columns  # whole rows, so that a block reads one run and no thread idles
+    else:
+        across = min(power_of_two_above(columns), THREADS)
+        narrowest = min(max(256 // (vector * work.factors[0].dtype.itemsize), 8), 32)
+        jobs = work.out.size // (vector * rows)
+        while (
+            jobs * (THREADS // across) < wanted
+            and terms >= 4 * (THREADS // across) * _unroll(loads // rows, terms)
+            and across > narrowest
+        ):
+            across //= 2
+    unroll = _unroll(loads // rows, ceil_div(terms, THREADS // across))
+    return Reduce(
+        work, False, vector, across, THREADS // across, rows, row_axis is not None, unroll
+    )
+
+
+def _splits(step: Reduce, wanted: int, is_gpu: bool) -> int:
+    work, splits, chain = step.work, 1, step.work.depth
+    if is_gpu:
+        chain = ceil_div(work.depth, step.summed_threads * (step.vector if step.along_sum else 1))
+        jobs = work.out.size // (step.rows * (1 if step.along_sum else step.vector))
+        shortfall = wanted / max(jobs * step.summed_threads, THREADS)
+        if shortfall > 1.2:
+            # Several waves of short blocks end more evenly than one, and the parts cost little.
+            splits = int(max(shortfall, min(4 * shortfall, work.depth / 256)))
+            splits = min(splits, chain // (2 * step.unroll))
+    is_rounded = dtypes.kind(work.dtype) in "fc"
+    return max(splits, ceil_div(chain, LONGEST_CHAIN) if is_rounded else 1, 1)
 
 
 def _row_axis(work: Contraction, largest: View, target: Target) -> int | None:

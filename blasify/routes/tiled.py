@@ -43,13 +43,13 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
         summed = [Axis(axis, work.shape[axis]) for axis in work.summed]
         for m in _row_orders(ordered, roles.m):
             arranged = ordered.regroup([*batch, *n, *m], summed)
-            sizes = (math.prod(axis.extent for axis in axes) for axes in (m, n))
-            for tile in tiles(*sizes, arranged):
+            rows, columns = (math.prod(axis.extent for axis in axes) for axes in (m, n))
+            for tile in _tiles(rows, columns, arranged):
                 step = Product(arranged, len(batch), len(m), tile)
                 yield _with_small_factors_packed(Draft(search), step)
 
 
-def tiles(m: int, n: int, work: Contraction) -> list[Tile]:
+def _tiles(m: int, n: int, work: Contraction) -> list[Tile]:
     if dtypes.widened(work.dtype).itemsize > 4:
         return [Tile(64, 64, 8, 4, 4), Tile(128, 16, 8, 4, 4), Tile(16, 128, 8, 4, 4)]
     k = min((12, 8, 4), key=lambda step: round_up(work.depth, step) * (1 + 1 / step))

@@ -105,7 +105,7 @@ def test_epilogues_with_operands(place, rng, name, dtype):
         random(rng, shape, dtype) for shape in [(24, 16), (16, 40), 40, (24, 1), (24, 40)]
     )
     a[3, 2] = np.nan
-    expected = reference.einsum("ik,kj", a, b, epilogue=EPILOGUES[name](*extras))
+    expected = reference.einsum("ik,kj", a, b, epilogue=EPILOGUES[name](*extras)).astype(a.dtype)
 
     def call():
         placed = [place.put(extra.copy()) for extra in extras]

@@ -13,8 +13,8 @@ def test_closed_over_values_are_read_at_each_call_with_no_new_plan(place, rng):
     planned = []
     for slope, power in ((0.5, 2), (0.0, 3), (-3.0, 0)):
 
-        def function(v, slope=slope, power=power):
-            return np.where(v < 0, slope * v, v**power) + placed_bias
+        def function(v, slope=slope, power=power, bias=placed_bias):
+            return np.where(v < 0, slope * v, v**power) + bias
 
         assert_agrees(
             blasify.elementwise(function, placed), np.where(x < 0, slope * x, x**power) + bias
@@ -108,3 +108,12 @@ def test_empty_and_single_elements(place, shape):
 def test_numbers_promote_as_in_numpy(place, rng, number, dtype):
     x = random(rng, 5, dtype)
     assert_agrees(blasify.multiply(number, place.put(x)), np.multiply(number, x))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16", "int32"])
+@pytest.mark.parametrize("swap", [False, True])
+def test_iq_converts_exactly(place, rng, dtype, swap):
+    raw = random(rng, (500, 2), dtype)
+    raw[0] = np.iinfo(dtype).min, np.iinfo(dtype).max
+    samples = blasify.elementwise(lambda z: z, blasify.iq(place.put(raw), swap=swap))
+    assert_agrees(samples, blasify.reference.iq(raw, swap=swap), rtol=0)

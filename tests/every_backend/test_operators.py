@@ -29,10 +29,9 @@ REALS = [
 ]
 PARTS = [0.0, 1, -1, 0.3, -2, 2, 7.5]
 # These round correctly in IEEE arithmetic, or do not round at all.
-EXACT = set(
-    """add subtract multiply divide negative positive absolute fabs conjugate square reciprocal sqrt
-    ceil floor trunc rint sign copysign fmod remainder maximum minimum fmax fmin""".split()
-)
+EXACT_NAMES = """add subtract multiply divide negative positive absolute fabs conjugate square sqrt
+    reciprocal ceil floor trunc rint sign copysign fmod remainder maximum minimum fmax fmin"""
+EXACT = set(EXACT_NAMES.split())
 
 
 def awkward(dtype):

@@ -124,7 +124,8 @@ def test_devices_and_libraries_do_not_mix(cupy, torch):
 
 
 def test_the_missing_extra_is_named(torch):
-    script = "import sys, torch, blasify; x = torch.ones(3).cuda(); sys.modules['cuda.bindings'] = None; blasify.ceil(x)"
+    script = "import sys, torch, blasify; x = torch.ones(3).cuda(); "
+    script += "sys.modules['cuda.bindings'] = None; blasify.ceil(x)"
     error = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
     assert "pip install 'blasify[cu13]'" in error
 
@@ -227,6 +228,7 @@ def test_the_fused_filter_as_large_batches_run_it(cupy, rng, shape, monkeypatch)
     if not backends.device(0).target.has_cufftdx:
         pytest.skip("cuFFTDx is not installed")
     monkeypatch.setattr(blasify.planning.costs, "LAUNCH_SECONDS", 0)
+    blasify.clear_caches()
     raw, spectrum = random(rng, (*shape, 2), "int16"), random(rng, shape[1], "complex64")
     options = {"axis": 1, "transpose": (2, 1, 0), "route": "fused"}
     result = blasify.fft_filter(blasify.iq(cupy.asarray(raw)), cupy.asarray(spectrum), **options)

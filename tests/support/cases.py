@@ -114,6 +114,7 @@ einsum("nc,nc->n", n=1001, c=3)
 einsum("bic,bicf->bif", b=3, i=5, c=1, f=7)
 einsum("ij,j->i", i=67, j=520)
 einsum("ij,i->j", i=1100, j=36)
+einsum("ij,i->j", i=5000, j=37)
 einsum("ij,ji->", i=140, j=150)
 einsum("ij,k->i", i=6, j=7, k=8)
 einsum("i,i,i->", i=999)
@@ -204,6 +205,12 @@ case(
     "forum 3000",
     "fft_filter",
     lambda r: (blasify.iq(r((4, 3000, 2, 2), "int16")), r(3000, "complex64")),
+    **FORUM,
+)
+case(
+    "forum 4096",
+    "fft_filter",
+    lambda r: (blasify.iq(r((7, 4096, 2, 2), "uint8")), r(4096, "complex64")),
     **FORUM,
 )
 case(

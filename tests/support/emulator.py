@@ -62,7 +62,8 @@ def _library(name, body, is_filter):
         extern "C" void entry(const void* p) {{ {name}(*static_cast<const Parameters*>(p)); }}
         extern "C" char __ehdr_start[] __attribute__((visibility("hidden")));
         extern "C" char _end[] __attribute__((visibility("hidden")));
-        extern "C" {{ const char* image[] = {{__ehdr_start, _end}}; int nbytes = sizeof(Parameters); }}
+        extern "C" {{ const char* image[] = {{__ehdr_start, _end}}; }}
+        extern "C" {{ int nbytes = sizeof(Parameters); }}
     """
     if is_filter:
         source += """extern "C" void block_fft(value_t* points, void*) {
@@ -95,7 +96,7 @@ def _launcher(step, spans):
             packed,
             len(packed),
             min(kernel.blocks, 2 * cluster[0])
-            if is_filter and step.is_persistent
+            if is_filter and step.fft.persistent
             else kernel.blocks,
             *kernel.threads,
             *cluster,

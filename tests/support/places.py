@@ -52,7 +52,9 @@ class Gpu(Host):
             return cupy.asarray(content)
         import torch
 
-        return torch.from_numpy(np.append(content, np.zeros(-len(content) % 16, np.uint8))).cuda()
+        return torch.from_numpy(
+            np.append(content, np.zeros(16 - len(content) % 16, np.uint8))
+        ).cuda()
 
     def _view(self, memory, offset, like):
         if self.name == "cupy":

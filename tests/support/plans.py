@@ -18,6 +18,7 @@ def _character(plan):
                 step.fft.gathers,
                 step.fft.scatters,
                 step.fft.cluster > 1,
+                step.fft.persistent,
                 step.segments > 1,
             )
         if isinstance(step, Fft):

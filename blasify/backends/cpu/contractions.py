@@ -1,6 +1,7 @@
 """Gemm through `numpy.matmul`, and Reduce and Product through `numpy.einsum`."""
 
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,7 @@ def _contract(work: Contraction, memory: Memory) -> None:
     block = block_shape([largest], work.kept, _BLOCK_OUTPUTS)
     for part in blocks(work.out.shape, block[: work.out.rank]):
         sums = _sums(work, [factor.cut(part) for factor in work.factors], memory)
-        epilogue = work.expression.with_views(lambda view, part=part: view.cut(part))  # type: ignore[misc]
+        epilogue = work.expression.with_views(methodcaller("cut", part))
         expressions.store(epilogue, sums, work.out.cut(part), memory)
 
 

@@ -1,5 +1,7 @@
 """Fft and FusedFilter through `scipy.fft`."""
 
+from operator import methodcaller
+
 import numpy as np
 import scipy.fft
 
@@ -51,5 +53,5 @@ def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
                 value = scipy.fft.ifft(value, norm="forward")
             outputs = (*part, range(start, min(start + step.hop, count)))
             value = value[..., : len(outputs[-1])]
-            epilogue = step.expression.with_views(lambda view, cut=outputs: view.cut(cut))  # type: ignore[misc]
+            epilogue = step.expression.with_views(methodcaller("cut", outputs))
             expressions.store(epilogue, value, step.out.cut(outputs), memory)

@@ -26,7 +26,10 @@ def _descriptor(fft: BlockFft, dtype: DType, capability: int) -> Iterator[int]:
         "FFTS_PER_BLOCK": fft.lines,
         "ELEMENTS_PER_THREAD": fft.per_thread,
     }
-    handle = mathdx.cufftdx_create_descriptor()
+    try:
+        handle = mathdx.cufftdx_create_descriptor()
+    except RuntimeError as error:
+        raise UnavailableError(f"libmathdx is installed but does not load: {error}") from error
     try:
         for name, value in operators.items():
             mathdx.cufftdx_set_operator_int64(handle, mathdx.CufftdxOperatorType[name], value)
@@ -83,6 +86,10 @@ def _link(name: str, parts: list[bytes], capability: int) -> bytes:
         code = bytearray(nvjitlink.get_linked_cubin_size(linker))
         nvjitlink.get_linked_cubin(linker, code)
         return bytes(code)
+    except nvjitlink.nvJitLinkError as error:
+        raise UnavailableError(
+            f"nvJitLink, which must be no older than NVRTC, failed: {error}"
+        ) from error
     finally:
         nvjitlink.destroy(linker)
 

@@ -115,7 +115,7 @@ class CudaDevice:
         )
         attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         checked(driver.cuFuncSetAttribute(function, attribute, nbytes))
-        if step.is_persistent:
+        if step.fft.persistent:
             resident = _resident_clusters(function, kernel, nbytes) * step.fft.cluster
             kernel = kernel._replace(blocks=min(kernel.blocks, resident))
         return launch.launcher(kernel, function, nbytes)

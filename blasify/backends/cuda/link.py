@@ -10,6 +10,7 @@ import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, NamedTuple
 
 import cupy
@@ -17,6 +18,7 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
+from blasify.backends.cuda.kernels.source import template
 from blasify.errors import ArgumentError
 
 _SLOTS = 3
@@ -25,23 +27,34 @@ _THREAD_BYTES = 1 << 20
 # A pitched copy is worth making for rows this long, in up to this many calls.
 _SHORTEST_ROW_BYTES = 128
 _MOST_CALLS = 512
+# From this length on, the copy engines are as quick as a kernel.
+_LONG_ROW_BYTES = 4096
+_WORDS = {1: "char", 2: "short", 4: "int", 8: "int2", 16: "int4"}
 _LONGEST_PITCH_BYTES = 2**31 - 1
 
 
-def _is_pinned(array: NDArray[Any]) -> bool:
+def _pinned_address(array: NDArray[Any]) -> int | None:
+    """The address that the GPU knows `array` by, if all of it lies in one pinned allocation."""
     low, high = np.lib.array_utils.byte_bounds(array)
-    names = driver.CUpointer_attribute
-    status, _ = driver.cuMemHostGetFlags(low)
+    status, mapped = driver.cuMemHostGetDevicePointer(low, 0)
     if status:
-        return False
+        return None
+    names = driver.CUpointer_attribute
     start, size = (
-        int(driver.cuPointerGetAttribute(name, low)[1] or 0)
+        int(driver.cuPointerGetAttribute(name, mapped)[1] or 0)
         for name in (
             names.CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
             names.CU_POINTER_ATTRIBUTE_RANGE_SIZE,
         )
     )
-    return bool(high <= start + size)
+    shift = int(mapped) - low
+    return int(array.ctypes.data + shift) if high + shift <= start + size else None
+
+
+@cache
+def _row_copier(word_bytes: int, device_index: int) -> Any:
+    name = f"pitched_copy<{_WORDS[word_bytes]}>"
+    return cupy.RawModule(code=template("pitched"), name_expressions=[name]).get_function(name)
 
 
 class _Planes(NamedTuple):
@@ -55,7 +68,8 @@ class _Planes(NamedTuple):
 
 def _direct(array: NDArray[Any]) -> _Planes | None:
     """`array` in C order, if the GPU can copy it as it lies."""
-    if not array.dtype.isnative or not _is_pinned(array):
+    first = _pinned_address(array) if array.dtype.isnative else None
+    if first is None:
         return None
     axes = [(array.itemsize, 1)]  # extents and strides in bytes, fastest first
     for extent, stride in zip(array.shape[::-1], array.strides[::-1], strict=True):
@@ -69,7 +83,7 @@ def _direct(array: NDArray[Any]) -> _Planes | None:
     if math.prod(extent for extent, _ in outer) > _MOST_CALLS or width < _SHORTEST_ROW_BYTES:
         return None
     steps = itertools.product(*([i * stride for i in range(n)] for n, stride in outer[::-1]))
-    return _Planes(width, rows, pitch, [array.ctypes.data + sum(step) for step in steps])
+    return _Planes(width, rows, pitch, [first + sum(step) for step in steps])
 
 
 class _Slot:
@@ -127,6 +141,11 @@ class _Slot:
             (target, target_pitch), (source, source_pitch) = ends if to_device else ends[::-1]
             if rows == 1:
                 runtime.memcpyAsync(target, source, width, runtime.memcpyDefault, self.stream.ptr)
+            elif width < _LONG_ROW_BYTES:
+                word = math.gcd(16, target, source, width, pitch)
+                ends_and_pitches = map(np.int64, (target, target_pitch, source, source_pitch))
+                counts = map(np.uint32, (width // word, rows * width // word))
+                _row_copier(word, buffer.device.id)((32,), (512,), (*ends_and_pitches, *counts))
             else:
                 runtime.memcpy2DAsync(
                     target,

@@ -49,10 +49,7 @@ def reduce_kernel(step: Reduce) -> Kernel:
     row_tiles = ceil_div(rows, step.rows)
     per_pass = step.summed_threads * step.vector // kept_vector
     # A few row tiles run side by side, and so share what they read in common.
-    rows_are_fast = row_tiles <= 16
-    fast, slow = (row_tiles, column_tiles) if rows_are_fast else (column_tiles, row_tiles)
-    source.divisors(fast_tiles=fast, slow_tiles=slow)
-    source.indices(rows_are_fast=rows_are_fast)
+    source.tile_order("rows_are_fast", row_tiles <= 16, row_tiles, column_tiles)
     source.indices(part=round_up(ceil_div(work.depth, step.splits), per_pass))
     source.offsets(split_stride=step.split_stride)
     out_vector, accesses = _output_access(work, math.gcd(kept_vector, step.split_stride))
@@ -91,10 +88,9 @@ def product_kernel(step: Product) -> Kernel:
         source.define(**{f"{name.upper()}_ALONG_K": along_k, f"{name.upper()}_VECTOR": vector})
 
     # Blocks that run together share the larger factor's panel, and find the smaller in the cache.
-    m_is_fast = work.factors[0].nbytes <= work.factors[1].nbytes
-    fast, slow = (m_tiles, n_tiles) if m_is_fast else (n_tiles, m_tiles)
-    source.divisors(fast_tiles=fast, slow_tiles=slow)
-    source.indices(m_is_fast=m_is_fast)
+    source.tile_order(
+        "m_is_fast", work.factors[0].nbytes <= work.factors[1].nbytes, m_tiles, n_tiles
+    )
     out_vector, accesses = _output_access(work, 1 if step.spreads else 4)
     wide = dtypes.widened(work.dtype)
     registers = tile.thread_m * tile.thread_n * max(wide.itemsize // 4, 1) + 64

@@ -42,7 +42,8 @@ struct Tile {
 extern "C" __global__ void __launch_bounds__(THREADS) map_tiled(const Parameters p) {
   __shared__ offsets_t x_offsets[TILE_X], y_offsets[TILE_Y];
   index_t block = blockIdx.x;
-  const index_t first_x = p.x_tiles.take(block) * TILE_X, first_y = p.y_tiles.take(block) * TILE_Y;
+  const index_t fast = p.fast_tiles.take(block), slow = p.slow_tiles.take(block);
+  const index_t first_x = (p.y_is_fast ? slow : fast) * TILE_X, first_y = (p.y_is_fast ? fast : slow) * TILE_Y;
   for (int i = threadIdx.x; i < TILE_X + TILE_Y; i += THREADS) {
     if (i < TILE_X) x_offsets[i] = p.x.at(first_x + i) + p.rest.at(block);
     else y_offsets[i - TILE_X] = p.y.at(first_y + (i - TILE_X));

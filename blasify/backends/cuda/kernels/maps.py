@@ -141,7 +141,8 @@ def _tiled(step: Map, lead: View, turned: list[View], run: int) -> Kernel:
     tile_x *= run
 
     x_tiles, y_tiles = ceil_div(x_size, tile_x), ceil_div(y_size, tile_y)
-    source.divisors(x_tiles=x_tiles, y_tiles=y_tiles)
+    # Blocks that run together write whole rows, unless a few of them can read whole rows as well.
+    source.tile_order("y_is_fast", y_tiles <= 4, y_tiles, x_tiles)
     source.define(THREADS=THREADS, TILE_X=tile_x, TILE_Y=tile_y, RUN=run)
     source.define(VECTOR=vector, LOAD_VECTOR=load_vector)
     accesses = ["STAGED" if v in staged else access(v, last, vector) for v in step.inputs]

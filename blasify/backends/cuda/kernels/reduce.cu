@@ -5,7 +5,7 @@ constexpr int THREADS = KEPT_THREADS * SUMMED_THREADS;
 constexpr int KEPT_VECTOR = ALONG_SUM ? 1 : VECTOR, SUMMED_VECTOR = ALONG_SUM ? VECTOR : 1;
 // Of the threads that share a sum, this many are in one warp, LANE_STEP lanes apart.
 constexpr int LANE_STEP = ALONG_SUM ? 1 : KEPT_THREADS;
-constexpr int IN_WARP = LANE_STEP >= 32 ? 1 : SUMMED_THREADS < 32 / LANE_STEP ? SUMMED_THREADS : 32 / LANE_STEP;
+constexpr int IN_WARP = 32 % LANE_STEP ? 1 : SUMMED_THREADS < 32 / LANE_STEP ? SUMMED_THREADS : 32 / LANE_STEP;
 constexpr int WARPS = SUMMED_THREADS / IN_WARP;
 typedef decltype(Parameters().kept.at(0)) offsets_t;
 

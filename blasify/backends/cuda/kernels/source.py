@@ -20,7 +20,20 @@ from blasify.problems.layout import Scalar, View
 _NARROW_LIMIT = 1 << 30
 # Operators whose result needs no rounding to be a half type again.
 _EXACT = frozenset(
-    "where negative positive absolute fabs conjugate ceil floor trunc rint maximum minimum".split()
+    (
+        "where",
+        "negative",
+        "positive",
+        "absolute",
+        "fabs",
+        "conjugate",
+        "ceil",
+        "floor",
+        "trunc",
+        "rint",
+        "maximum",
+        "minimum",
+    )
 )
 
 
@@ -86,12 +99,8 @@ class Source:
     def name_array(self, name: str, number: int) -> None:
         element = c_type(self.arrays[number].dtype)
         self._definitions.append(f"typedef {element} {name}_t;")
-        self.define(
-            **{
-                f"{name.upper()}_NUMBER": number,
-                f"{name.upper()}_ARRAY": f"ARRAY(const {element}, {number})",
-            }
-        )
+        self.define(**{f"{name.upper()}_NUMBER": number})
+        self.define(**{f"{name.upper()}_ARRAY": f"ARRAY(const {element}, {number})"})
 
     def indices(self, **values: int) -> None:
         self._fields.append(f"index_t {', '.join(values)};")
@@ -105,6 +114,12 @@ class Source:
         self._fields.append(f"Divisor {', '.join(values)};")
         for value in values.values():
             self._words += self._divisor(value)
+
+    def tile_order(self, flag: str, holds: bool, tiles: int, other_tiles: int) -> None:
+        """Consecutive blocks walk `tiles` first if the flag holds, and else `other_tiles`."""
+        fast, slow = (tiles, other_tiles) if holds else (other_tiles, tiles)
+        self.divisors(fast_tiles=fast, slow_tiles=slow)
+        self.indices(**{flag: holds})
 
     def _divisor(self, value: int) -> list[int]:
         shift = (value - 1).bit_length()
@@ -168,7 +183,7 @@ class Source:
             *numbers,
             *words,
         )
-        buffers = tuple(source.buffer for source in (*self.arrays, *scalars))
+        buffers = (*(view.buffer for view in self.arrays), *(s.buffer for s in scalars))
         codes = ("Q",) * count + tuple(_scalar_code(scalar) for scalar in scalars)
         return Kernel(name, "\n".join(lines), blocks, threads, buffers, codes, constants)
 

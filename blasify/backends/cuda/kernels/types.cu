@@ -26,8 +26,21 @@ template <class T, bool SWAP> struct alignas(2 * sizeof(T)) Pair { T first, seco
 template <class T> FUNCTION T held(T x) { return x; }
 FUNCTION float held(float16 x) { return float16_to_float(x.bits); }
 FUNCTION float held(bfloat16 x) { return __uint_as_float(uint32(x.bits) << 16); }
+// A GPU converts short integers at an eighth of the rate at which it adds. So the integer, made
+// positive, becomes the low bits of the float 2^23, and a subtraction does the rest, exactly.
 template <class T, bool SWAP> FUNCTION complex64 held(Pair<T, SWAP> x) {
-  return {float(SWAP ? x.second : x.first), float(SWAP ? x.first : x.second)};
+  complex64 z;
+  if constexpr (sizeof(T) < 4) {
+    constexpr uint32 BITS = 8 * sizeof(T), BIAS = T(-1) < 0 ? 1u << BITS - 1 : 0, TWO_TO_23 = 0x4b000000;
+    uint32 both = 0;
+    memcpy(&both, &x, sizeof(x));
+    both ^= BIAS | BIAS << BITS;
+    z = {__uint_as_float(__byte_perm(both, TWO_TO_23, BITS == 8 ? 0x7650 : 0x7610)) - float(0x800000 + BIAS),
+         __uint_as_float(__byte_perm(both, TWO_TO_23, BITS == 8 ? 0x7651 : 0x7632)) - float(0x800000 + BIAS)};
+  } else {
+    z = {float(x.first), float(x.second)};
+  }
+  return SWAP ? complex64{z.imag, z.real} : z;
 }
 
 template <class To> struct Convert {

@@ -1,0 +1,46 @@
+"""Sets up .venv for this machine, and runs a command in it. It needs only Python 3.11 or later.
+
+python3 bootstrap.py verify        any blasify command, with its arguments
+python3 bootstrap.py test          the tests; further arguments go to pytest
+"""
+
+import re
+import shutil
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def cuda_major() -> int | None:
+    """The newest CUDA that both the driver and blasify support, if there is a GPU."""
+    if shutil.which("nvidia-smi") is None:
+        return None
+    report = subprocess.run(["nvidia-smi"], capture_output=True, text=True).stdout
+    found = re.search(r"CUDA (?:UMD )?Version: *(\d+)", report)
+    return min(int(found[1]), 13) if found and int(found[1]) >= 12 else None
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments:
+        print(__doc__)
+        return 2
+    major, is_test = cuda_major(), arguments[0] == "test"
+    extras = ["bench", *([f"cufftdx-cu{major}"] if major else [])]
+    if is_test:
+        extras += ["test"] if major else ["test", "compile"]
+        arguments = ["pytest", "-n", "logical", *(["--gpu"] if major else []), *arguments[1:]]
+    else:
+        arguments = ["blasify", *arguments]
+    if not PYTHON.exists():
+        venv.create(ROOT / ".venv", with_pip=True)
+    install = ["pip", "install", "--quiet", "--disable-pip-version-check"]
+    status = subprocess.call([PYTHON, "-m", *install, "-e", f"{ROOT}[{','.join(extras)}]"])
+    return status or subprocess.call([PYTHON, "-m", *arguments], cwd=ROOT if is_test else None)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

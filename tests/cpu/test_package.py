@@ -1,0 +1,77 @@
+"""The wheel, the import, and the examples in the documentation."""
+
+import ast
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import blasify
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def python(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)],
+        check=True,
+        capture_output=True,
+        text=True,
+        **options,
+    ).stdout
+
+
+def test_importing_loads_no_gpu_package():
+    loaded = python("-c", "import blasify, sys; print(*sys.modules)").split()
+    assert not {name.split(".")[0] for name in loaded} & {"cupy", "torch", "jax", "nvmath", "scipy"}
+    assert not [name for name in loaded if name.startswith("cuda.bindings")]
+
+
+def test_the_wheel_holds_every_file_and_runs_elsewhere(tmp_path):
+    pytest.importorskip("hatchling")
+    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+    for path in (ROOT / "blasify").rglob("*.*"):
+        assert path.suffix == ".pyc" or (tmp_path / path.relative_to(ROOT)).exists()
+    script = (
+        "import blasify; print(blasify.__file__, blasify.ceil(1.5), blasify.reference.ceil(1.5))"
+    )
+    assert python("-c", script, cwd=tmp_path).split() == [
+        str(tmp_path / "blasify" / "__init__.py"),
+        "2.0",
+        "2.0",
+    ]
+
+
+def test_the_reference_shares_no_code_with_what_it_checks():
+    for path in (ROOT / "blasify" / "reference").glob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                assert node.level < 2
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                assert "blasify" not in ast.unparse(node)
+
+
+def test_the_api_page_names_everything_public():
+    page = (ROOT / "docs" / "api.md").read_text()
+    assert [name for name in [*blasify.__all__, *blasify.dropin.__all__] if name not in page] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_in_the_docs_run_and_their_links_lead_somewhere(page):
+    text, names = page.read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(block, names)
+    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+        assert (page.parent / link).exists()
+
+
+def test_the_range_profile_example(tmp_path):
+    printed = python(ROOT / "examples" / "range_profile.py", tmp_path / "profile.png")
+    assert "starts at sample 700" in printed
+    assert (tmp_path / "profile.png").read_bytes().startswith(b"\x89PNG")
