@@ -155,7 +155,8 @@ class Fft:
         batch, length = self.data.shape
         gain = "" if self.gain is None else f", then * {self.gain}"
         direction = "inverse" if self.inverse else "forward"
-        return f"cuFFT Fft {direction} {self.data.dtype} length={length} batch={batch}: {self.data}{gain}"
+        sizes = f"{self.data.dtype} length={length} batch={batch}"
+        return f"cuFFT Fft {direction} {sizes}: {self.data}{gain}"
 
 
 class BlockFft(NamedTuple):
