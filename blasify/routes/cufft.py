@@ -5,6 +5,7 @@ takes any length and needs no build. Long lines with short replicas go by overla
 goes through in chunks, which bounds the workspace.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -43,8 +44,9 @@ def _draft(work: Filter, search: Search, framing: Framing, with_callback: bool) 
             builder = Builder()
             draft.add(Map(builder.finish(_response(builder, work, spectrum)), gain))
     budget = GPU_CHUNK_BYTES if search.target.is_gpu else CPU_CHUNK_BYTES
-    lines = spectra.lines_within(draft, length * work.dtype.itemsize, budget)
     segments = ceil_div(work.out.shape[-1], framing.hop)
+    total = math.prod(work.out.shape[:-1]) * segments
+    lines = spectra.lines_within(draft, total, length * work.dtype.itemsize, budget)
 
     def spectrum_of(piece: Filter) -> View:
         if gain is None:

@@ -42,7 +42,8 @@ def propose(work: Filter, search: Search) -> Iterator[Draft | Refusal]:
             f"a {what} of {work.response.shape[-1]} samples is too long for one block, which "
             f"transforms at most {max(ffts)}",
         )
-    turns = [[False, True] if _is_strided(view) else [False] for view in (work.x, work.out)]
+    can_turn = work.length * work.dtype.itemsize <= CHUNK_BYTES  # a chunk holds whole lines
+    turns = [[False, True] if can_turn and _is_strided(v) else [False] for v in (work.x, work.out)]
     for framing, (before, after) in itertools.product(framings, itertools.product(*turns)):
         for fft in _groupings(work, ffts[framing.length], before, after, target):
             yield draft_for(work, search, framing, fft, before, after)
@@ -133,12 +134,16 @@ def draft_for(
     line_bytes = before * work.length * work.x.dtype.itemsize
     line_bytes += after * work.out.shape[-1] * work.dtype.itemsize
     conjugate = spectra.is_conjugated(work, fft.length)
+    spectra_bytes = math.prod(work.response.compact().shape[:-1]) * fft.length * work.dtype.itemsize
     if (
         conjugate
-        and work.response.compact().size * fft.length > CHUNK_BYTES // 64 * work.response.shape[-1]
+        and any(work.response.strides[:-1])
+        and spectra_bytes > min(CHUNK_BYTES, search.workspace_limit or CHUNK_BYTES) // 8
     ):
         line_bytes += fft.length * work.dtype.itemsize
-    lines = spectra.lines_within(draft, line_bytes, CHUNK_BYTES) if line_bytes else work.out.size
+    lines = math.prod(work.out.shape[:-1])
+    if line_bytes:
+        lines = spectra.lines_within(draft, lines, line_bytes, CHUNK_BYTES)
     spectrum_of = partial(spectra.spectrum, draft, length=fft.length, fft=fft)
     for piece, spectrum in spectra.chunks(draft, work, lines, spectrum_of):
         x, out, epilogue = piece.x, piece.out, spectra.normalised(piece, fft.length)

@@ -9,9 +9,12 @@ from typing import NamedTuple
 from blasify.planning.draft import Draft
 from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node, product
-from blasify.problems.layout import Axis, View, block_shape, blocks
+from blasify.problems.layout import Axis, View, block_shape, blocks, ceil_div
 from blasify.problems.problem import Contraction, Filter, Map
 from blasify.steps import BlockFft, Fft, FusedFilter
+
+# More chunks than this would take longer to plan and launch than to run.
+MOST_LIMITED_CHUNKS = 128
 
 
 class Framing(NamedTuple):
@@ -134,12 +137,13 @@ def chunks(
             yield piece, spectrum_of(piece) if whole is None else whole.cut(part)
 
 
-def lines_within(draft: Draft, line_bytes: int, budget_bytes: int) -> int:
-    """How many lines a chunk may have."""
-    limit = draft.search.workspace_limit
+def lines_within(draft: Draft, lines: int, line_bytes: int, budget_bytes: int) -> int:
+    """How many of `lines` a chunk may have. A workspace limit lowers that only so far."""
+    most, limit = budget_bytes // line_bytes, draft.search.workspace_limit
     if limit is not None:
-        budget_bytes = min(budget_bytes, (limit - draft.used_bytes) // 2)
-    return max(budget_bytes // line_bytes, 1)
+        affordable = (limit - draft.used_bytes) // 2 // line_bytes
+        most = min(most, max(affordable, ceil_div(lines, MOST_LIMITED_CHUNKS)))
+    return max(most, 1)
 
 
 def with_samples(view: View, start: int, segments: int, hop: int, count: int) -> View:
