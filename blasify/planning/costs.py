@@ -167,7 +167,8 @@ def _product(step: Product, target: Target) -> float:
     for factor, axes, extent in zip(work.factors, (m_axes, n_axes), (tile.m, tile.n), strict=True):
         run = max(run_bytes(factor, axes, extent), run_bytes(factor, work.summed, tile.k))
         cached += tiles * extent * depth * factor.dtype.itemsize * _waste(run)
-        memory += factor.nbytes * _scatter(run)
+        # One sector from each of many rows, a step at a time, is the hardest on the memory.
+        memory += factor.nbytes * _scatter(run) * (1.15 if run <= SECTOR_BYTES else 1)
     return _overlapped(
         arithmetic,
         max(memory, cached / CACHE_SPEEDUP) / target.bytes_per_second,

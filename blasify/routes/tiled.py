@@ -16,6 +16,8 @@ from blasify.problems.problem import Contraction, least_bytes
 from blasify.routes.roles import private_sums, roles_of
 from blasify.steps import Product, Refusal, Tile
 
+# A factor with less than this share of the bytes is cheap to copy into any order.
+_SMALL_SHARE = 1 / 16
 # A narrow side of a tile, each thread's share of it, and its share of the other side.
 _NARROW_SIDES = (
     (4, 4, 4),
@@ -72,7 +74,7 @@ def _row_orders(work: Contraction, axes: list[int]) -> Iterator[list[Axis]]:
     yield by_out
     written = by_out[-1]
     read = next((axis for axis in by_out if axis.source == factor.varying[-1]), written)
-    if read == written:
+    if read == written or factor.nbytes < least_bytes(work) * _SMALL_SHARE:
         return
     rest = [axis for axis in merge(views, by_stride(factor, axes)) if axis not in (read, written)]
     if math.prod(a.extent for a in [*rest, read, written]) != math.prod(a.extent for a in by_out):
@@ -104,7 +106,7 @@ def _with_small_factors_packed(draft: Draft, step: Product) -> Draft:
             in_order
             or not affordable
             or total < 32 << 20
-            or not 32 << 10 < factor.nbytes < total / 16
+            or not 32 << 10 < factor.nbytes < total * _SMALL_SHARE
         ):
             return factor
         return draft.packed(factor, [*batch, *work.summed, *n_axes, *m_axes])
