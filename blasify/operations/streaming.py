@@ -153,8 +153,10 @@ def _block(work: Filter, hosts: dict[View, NDArray[Any]] | None = None) -> tuple
     if not work.is_spectrum and max(count, work.length) > max(most, 4 * taps):
         count = min(count, max(most - taps, 3 * taps))
     lines = most // max(count + (0 if work.is_spectrum else taps), 1)
-    layouts = [_layout(view, hosts[view]) if hosts else view for view in (work.out, work.x)]
-    return (*block_shape(layouts, range(work.out.rank - 1), lines)[:-1], count)
+    out, x = (_layout(view, hosts[view]) if hosts else view for view in (work.out, work.x))
+    # Short runs slow writes to the host far more than reads, so the input's count as longer.
+    x = replace(x, strides=tuple(3 * stride for stride in x.strides))
+    return (*block_shape([out, x], range(work.out.rank - 1), lines)[:-1], count)
 
 
 def _layout(view: View, array: NDArray[Any]) -> View:

@@ -31,7 +31,7 @@ BLOCK_BYTES = 128 << 10
 def propose(work: Filter, search: Search) -> Iterator[Draft | Refusal]:
     target = search.target
     if target.is_gpu and not target.has_cufftdx:
-        yield Refusal("fused", "cuFFTDx is missing; pip install 'blasify[cufftdx-cu13]' or -cu12")
+        yield Refusal("fused", "cuFFTDx is missing; pip install 'blasify[cufftdx]' (CUDA 13)")
         return
     ffts = block_ffts(work.dtype, target)
     framings = _framings(work, ffts)

@@ -87,7 +87,8 @@ def schedule(work: Contraction, target: Target) -> Reduce:
     """How to share `work` among threads. Its axes are in the order of its largest factor."""
     largest = max(work.factors, key=lambda factor: factor.nbytes)
     along_sum = not work.kept or largest.varying[-1:] not in ([], [work.kept[-1]])
-    widest = max(view.dtype.itemsize for view in work.factors)
+    # The sums of a vector have to fit in registers and shared memory too.
+    widest = max(work.dtype.itemsize // 2, *(view.dtype.itemsize for view in work.factors))
     axis = largest.rank - 1 if along_sum else work.kept[-1]
     vector = largest.widest_vector(axis, min(VECTOR_BYTES // widest, 8))
     row_axis = None if along_sum else _row_axis(work, largest, target)

@@ -80,6 +80,11 @@ case(
         r((28, 28, 28)).transpose(1, 2, 0),
     ),
 )
+case(
+    "add narrow turned to wide",
+    "add",
+    lambda r: (r((160, 144), "int8").T, r((144, 160), "float64")),
+)
 case("add strided and reversed", "add", lambda r: (r(2 * N)[::2], r(N)[::-1]))
 case("multiply by a number", "multiply", lambda r: (r(N, "int16"), 2.5))
 case("multiply by a complex number", "multiply", lambda r: (r(100), 2 - 1j))
@@ -190,6 +195,11 @@ case(
     lambda r: ("bc,ct->bt", r((5, 8), "complex64"), blasify.iq(r((8, 33, 2), "int16"))),
 )
 case("einsum numbers", "einsum", lambda r: (",ij,,j->i", 2.0, r((4, 5)), np.float32(3), r(5)))
+case(
+    "einsum narrow times complex",
+    "einsum",
+    lambda r: ("kij,kj,->ij", r((200, 8, 128), "int8"), r((200, 128), "int8"), 1j),
+)
 case("einsum ellipsis", "einsum", lambda r: ("...ik,...kj", r((2, 1, 4, 5)), r((3, 5, 6))))
 
 FORUM = {"axis": 1, "transpose": (2, 1, 0)}

@@ -5,6 +5,7 @@ from functools import cache
 
 from cuda.bindings import nvrtc
 
+from blasify.backends import missing_gpu_extra
 from blasify.backends.cuda.driver import checked
 from blasify.errors import BlasifyError
 from blasify.planning import disk
@@ -12,7 +13,10 @@ from blasify.planning import disk
 
 @cache
 def version() -> str:
-    return "{}.{}".format(*checked(nvrtc.nvrtcVersion()))
+    try:
+        return "{}.{}".format(*checked(nvrtc.nvrtcVersion()))
+    except RuntimeError as error:  # the bindings are there, and the library is not
+        raise missing_gpu_extra(ModuleNotFoundError(name="NVRTC")) from error
 
 
 def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:

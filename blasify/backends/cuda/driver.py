@@ -43,4 +43,4 @@ def describe(device: Any) -> Target:
 
 
 def has_cufftdx() -> bool:
-    return any(list(distributions(name=f"nvidia-libmathdx-cu{major}")) for major in (12, 13))
+    return bool(list(distributions(name="nvidia-libmathdx-cu13")))

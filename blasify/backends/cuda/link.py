@@ -25,7 +25,7 @@ _SLOTS = 3
 _THREADS = min(os.cpu_count() or 1, 8)
 _THREAD_BYTES = 1 << 20
 # A pitched copy is worth making for rows this long, in up to this many calls.
-_SHORTEST_ROW_BYTES = 128
+_SHORTEST_ROW_BYTES = 64
 _MOST_CALLS = 512
 # From this length on, the copy engines are as quick as a kernel.
 _LONG_ROW_BYTES = 4096

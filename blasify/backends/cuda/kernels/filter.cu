@@ -67,25 +67,25 @@ struct Line {
 
   static FUNCTION value_t first_turn() { return root_of_unity(real_t(threadIdx.x) / LENGTH); }
 
-  static FUNCTION Line forward(const x_t (&samples)[POINTS], char* scratch) {
-    Line line;
-    EACH_POINT line.points[q][i] = convert<value_t>(samples[q * PER_THREAD + i]);
+  // The steps before the forward transforms of the parts.
+  FUNCTION void begin(const x_t (&samples)[POINTS]) {
+    EACH_POINT points[q][i] = convert<value_t>(samples[q * PER_THREAD + i]);
     if constexpr (RADIX > 1) {
       const value_t turn = first_turn();
 #pragma unroll
-      for (int i = 0; i < PER_THREAD; ++i) line.butterfly(i), line.twiddle(i, turn);
+      for (int i = 0; i < PER_THREAD; ++i) butterfly(i), twiddle(i, turn);
     }
+  }
+
+  FUNCTION void transform_parts(char* shared) {
 #pragma unroll
-    for (int q = 0; q < RADIX; ++q) block_fft(line.points[q], scratch);
-    return line;
+    for (int q = 0; q < RADIX; ++q) block_fft(points[q], shared + SCRATCH_OFFSET);
   }
 
   FUNCTION void swap_components() { EACH_POINT points[q][i] = {points[q][i].imag, points[q][i].real}; }
 
-  FUNCTION void inverse(char* scratch) {
-    swap_components();
-#pragma unroll
-    for (int q = 0; q < RADIX; ++q) block_fft(points[q], scratch);
+  // The steps after the inverse transforms of the parts.
+  FUNCTION void end() {
     if constexpr (RADIX > 1) {
       const value_t turn = first_turn();
 #pragma unroll
@@ -204,17 +204,28 @@ struct Job {
     }
   }
 
-  FUNCTION Line filtered(const Parameters& p, const Line& signal, index_t filter, char* shared) const {
+  // Multiplies by the spectrum, and leaves the line ready for its inverse transform.
+  FUNCTION void multiply(const Parameters& p, Line& line, index_t filter) const {
     const offset_t step = SPECTRUM_IS_DENSE ? 1 : p.samples.stride[0].of[SPECTRUM_NUMBER];
     const offset_t first = (own.at(p) + p.bank.at(filter)).of[SPECTRUM_NUMBER] + RADIX * own.first * step;
     const spectrum_t* spectrum = SPECTRUM_ARRAY + first;
-    Line result;
     EACH_POINT {
       const value_t gain = convert<value_t>(read<false>(spectrum + (RADIX * i * STRIDE + q) * step));
-      result.points[q][i] = times(signal.points[q][i], CONJUGATE ? op::conjugate(gain) : gain);
+      line.points[q][i] = times(line.points[q][i], CONJUGATE ? op::conjugate(gain) : gain);
     }
-    result.inverse(shared + SCRATCH_OFFSET);
-    return result;
+    line.swap_components();
+  }
+
+  // Both transforms, with `midway` between them. With ROLLED they are one loop, so that a long
+  // transform's code stays in the instruction cache.
+  template <class Midway> FUNCTION void filter(const Parameters& p, Line& line, char* shared, Midway midway) const {
+    constexpr int UNROLLED = ROLLED ? 1 : 2;
+#pragma unroll UNROLLED
+    for (int pass = 0; pass < 2; ++pass) {
+      line.transform_parts(shared);
+      if (pass == 0) midway(), multiply(p, line, 0);
+    }
+    line.end();
   }
 
   FUNCTION void send(const Line& result, Exchange<value_t> results) const {
@@ -236,25 +247,38 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) filter(const Param
   const Job job(p, blockIdx.x);
   x_t loaded[POINTS];
   job.load(p, shared, loaded);
-  const Line signal = Line::forward(loaded, shared);
-  if constexpr (!HAS_SPECTRUM) {
-    const offsets_t at = job.own.at(p);
-    EACH_POINT {
-      const int frequency = RADIX * (job.own.first + i * STRIDE) + q;
-      if (job.own.line < p.lines.size) finish(p, at + p.samples.at(frequency), signal.points[q][i]);
-    }
-    return;
-  }
-#pragma unroll 1
-  for (index_t filter = 0; filter < (BANK ? p.bank.size : 1); ++filter) {
-    const Line result = job.filtered(p, signal, filter, shared);
+  Line line;
+  line.begin(loaded);
+  const auto store = [&](const Line& result, index_t filter) {
     if constexpr (SCATTERS) {
       job.send(result, {shared});
       job.store_received(p, {shared}, 0, filter);
-      if (BANK) __syncthreads();
     } else {
       job.own.store(p, job.start, filter, [&](int i) { return result.sample(i); });
     }
+  };
+
+  if constexpr (!HAS_SPECTRUM) {
+    line.transform_parts(shared);
+    const offsets_t at = job.own.at(p);
+    EACH_POINT {
+      const int frequency = RADIX * (job.own.first + i * STRIDE) + q;
+      if (job.own.line < p.lines.size) finish(p, at + p.samples.at(frequency), line.points[q][i]);
+    }
+  } else if constexpr (BANK) {
+    line.transform_parts(shared);
+#pragma unroll 1
+    for (index_t filter = 0; filter < p.bank.size; ++filter) {
+      Line result = line;
+      job.multiply(p, result, filter);
+      result.transform_parts(shared);
+      result.end();
+      store(result, filter);
+      if (SCATTERS) __syncthreads();
+    }
+  } else {
+    job.filter(p, line, shared, [] {});
+    store(line, 0);
   }
 }
 
@@ -275,10 +299,13 @@ extern "C" __global__ void CLUSTER_OF(CLUSTER) __launch_bounds__(THREADS, BLOCKS
     const Job job(p, group);
     x_t loaded[POINTS];
     job.load(p, shared, loaded);
-    const Line signal = Line::forward(loaded, shared + SCRATCH_OFFSET);
-    if (round > 0) Job(p, group - clusters).store_received(p, results, round - 1, 0);
-    if (PERSISTENT) results.offer(Job::flat() == 0);
-    job.send(job.filtered(p, signal, 0, shared), results);
+    Line line;
+    line.begin(loaded);
+    job.filter(p, line, shared, [&] {
+      if (round > 0) Job(p, group - clusters).store_received(p, results, round - 1, 0);
+      if (PERSISTENT) results.offer(Job::flat() == 0);
+    });
+    job.send(line, results);
     group += clusters, ++round;
   } while (PERSISTENT && group < p.groups);
   Job(p, group - clusters).store_received(p, results, round - 1, 0);

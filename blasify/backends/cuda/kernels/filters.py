@@ -67,6 +67,8 @@ def filter_kernel(step: FusedFilter) -> Kernel:
         RADIX_ROOTS=_roots(r / fft.radix for r in range(fft.radix)),
         STEP_ROOTS=_roots(i * stride / fft.length for i in range(fft.per_thread)),
         BANK=step.bank,
+        # Many blocks, each at its own place in a long transform, overflow the instruction cache.
+        ROLLED=resident >= 4 and fft.per_thread >= 32 and fft.size > 1024,
         PERSISTENT=fft.persistent,
         HAS_SPECTRUM=step.spectrum is not None,
         CIRCULAR=step.circular,
