@@ -11,8 +11,8 @@ from blasify.bench.harness import Row
 _CHARTED = {
     "triple loop": ("triple", "1024, 512, 256, 512"),
     "triple loop,\nfew outputs": ("triple", "64, 64, 32768, 64"),
-    "pulse compression,\n1024 samples": ("pulse", "256, 1024, 128"),
-    "pulse compression,\n4096 samples": ("pulse", "128, 4096, 64"),
+    "pulse compression\n1024 samples": ("pulse", "256, 1024, 128"),
+    "pulse compression\n4096 samples": ("pulse", "128, 4096, 64"),
     "ceil": ("elementwise", "ceil float32 aligned"),
     "add": ("elementwise", "add int32 aligned"),
     "complex abs": ("elementwise", "abs complex64 aligned"),
@@ -96,7 +96,7 @@ def chart(machine: Mapping[str, Any], rows: Sequence[Row], path: Path) -> str:
         from matplotlib.figure import Figure
     except ModuleNotFoundError:
         return "No chart: run pip install matplotlib."
-    figure = Figure(figsize=(11, 3.8), layout="constrained")
+    figure = Figure(figsize=(12.5, 4), layout="constrained")
     axes, width = figure.subplots(), 0.86 / len(_COLOURS)
     for number, (name, colour) in enumerate(_COLOURS.items()):
         bars = {

@@ -18,7 +18,7 @@ from blasify.routes.spectra import Framing
 from blasify.steps import Fft, Refusal
 
 GPU_CHUNK_BYTES = 256 << 20
-CPU_CHUNK_BYTES = 4 << 20
+CPU_CHUNK_BYTES = 2 << 20
 
 
 def propose(work: Filter, search: Search) -> Iterator[Draft | Refusal]:

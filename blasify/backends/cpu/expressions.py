@@ -67,7 +67,8 @@ def _evaluate(
         elif node.operator == "constant":
             result = np.array(node.source)
         elif is_last and _writes_directly(node, arguments, out):
-            operators.ufunc_named(node.operator)(*arguments, out=out)
+            name = "multiply" if node.operator == "scale" else node.operator
+            operators.ufunc_named(name)(*arguments, out=out)
             return
         else:
             result = np.asarray(_apply(node, arguments))
@@ -78,11 +79,8 @@ def _evaluate(
 
 def _writes_directly(node: Node, arguments: list[Any], out: NDArray[Any]) -> bool:
     plain = all(argument.dtype not in dtypes.HALVES for argument in arguments)
-    return plain and node.dtype == out.dtype and _is_ufunc(node)
-
-
-def _is_ufunc(node: Node) -> bool:
-    return node.operator in operators.KINDS and node.operator != "power"
+    is_ufunc = node.operator == "scale" or node.operator in operators.KINDS
+    return plain and is_ufunc and node.dtype == out.dtype and node.operator != "power"
 
 
 def _apply(node: Node, arguments: list[Any]) -> Any:
