@@ -54,4 +54,6 @@ def flops(kind: Kind, index: int) -> float:
 def launch_seconds(kind: Kind, index: int) -> float:
     """The time that the device spends on a call that does next to nothing."""
     one = _noise(kind, index, 1)
+    if index == backends.HOST:  # blasify's own Python would dwarf NumPy's
+        return _best_seconds(lambda: one + one, kind, index, 50)
     return _best_seconds(lambda: add(one, 0.0, out=one), kind, index, 50)

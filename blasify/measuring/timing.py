@@ -138,7 +138,7 @@ def benchmark(
     bound = max(floors, key=floors.__getitem__)
     floor = floors[bound]
     starved = index != backends.HOST and not synchronizes and host_seconds > device_seconds
-    if starved or (floor < launch and device_seconds < 3 * launch):
+    if starved or (floor < launch and (index == backends.HOST or device_seconds < 3 * launch)):
         bound = "launch"
     return Timing(
         device.target.name, device_seconds, host_seconds, floor, bound, nbytes, flops, synchronizes

@@ -6,6 +6,7 @@ import pytest
 import blasify
 from blasify.bench import harness, host, report
 from blasify.commands import main
+from blasify.measuring import limits
 from tests.support.places import random
 
 
@@ -73,7 +74,10 @@ def test_functions_that_write_in_place():
         blasify.compare(print, print, x)
 
 
-def test_benchmark_counts_the_work_and_names_the_bound():
+def test_benchmark_counts_the_work_and_names_the_bound(monkeypatch):
+    # A machine of known limits, so that no verdict depends on this one's load.
+    for name, limit in {"bytes_per_second": 1e10, "flops": 1e11, "launch_seconds": 1e-6}.items():
+        monkeypatch.setattr(limits, name, lambda kind, index, limit=limit: limit)
     a = np.ones((600, 600), "f4")
     product = blasify.benchmark(blasify.einsum, "ij,jk", a, a.copy())
     assert (product.nbytes, product.flops, product.bound) == (
