@@ -213,6 +213,8 @@ def _stream(
             pieces[work.window] = hosts[work.window]
         dense = {view: _dense(view, piece) for view, piece in pieces.items()}
         chunk = chunk.with_views({view: pair[0] for view, pair in dense.items()}.__getitem__)
+        if work.window is not None:
+            chunk = replace(chunk, window=dense[work.window][0])
         with link.turn() as slot:
             operands = list(numbers)
             for view in work.inputs:

@@ -93,3 +93,10 @@ def test_a_chunk_is_bounded_whatever_the_size(monkeypatch, rng):
         blasify.pulse_compress(random(rng, shape, "complex64"), np.ones(8, "f4"), device="cuda")
     assert link.turns > 100
     assert link.most_bytes <= 1 << 16
+
+
+def test_operands_that_are_broadcast_along_the_samples(host, rng):
+    x = host(random(rng, (70, 64), "complex64"))
+    replica, window = (np.broadcast_to(np.float32(value), 9) for value in (2, 0.5))
+    actual = blasify.pulse_compress(x, replica, window=window, device="cuda")
+    assert_agrees(actual, reference.pulse_compress(x, replica, window=window))
