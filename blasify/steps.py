@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
-from blasify.problems.layout import View
+from blasify.problems.layout import View, ceil_div
 from blasify.problems.problem import Contraction, Map
 
 
@@ -223,7 +223,7 @@ class FusedFilter:
 
     @property
     def segments(self) -> int:
-        return -(-self.out.shape[-1] // self.hop)
+        return ceil_div(self.out.shape[-1], self.hop)
 
     def __str__(self) -> str:
         parts = f" in {self.segments} segments" if self.segments > 1 else ""

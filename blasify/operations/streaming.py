@@ -22,7 +22,16 @@ from blasify.operations import dispatch
 from blasify.operations.call import check_bounds, operand_of
 from blasify.operations.request import Operand, Posed, Request
 from blasify.problems import dtypes
-from blasify.problems.layout import OUT, Block, View, block_shape, blocks, by_stride, dense_strides
+from blasify.problems.layout import (
+    OUT,
+    Block,
+    View,
+    block_shape,
+    blocks,
+    by_stride,
+    ceil_div,
+    dense_strides,
+)
 from blasify.problems.problem import Filter
 
 # The input and the output of one chunk. A few chunks are in flight, each with its workspace.
@@ -161,7 +170,7 @@ def _block(work: Filter, hosts: dict[View, NDArray[Any]] | None = None) -> tuple
 
 def _layout(view: View, array: NDArray[Any]) -> View:
     """`view` with the host's strides, as nearly as whole elements can give them."""
-    strides = (-(-abs(stride) // view.dtype.itemsize) for stride in array.strides[: view.rank])
+    strides = (ceil_div(abs(stride), view.dtype.itemsize) for stride in array.strides[: view.rank])
     return replace(view, shape=array.shape[: view.rank], strides=tuple(strides))
 
 

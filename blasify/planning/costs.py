@@ -180,9 +180,7 @@ def _store_waste(step: Product) -> float:
     """The sectors that one store by a warp touches, over the sectors that it could fill."""
     out, m_axes = step.work.out, step.groups[2]
     threads = min(step.tile.m // step.tile.thread_m, 32)
-    if abs(out.strides[-1]) == 1:
-        return _waste(run_bytes(out, m_axes, threads * (1 if step.spreads else 4)))
-    return _waste(run_bytes(out, m_axes, threads * 4))
+    return _waste(run_bytes(out, m_axes, threads * (1 if step.spreads else 4)))
 
 
 def _scatter(run: int) -> float:
@@ -197,9 +195,8 @@ def _fft(step: Fft, target: Target) -> float:
             rough //= prime
     passes = 1.0 if length * step.data.dtype.itemsize <= 128 << 10 else 2.2
     passes *= (1 if length & (length - 1) == 0 else 1.1) * (1 if rough == 1 else 3)
-    if (
-        step.gain is not None
-    ):  # cuFFT's kernels with callbacks are good only for short powers of two
+    # cuFFT's kernels with callbacks are good only for short powers of two.
+    if step.gain is not None:
         passes *= (
             1.25 if length <= 4096 and length & (length - 1) == 0 else 1.7 if length < 8192 else 2.4
         )

@@ -17,7 +17,7 @@ from blasify.planning.draft import Draft, Search
 from blasify.planning.target import Target
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
-from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride
+from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride, ceil_div
 from blasify.problems.problem import Filter, Map
 from blasify.routes import spectra
 from blasify.routes.spectra import Framing
@@ -82,7 +82,9 @@ def _framings(work: Filter, ffts: dict[int, BlockFft]) -> list[Framing]:
         return [Framing(work.length, count)]
     found = [framing for length in ffts if (framing := spectra.framing(work, length))]
     found = [f for f in found if f.hop == count or 4 * f.hop >= f.length]
-    found.sort(key=lambda f: -(-count // f.hop) * f.length * costs.fft_instructions(ffts[f.length]))
+    found.sort(
+        key=lambda f: ceil_div(count, f.hop) * f.length * costs.fft_instructions(ffts[f.length])
+    )
     return found[:4]
 
 

@@ -41,6 +41,9 @@ def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
     block = block_shape([step.out], range(len(batch)), _BLOCK_SAMPLES // length)
     for part in blocks(batch, block[:-1]):
         x = memory.array(step.x.cut(part))
+        if step.spectrum is not None:
+            gain = expressions.loaded(memory.array(step.spectrum.cut(part))).astype(dtype)
+            gain = gain.conj() if step.conjugate else gain
         for start in range(0, count, step.hop):
             positions = step.first + start + np.arange(length)
             segment = expressions.loaded(x[..., positions % samples]).astype(dtype)
@@ -48,8 +51,7 @@ def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
                 segment[..., (positions < 0) | (positions >= samples)] = 0
             value = scipy.fft.fft(segment)
             if step.spectrum is not None:
-                gain = expressions.loaded(memory.array(step.spectrum.cut(part))).astype(dtype)
-                value *= gain.conj() if step.conjugate else gain
+                value *= gain
                 value = scipy.fft.ifft(value, norm="forward")
             outputs = (*part, range(start, min(start + step.hop, count)))
             value = value[..., : len(outputs[-1])]
