@@ -23,3 +23,15 @@ class MissingDependencyError(BlasifyError, ImportError):
 
 class UnavailableError(BlasifyError):
     """A backend cannot run one plan. The planner moves on to the next."""
+
+
+class CannotRewrite(BlasifyError):
+    """A kernel cannot be shown equal to library calls. `line` counts from 1, and 0 is none."""
+
+    def __init__(self, reason: str, line: int = 0, text: str = "") -> None:
+        super().__init__(reason, line, text)
+        self.reason, self.line, self.text = reason, line, text
+
+    def __str__(self) -> str:
+        where = f"line {self.line}: " if self.line else ""
+        return where + self.reason + (f"\n    {self.text}" if self.text else "")
