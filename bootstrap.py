@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> int:
         print(__doc__)
         return 2
     major, is_test = cuda_major(), arguments[0] == "test"
-    extras = ["bench", *{13: ["cufftdx"], 12: ["cu12"], None: []}[major]]
+    extras = ["bench", "rewrite", *{13: ["cufftdx"], 12: ["cu12"], None: []}[major]]
     if is_test:
         extras += ["test"] if major else ["test", "compile"]
         arguments = ["pytest", "-n", "logical", *(["--gpu"] if major else []), *arguments[1:]]
