@@ -8,6 +8,7 @@ from blasify.measuring.timing import benchmark
 from blasify.operations.contraction import einsum, leaky_contract, tensordot, transpose
 from blasify.operations.elementwise import abs, add, ceil, elementwise, multiply
 from blasify.operations.filtering import fft_filter, lags, pulse_compress
+from blasify.operations.fused import fused
 from blasify.operations.planned import clear_caches, plan
 
 __version__ = "0.1.0"
@@ -24,6 +25,7 @@ __all__ = [
     "einsum",
     "elementwise",
     "fft_filter",
+    "fused",
     "iq",
     "lags",
     "leaky_contract",

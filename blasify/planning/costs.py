@@ -12,7 +12,7 @@ from blasify.planning.target import Target
 from blasify.problems import dtypes
 from blasify.problems.layout import SECTOR_BYTES, View, ceil_div, round_up
 from blasify.problems.problem import Map, least_bytes
-from blasify.steps import BlockFft, Fft, FusedFilter, Gemm, Product, Reduce, Step
+from blasify.steps import BlockFft, Fft, FusedFilter, Gemm, Product, Reduce, Step, Sweep
 
 LAUNCH_SECONDS = 3e-6
 LIBRARY_CALL_SECONDS = 6e-6
@@ -49,6 +49,8 @@ def _seconds(step: Step, target: Target) -> float:
             return LIBRARY_CALL_SECONDS + _fft(step, target)
         case FusedFilter():
             return LAUNCH_SECONDS + _fused_filter(step, target)
+        case Sweep():
+            return LAUNCH_SECONDS + _sweep(step, target)
 
 
 def run_bytes(view: View, axes: Iterable[int], positions: int) -> int:
@@ -146,6 +148,16 @@ def _reduce(step: Reduce, target: Target) -> float:
         cached / (target.bytes_per_second * CACHE_SPEEDUP * 1.3),
         work.flops * 1.5 / target.plain_flops(work.dtype) + loads * 12 / target.float32_flops,
         serial * LOAD_LATENCY_SECONDS,
+    )
+
+
+def _sweep(step: Sweep, target: Target) -> float:
+    work = step.work
+    reads = 1 if step.resident else work.passes + any(map(work.is_long, work.outs))
+    terms = math.prod(map(float, work.shape))
+    return max(
+        least_bytes(work) * reads / target.bytes_per_second,
+        terms * len(work.expression.nodes) / target.float32_flops,
     )
 
 

@@ -5,7 +5,7 @@ import math
 from blasify.planning.target import Target
 from blasify.problems import dtypes
 from blasify.problems.problem import Map, least_bytes
-from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce, Step
+from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce, Step, Sweep
 
 CALL_SECONDS = 20e-6
 BLAS_CALL_SECONDS = 0.15e-6
@@ -40,6 +40,9 @@ def seconds(step: Step, target: Target) -> float:
             slow *= 4 if work.dtype.kind == "c" else 1
             each = EINSUM_TERM_SECONDS * slow + EINSUM_LOOP_SECONDS / inner
             return CALL_SECONDS + terms * each + least_bytes(work) / target.bytes_per_second
+        case Sweep():
+            terms = math.prod(map(float, step.work.shape))
+            return CALL_SECONDS + terms * len(step.work.expression.nodes) * EINSUM_TERM_SECONDS
         case Fft():
             return CALL_SECONDS + 5 * step.data.size * math.log2(step.data.shape[1]) / FFT_FLOPS
         case FusedFilter():

@@ -8,8 +8,9 @@ from blasify.errors import ArgumentError
 from blasify.planning.draft import Draft, Search
 from blasify.planning.target import Target
 from blasify.problems.expression import Expression
+from blasify.problems.fusion import Fusion
 from blasify.problems.problem import Contraction, Filter, Map, Problem
-from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, tiled
+from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, sweep, tiled
 from blasify.steps import Plan, Refusal
 
 _Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Draft | Refusal]], ...]]
@@ -36,6 +37,8 @@ def plans_for(
     search = Search(target, _rank, route, workspace_limit)
     if not overlapping:
         return _rank(problem, search)
+    if isinstance(problem, Fusion):
+        return _rank(replace(problem, staged=frozenset(range(len(problem.outs)))), search)
     outer = Draft(search)
     result = outer.temporary(problem.out.shape, problem.out.dtype)
     plans = []
@@ -70,6 +73,8 @@ def _rank(problem: Problem, search: Search) -> list[Plan]:
 
 
 def _proposals(problem: Problem, search: Search) -> list[Draft | Refusal]:
+    if isinstance(problem, Fusion):
+        return list(sweep.propose(problem, search))
     if isinstance(problem, Contraction):
         _check_route(search.route, list(CONTRACTION_ROUTES), "a contraction")
         if problem.depth == 0:

@@ -3,10 +3,10 @@
 An expression is a list of nodes, each of which refers to earlier ones; the last is the result.
 Beside the ufuncs of `operators` there are "load", "constant", "cast", "where", "real", "imag",
 "scale" (a complex number times a real one), and "value", which is the sum or sample that an
-epilogue is applied to.
+epilogue is applied to. The expression of a Fusion has several results, and may hold reductions.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -77,6 +77,10 @@ class Expression:
         return self.after(Expression.of(view, dtypes.value_dtype(view.dtype)))
 
     def __str__(self) -> str:
+        return self.texts()[-1]
+
+    def texts(self) -> list[str]:
+        """Each node as a formula."""
         texts: list[str] = []
         for node in self.nodes:
             arguments = [texts[index] for index in node.arguments]
@@ -89,7 +93,7 @@ class Expression:
             else:
                 text = "s" if node.source is None else str(node.source)
             texts.append(text if len(text) <= _LONGEST_TEXT else f"{node.operator}(...)")
-        return texts[-1]
+        return texts
 
 
 class Builder:
@@ -144,15 +148,18 @@ class Builder:
 
     def finish(self, result: int) -> Expression:
         """The expression for `result`, without the nodes that it does not need."""
-        needed = {result}
-        for position in range(result, -1, -1):
+        return self.finish_all([result])[0]
+
+    def finish_all(self, results: Sequence[int]) -> tuple[Expression, tuple[int, ...]]:
+        """The same for several results, and their positions in it."""
+        needed = set(results)
+        for position in range(max(results), -1, -1):
             if position in needed:
                 needed.update(self.nodes[position].arguments)
         renumbered = {old: new for new, old in enumerate(sorted(needed))}
         kept = (self.nodes[old] for old in renumbered)
-        return Expression(
-            tuple(n._replace(arguments=tuple(renumbered[a] for a in n.arguments)) for n in kept)
-        )
+        nodes = (n._replace(arguments=tuple(renumbered[a] for a in n.arguments)) for n in kept)
+        return Expression(tuple(nodes)), tuple(renumbered[result] for result in results)
 
 
 def product(sources: list[View | Scalar | float], dtype: DType, start: bool = False) -> Expression:

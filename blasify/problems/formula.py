@@ -1,6 +1,6 @@
 """Gives a traced formula the dtypes that NumPy would give it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,7 +12,8 @@ from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.layout import Scalar, View
 
 # Instructions in order, the last being the result: ("operand", number), ("value",),
-# ("astype", position, dtype), or an operator's name and the positions of its arguments.
+# ("astype", position, dtype), ("reduce", position, name, axis, keepdims, dtype's name), or an
+# operator's name and the positions of its arguments.
 Formula: TypeAlias = tuple[tuple[Any, ...], ...]
 
 
@@ -42,6 +43,27 @@ def type_formula(
     dtype = dtypes.promote([last.type])
     result = typer.convert(last, dtype)
     return Typed(typer.builder.finish(result), dtype, tuple(typer.bounds))
+
+
+def type_results(
+    formula: Formula,
+    results: Sequence[int],
+    operands: Sequence[View | Scalar],
+    counts: Mapping[int, int],
+) -> tuple[Expression, tuple[int, ...], tuple[Bound, ...]]:
+    """Types a formula with several results. `counts` has the number of terms of each reduction."""
+    typer = _Typer(operands, None)
+    for number, instruction in enumerate(formula):
+        if instruction[0] == "reduce":
+            _, position, name, _, _, dtype = instruction
+            typer.terms.append(typer.reduction(name, typer.terms[position], dtype, counts[number]))
+        elif instruction[0] == "imag":
+            typer.terms.append(typer.shaped_imag(typer.terms[instruction[1]]))
+        else:
+            typer.terms.append(typer.term(*instruction))
+    terms = [typer.terms[result] for result in results]
+    roots = [typer.convert(term, dtypes.promote([term.type])) for term in terms]
+    return *typer.builder.finish_all(roots), tuple(typer.bounds)
 
 
 class _Term(NamedTuple):
@@ -95,6 +117,38 @@ class _Typer:
             is_whole = dtypes.promote([terms[0].type]) in dtypes.INTEGERS
             return terms[0] if is_whole else self.ufunc("rint", terms)
         return self.ufunc(operator, terms)
+
+    def reduction(self, name: str, term: _Term, named: str | None, count: int) -> _Term:
+        own = dtypes.promote([term.type])
+        if named is not None:
+            dtype = dtypes.SUPPORTED[named]
+        elif dtypes.kind(own) in "fc" or name not in ("sum", "prod", "mean"):
+            dtype = own
+        elif name == "mean":
+            dtype = dtypes.FLOAT64
+        else:
+            dtype = dtypes.UINT64 if own.kind == "u" else dtypes.INT64
+        if dtype.kind == "c" and name not in ("sum", "mean"):
+            raise ArgumentTypeError(
+                f"{name} is not supported on {dtype}; reduce .real, .imag or abs() instead"
+            )
+        if name == "mean" and dtypes.kind(dtype) not in "fc":
+            raise ArgumentTypeError(f"mean is not supported in {dtype}; use sum and divide it")
+        builder, wide = self.builder, dtypes.widened(dtype)
+        total = builder.cast(self.convert(term, dtype), wide)
+        if count != 1:
+            total = builder.apply("sum" if name == "mean" else name, wide, total)
+        if count != 1 and name == "mean":
+            total = builder.apply("divide", wide, total, builder.load(float(count), wide))
+        return _Term(builder.cast(total, dtype), dtype)
+
+    def shaped_imag(self, term: _Term) -> _Term:
+        """The zeros of a real array still refer to it, since its shape says how many there are."""
+        imag = self.part("imag", term)
+        if dtypes.promote([term.type]).kind == "c":
+            return imag
+        never = self.builder.load(0.0, dtypes.BOOL)
+        return self.emit("where", dtypes.promote([term.type]), never, term.position, imag.position)
 
     def part(self, operator: str, term: _Term) -> _Term:
         dtype = dtypes.promote([term.type])

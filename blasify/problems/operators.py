@@ -7,6 +7,15 @@ import numpy as np
 COMPARISONS = frozenset(("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"))
 LOGICAL = frozenset(("logical_and", "logical_or", "logical_xor", "logical_not"))
 SPECIAL = frozenset(("erf", "erfc", "expit"))
+# Each reduction that a Fusion may hold, and the ufunc that it repeats.
+REDUCTIONS = {
+    "sum": "add",
+    "prod": "multiply",
+    "max": "maximum",
+    "min": "minimum",
+    "nanmax": "fmax",
+    "nanmin": "fmin",
+}
 
 _NAMES_BY_KINDS = {
     "biufc": """add subtract multiply negative positive absolute conjugate square power equal

@@ -1,4 +1,4 @@
-"""The three kinds of problem. Each casts its result to the dtype of `out`."""
+"""The kinds of problem, with Fusion in a file of its own. Each casts its result to the dtype of `out`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,6 +8,7 @@ from typing import Self, TypeAlias
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
+from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
 
 
@@ -156,12 +157,13 @@ class Filter:
         return self.with_batch(merge(views, by_stride(self.out, range(self.out.rank - 1))))
 
 
-Problem: TypeAlias = Map | Contraction | Filter
+Problem: TypeAlias = Map | Contraction | Filter | Fusion
 
 
 def least_bytes(problem: Problem) -> int:
     """Each input read once and the output written once."""
-    return sum(view.nbytes for view in set(problem.inputs)) + problem.out.nbytes
+    outs = problem.outs if isinstance(problem, Fusion) else (problem.out,)
+    return sum(view.nbytes for view in (*set(problem.inputs), *outs))
 
 
 def in_place(problem: Problem, buffers: frozenset[int]) -> Problem | None:
@@ -172,6 +174,9 @@ def in_place(problem: Problem, buffers: frozenset[int]) -> Problem | None:
         same_size = view.dtype.itemsize == out.dtype.itemsize
         return same_size and (view.shape, view.strides) == (out.shape, out.strides)
 
+    if isinstance(problem, Fusion):
+        is_same = all(is_out(view) for view in problem.inputs if view.buffer in buffers)
+        return problem if is_same and problem.may_overwrite(-1) else None
     shared = problem.expression.with_views(
         lambda v: replace(v, buffer=out.buffer) if v.buffer in buffers and is_out(v) else v
     )

@@ -5,19 +5,26 @@ at every call, so a changed value is seen, and the formula, which holds no value
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from blasify.errors import ArgumentTypeError
-from blasify.problems import operators
+from blasify.problems import dtypes, operators
 from blasify.problems.formula import Formula
+from blasify.problems.shapes import checked_axis
 
 MOST_INSTRUCTIONS = 2000
 
+_REDUCING_METHODS = {name: name for name in ("sum", "prod", "mean", "max", "min")}
+_REDUCING_FUNCTIONS = {**_REDUCING_METHODS, "amax": "max", "amin": "min"}
+_REDUCING_UFUNCS = {getattr(np, ufunc): name for name, ufunc in operators.REDUCTIONS.items()}
+
 
 class _Tape:
-    def __init__(self, operands: Sequence[Any]) -> None:
+    def __init__(self, operands: Sequence[Any], reduces: bool = False) -> None:
+        self.reduces = reduces
         self.instructions: list[tuple[Any, ...]] = []
         self.operands = list(operands)
         self._arrays: dict[int, int] = {}
@@ -71,6 +78,8 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
+        if method == "reduce" and self.tape.reduces and ufunc in _REDUCING_UFUNCS:
+            return _reduce(_REDUCING_UFUNCS[ufunc], *inputs, **{"axis": 0, **options})
         if method != "__call__" or options:
             raise _unsupported(
                 f"{name}.{method}" if not options else f"{name} with {list(options)}"
@@ -80,6 +89,8 @@ class Traced:
         return self.tape.apply(name, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        if self.tape.reduces and function.__name__ in _REDUCING_FUNCTIONS:
+            return _reduce(_REDUCING_FUNCTIONS[function.__name__], *args, **kwargs)
         if function.__name__ not in _FUNCTIONS:
             raise _unsupported(f"numpy.{function.__name__}")
         try:
@@ -104,7 +115,9 @@ class Traced:
     def __getitem__(self, index: Any) -> NoReturn:
         raise _unsupported("indexing")
 
-    def __getattr__(self, name: str) -> NoReturn:
+    def __getattr__(self, name: str) -> Any:
+        if name in _REDUCING_METHODS and self.tape.reduces:
+            return partial(_reduce, name, self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
         raise _UnsupportedAttributeError(*_unsupported(f".{name}").args)
@@ -114,6 +127,12 @@ class Traced:
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return _clip(self.tape, self, min, max)
+
+    def __pow__(self, exponent: Any) -> "Traced":
+        # As in NumPy. A general power in the loop of a reduction costs more than all the rest.
+        if type(exponent) is int and exponent == 2 and self.tape.reduces:
+            return self.tape.apply("square", self)
+        return self.tape.apply("power", self, exponent)
 
     real, imag = property(_method("real")), property(_method("imag"))
     conj = conjugate = _method("conjugate")
@@ -128,7 +147,7 @@ class Traced:
     __truediv__, __rtruediv__ = _method("divide"), _method("divide", True)
     __floordiv__, __rfloordiv__ = _method("floor_divide"), _method("floor_divide", True)
     __mod__, __rmod__ = _method("remainder"), _method("remainder", True)
-    __pow__, __rpow__ = _method("power"), _method("power", True)
+    __rpow__ = _method("power", True)
     __and__, __rand__ = _method("bitwise_and"), _method("bitwise_and", True)
     __or__, __ror__ = _method("bitwise_or"), _method("bitwise_or", True)
     __xor__, __rxor__ = _method("bitwise_xor"), _method("bitwise_xor", True)
@@ -138,6 +157,23 @@ class Traced:
 
 class _UnsupportedAttributeError(ArgumentTypeError, AttributeError):
     """Also an AttributeError, so that `hasattr` works."""
+
+
+def _reduce(
+    name: str, /, a: Any, axis: Any = None, *rest: Any, keepdims: Any = False, **options: Any
+) -> Traced:
+    dtype = None
+    if name in ("sum", "prod", "mean"):
+        dtype, rest = (rest[0], rest[1:]) if rest else (options.pop("dtype", None), rest)
+    given = [key for key, value in options.items() if value is not None]
+    if rest or given or type(a) is not Traced:
+        raise ArgumentTypeError(
+            f"{name} with {given or 'these arguments'} cannot be fused; pass only axis=, "
+            "keepdims= and, for sum, prod and mean, dtype="
+        )
+    # By name, since formulas are compared, and NumPy takes float64 to equal None.
+    named = None if dtype is None else dtypes.checked(np.dtype(dtype)).name
+    return a.tape.record("reduce", a.position, name, checked_axis(axis), bool(keepdims), named)
 
 
 def _clip(
@@ -165,15 +201,19 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
+def _check_callable(function: Any) -> None:
+    if not callable(function):
+        raise ArgumentTypeError(
+            f"{function!r} is not a function; pass one such as lambda s: numpy.maximum(s, 0)"
+        )
+
+
 def trace(function: Any, operands: Sequence[Any], is_epilogue: bool) -> tuple[Formula, list[Any]]:
     """The formula, and `operands` followed by those that `function` brought in.
 
     An epilogue is called with its one value; any other function with all of `operands`.
     """
-    if not callable(function):
-        raise ArgumentTypeError(
-            f"{function!r} is not a function; pass one such as lambda s: numpy.maximum(s, 0)"
-        )
+    _check_callable(function)
     tape = _Tape(operands)
     if is_epilogue:
         result = function(tape.record("value"))
@@ -185,3 +225,32 @@ def trace(function: Any, operands: Sequence[Any], is_epilogue: bool) -> tuple[Fo
         )
     last = tape.position(result)
     return tuple(tape.instructions[: last + 1]), tape.operands
+
+
+def trace_results(
+    function: Any, operands: Sequence[Any]
+) -> tuple[Formula, tuple[int, ...], bool, list[Any]]:
+    """The formula of a function that may reduce, the positions of its results, whether it
+    returned a tuple of them, and the operands.
+
+    Python numbers reach the function as they are, so that `1 - rate` is still a weak scalar.
+    """
+    _check_callable(function)
+    tape = _Tape((), reduces=True)
+    arguments = []
+    for operand in operands:
+        if type(operand) not in (bool, int, float, complex):
+            tape.operands.append(operand)
+            operand = tape.record("operand", len(tape.operands) - 1)
+        arguments.append(operand)
+    returned = function(*arguments)
+    is_tuple = isinstance(returned, tuple)
+    results = []
+    for result in returned if is_tuple and returned else (returned,):
+        if result is None or isinstance(result, tuple | list):
+            raise ArgumentTypeError(
+                f"the function returned {type(result).__name__} as a result; it must return one "
+                "value, or a flat tuple of one or more"
+            )
+        results.append(tape.position(result))
+    return tuple(tape.instructions), tuple(results), is_tuple, tape.operands

@@ -14,6 +14,7 @@ from .dropin import (
     unpack_pulse_compress_transpose,
 )
 from .filtering import fft_filter, iq, lags, pulse_compress
+from .fusion import fused
 from .pointwise import abs, add, ceil, elementwise, multiply
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "einsum",
     "elementwise",
     "fft_filter",
+    "fused",
     "iq",
     "lags",
     "leaky_contract",

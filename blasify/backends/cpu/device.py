@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from blasify.backends import Executable, Spans
-from blasify.backends.cpu import contractions, expressions
+from blasify.backends.cpu import contractions, expressions, fusions
 from blasify.backends.cpu.memory import Memory
 from blasify.planning.target import CPU
 from blasify.problems.layout import WORKSPACE
 from blasify.problems.problem import Map
-from blasify.steps import Fft, FusedFilter, Gemm, Plan, Product, Reduce, Step
+from blasify.steps import Fft, FusedFilter, Gemm, Plan, Product, Reduce, Step, Sweep
 
 
 class CpuDevice:
@@ -66,5 +66,6 @@ def _runner(step: Step) -> Callable[[Any, Memory], None]:
         Gemm: contractions.run_gemm,
         Reduce: contractions.run_reduce,
         Product: contractions.run_product,
+        Sweep: fusions.run_sweep,
     }
     return runners[type(step)]

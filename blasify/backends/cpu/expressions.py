@@ -71,7 +71,7 @@ def _evaluate(
             operators.ufunc_named(name)(*arguments, out=out)
             return
         else:
-            result = np.asarray(_apply(node, arguments))
+            result = np.asarray(apply(node, arguments))
         results.append(result)
     result = results[-1]
     np.copyto(out, result.real if out.dtype.kind not in "cb" else result, "unsafe")
@@ -83,7 +83,7 @@ def _writes_directly(node: Node, arguments: list[Any], out: NDArray[Any]) -> boo
     return plain and is_ufunc and node.dtype == out.dtype and node.operator != "power"
 
 
-def _apply(node: Node, arguments: list[Any]) -> Any:
+def apply(node: Node, arguments: list[Any]) -> Any:
     match node.operator:
         case "cast":
             return cast(arguments[0], node.dtype)

@@ -5,11 +5,12 @@ Sizes and strides are arguments, so one compiled kernel serves every shape of it
 
 from blasify.backends.cuda.kernels import contractions, filters, maps
 from blasify.backends.cuda.kernels.source import Kernel
+from blasify.errors import UnavailableError
 from blasify.problems.problem import Map
-from blasify.steps import FusedFilter, Product, Reduce
+from blasify.steps import FusedFilter, Product, Reduce, Sweep
 
 
-def kernel_for(step: Map | Reduce | Product | FusedFilter) -> Kernel:
+def kernel_for(step: Map | Reduce | Product | FusedFilter | Sweep) -> Kernel:
     match step:
         case Map():
             return maps.map_kernel(step)
@@ -19,3 +20,5 @@ def kernel_for(step: Map | Reduce | Product | FusedFilter) -> Kernel:
             return contractions.product_kernel(step)
         case FusedFilter():
             return filters.filter_kernel(step)
+        case Sweep():
+            raise UnavailableError("there is no GPU kernel for a Sweep yet")

@@ -1,0 +1,101 @@
+"""Runs a Sweep with NumPy: a block of rows at a time, and a block of their terms at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from blasify.backends.cpu import expressions
+from blasify.backends.cpu.memory import Memory
+from blasify.problems import dtypes, operators
+from blasify.problems.fusion import Fusion, identity
+from blasify.problems.layout import Block, Scalar, Shape, View, block_shape, blocks
+from blasify.steps import Sweep
+
+# NumPy adds along a strided axis one term after another, which float32 is too short for.
+_SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
+
+
+def run_sweep(step: Sweep, memory: Memory) -> None:
+    work = step.work
+    if step.splits > 1:  # the first part takes every term, which comes to the same total
+        for result, out in zip(work.results, work.outs, strict=True):
+            whole = (step.splits, *out.shape), (step.split_stride, *out.strides)
+            parts = replace(out, shape=whole[0], strides=whole[1]).compact()
+            memory.array(parts)[...] = identity(work.expression.nodes[result])
+    arrays = {view: memory.array(view.compact()) for view in work.views}
+    block = block_shape(work.views, range(len(work.shape)), expressions.BLOCK_ELEMENTS)
+    for rows in blocks(work.shape[: work.kept_rank], block[: work.kept_rank]):
+        _Rows(work, arrays, memory.values, rows, block).run()
+
+
+class _Rows:
+    def __init__(
+        self,
+        work: Fusion,
+        arrays: dict[View, NDArray[Any]],
+        scalars: list[Any],
+        rows: Block,
+        block: Shape,
+    ) -> None:
+        self.work, self.arrays, self.scalars = work, arrays, scalars
+        self.rows, self.block = rows, block
+        self.known: dict[int, Any] = {}  # the nodes that do not vary along the reduced axes
+
+    def run(self) -> None:
+        work = self.work
+        whole = (*self.rows, *(range(1) for _ in work.reduced))
+        for stage in range(work.passes + 1):
+            self._reduce(work.totals(stage))
+            for position, own in enumerate(work.stages):
+                if own == stage and not work.varies[position] and position not in self.known:
+                    self.known[position] = self._value(position, self.known, whole)
+        pairs = list(zip(work.results, work.outs, strict=True))
+        long = [(result, out) for result, out in pairs if work.is_long(out)]
+        for part, values in self._pass([result for result, _ in long]):
+            self._write(long, values, part)
+        self._write([pair for pair in pairs if pair not in long], self.known, whole)
+
+    def _pass(self, roots: Sequence[int]) -> Iterator[tuple[Block, dict[int, Any]]]:
+        if not roots:
+            return
+        work, terms = self.work, self.work.terms(roots)
+        for part in blocks(work.shape[work.kept_rank :], self.block[work.kept_rank :]):
+            values = dict(self.known)
+            for position in terms:
+                values[position] = self._value(position, values, self.rows + part)
+            yield self.rows + part, values
+
+    def _reduce(self, totals: list[int]) -> None:
+        work, so_far = self.work, dict[int, Any]()
+        nodes = {position: work.expression.nodes[position] for position in totals}
+        for part, values in self._pass([node.arguments[0] for node in nodes.values()]):
+            for position, node in nodes.items():
+                ufunc = operators.ufunc_named(operators.REDUCTIONS[node.operator])
+                wide = _SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
+                terms = np.broadcast_to(values[node.arguments[0]], tuple(map(len, part)))
+                total = ufunc.reduce(terms, tuple(work.reduced), wide or node.dtype, keepdims=True)
+                so_far[position] = ufunc(so_far[position], total) if position in so_far else total
+        self.known |= {p: total.astype(nodes[p].dtype) for p, total in so_far.items()}
+
+    def _piece(self, view: View, part: Block) -> NDArray[Any]:
+        cuts = zip(part, view.strides, strict=True)
+        index: Any = (*(slice(c.start, c.stop) if s else slice(1) for c, s in cuts), ...)
+        return np.asarray(self.arrays[view][index])
+
+    def _value(self, position: int, values: dict[int, Any], part: Block) -> Any:
+        node = self.work.expression.nodes[position]
+        if isinstance(node.source, View):
+            # A copy, since an out may be this very memory.
+            return expressions.loaded(self._piece(node.source, part)).copy("K")
+        if isinstance(node.source, Scalar):
+            return np.array(self.scalars[node.source.buffer], node.dtype)
+        if node.operator == "constant":
+            return np.array(node.source)
+        return np.asarray(expressions.apply(node, [values[a] for a in node.arguments]))
+
+    def _write(self, pairs: list[tuple[int, View]], values: dict[int, Any], part: Block) -> None:
+        for result, out in pairs:
+            self._piece(out, part)[...] = values[result]

@@ -1,0 +1,197 @@
+"""Several results of one expression, which may reduce along the trailing axes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from blasify.problems import dtypes
+from blasify.problems.expression import Builder, Expression, Node
+from blasify.problems.layout import Axis, Shape, View, by_stride, merge
+from blasify.problems.operators import REDUCTIONS
+
+
+@dataclass(frozen=True)
+class Fusion:
+    """Each of `outs` = the node of `expression` at its place in `results`.
+
+    Every view has `kept_rank` kept axes and then the reduced ones, over all of which each
+    reduction runs. As posed, a view has extent 1 where it is broadcast; in `parts` it is stretched.
+    The outs numbered in `staged` overlap an input, and must be written after all else is done.
+    """
+
+    expression: Expression
+    results: tuple[int, ...]
+    outs: tuple[View, ...]
+    kept_rank: int
+    shapes: tuple[Shape, ...] = ()  # of the results, as the caller sees them
+    staged: frozenset[int] = frozenset()
+
+    @property
+    def out(self) -> View:
+        return self.outs[-1]
+
+    @property
+    def inputs(self) -> list[View]:
+        return self.expression.views
+
+    @property
+    def views(self) -> list[View]:
+        return [*self.outs, *self.inputs]
+
+    @cached_property
+    def shape(self) -> Shape:
+        extents = zip(*(view.shape for view in self.views), strict=True)
+        return tuple(next((n for n in each if n != 1), 1) for each in extents)
+
+    @property
+    def kept(self) -> range:
+        return range(self.kept_rank)
+
+    @property
+    def reduced(self) -> range:
+        return range(self.kept_rank, self.out.rank)
+
+    @property
+    def rows(self) -> int:
+        """The number of values that each reduction gives."""
+        return math.prod(self.shape[: self.kept_rank])
+
+    @property
+    def depth(self) -> int:
+        """The number of terms in each of them."""
+        return math.prod(self.shape[self.kept_rank :])
+
+    @property
+    def flops(self) -> float:
+        return 0.0
+
+    @cached_property
+    def stages(self) -> list[int]:
+        """For each node, the passes over the terms that it takes to know its value."""
+        stages: list[int] = []
+        for node in self.expression.nodes:
+            before = max((stages[a] for a in node.arguments), default=0)
+            stages.append(before + (node.operator in REDUCTIONS))
+        return stages
+
+    @cached_property
+    def varies(self) -> list[bool]:
+        """For each node, whether it changes along the reduced axes."""
+        varies: list[bool] = []
+        for node in self.expression.nodes:
+            if isinstance(node.source, View):
+                varies.append(self.is_long(node.source))
+            else:
+                is_total = node.operator in REDUCTIONS
+                varies.append(not is_total and any(varies[a] for a in node.arguments))
+        return varies
+
+    @property
+    def passes(self) -> int:
+        """Those that reduce. One more writes the results that have the reduced axes."""
+        return max(self.stages)
+
+    def totals(self, stage: int) -> list[int]:
+        """The reductions that pass `stage` makes, counting from 1."""
+        nodes = enumerate(self.expression.nodes)
+        return [p for p, node in nodes if node.operator in REDUCTIONS and self.stages[p] == stage]
+
+    def is_long(self, view: View) -> bool:
+        """Whether `view` moves along the reduced axes."""
+        return any(view.strides[self.kept_rank :])
+
+    def terms(self, roots: Sequence[int]) -> list[int]:
+        """The varying nodes that a pass has to compute for the sake of `roots`, in order."""
+        needed = set(roots)
+        for position in range(len(self.varies) - 1, -1, -1):
+            if position in needed and self.varies[position]:
+                needed.update(self.expression.nodes[position].arguments)
+        return sorted(position for position in needed if self.varies[position])
+
+    def with_views(self, change: Callable[[View], View]) -> Self:
+        outs = tuple(map(change, self.outs))
+        return replace(self, expression=self.expression.with_views(change), outs=outs)
+
+    def regroup(self, kept: Sequence[Axis], reduced: Sequence[Axis]) -> Self:
+        changed = self.with_views(lambda view: view.regroup([*kept, *reduced]))
+        return replace(changed, kept_rank=len(kept))
+
+    def ordered_like(self, kept_guide: View, reduced_guide: View) -> Self:
+        """With as few axes as possible, each group in the memory order of its guide."""
+        kept = merge(self.views, by_stride(kept_guide, self.kept))
+        reduced = merge(self.views, by_stride(reduced_guide, self.reduced))
+        return self.regroup(kept or [Axis(0, 1)], reduced)
+
+    def giving(
+        self, results: Sequence[int], outs: Sequence[View], known: Mapping[int, Expression] = {}
+    ) -> "Fusion":
+        """Only what the nodes `results` need, with the nodes in `known` replaced."""
+        builder, positions = Builder(), list[int]()
+        for position, node in enumerate(self.expression.nodes):
+            if position in known:
+                positions.append(builder.splice(known[position]))
+            else:
+                arguments = tuple(positions[a] for a in node.arguments)
+                positions.append(builder.add(node._replace(arguments=arguments)))
+        expression, roots = builder.finish_all([positions[result] for result in results])
+        return Fusion(expression, roots, tuple(outs), self.kept_rank)
+
+    def parts(self) -> list["Fusion"]:
+        """The results in groups that one kernel each can make, the largest last."""
+        groups: dict[Shape, list[tuple[int, View]]] = {}
+        wanted = [(r, out) for r, out in zip(self.results, self.outs, strict=True) if out.size]
+        reducing = {out.shape[: self.kept_rank] for result, out in wanted if self.stages[result]}
+        for result, out in wanted:
+            kept, rest = out.shape[: self.kept_rank], out.shape[self.kept_rank :]
+            fits = rest == self.shape[self.kept_rank :] or math.prod(rest) == 1
+            joins = self.stages[result] or (kept in reducing and fits)
+            groups.setdefault(kept if joins else out.shape, []).append((result, out))
+        if self.depth == 0:
+            nodes = enumerate(self.expression.nodes)
+            known = {
+                p: Expression.of(float(identity(node)), node.dtype)
+                for p, node in nodes
+                if node.operator in REDUCTIONS
+            }
+            if known and wanted:
+                return self.giving(*zip(*wanted, strict=True), known).parts()  # type: ignore[call-arg]
+        parts = [self.giving(*zip(*group, strict=True)) for group in groups.values()]
+        return sorted(map(Fusion._stretched, parts), key=lambda part: math.prod(part.shape))
+
+    def _stretched(self) -> "Fusion":
+        stretched = self.with_views(lambda view: view.broadcast(self.shape))
+        return stretched if self.passes else replace(stretched, kept_rank=len(self.shape))
+
+    def may_overwrite(self, number: int) -> bool:
+        """Whether an out can be the very memory of an input: whether the last part makes it, and
+        writes each element only once."""
+        last, buffer = self.parts()[-1], self.outs[number].buffer
+        out = next((out for out in last.outs if out.buffer == buffer), None)
+        if out is None:
+            return False
+        axes = range(out.rank) if last.is_long(out) else last.kept
+        return all(out.strides[axis] or last.shape[axis] == 1 for axis in axes)
+
+    def __str__(self) -> str:
+        texts = self.expression.texts()
+        over = f" over {list(self.shape[self.kept_rank :])}" if self.passes else ""
+        pairs = zip(self.outs, self.results, strict=True)
+        assignments = "; ".join(f"{out} = {texts[result]}" for out, result in pairs)
+        return f"{list(self.shape[: self.kept_rank])}{over}: {assignments}"
+
+
+def identity(total: Node) -> int | float:
+    """The value that the reduction `total` starts from."""
+    if total.operator in ("sum", "prod"):
+        return int(total.operator == "prod")
+    is_max = total.operator.endswith("max")
+    if dtypes.kind(total.dtype) == "f":
+        return math.nan if total.operator.startswith("nan") else -math.inf if is_max else math.inf
+    if total.dtype == dtypes.BOOL:
+        return int(not is_max)
+    limits = np.iinfo(total.dtype)
+    return limits.min if is_max else limits.max
