@@ -3,12 +3,12 @@
 import runpy
 from pathlib import Path
 
-from . import maps, norms, products, reductions
+from . import layouts, maps, norms, products, reductions, signals, traps
 from .build import Case
 
 __all__ = ["CASES", "Case", "shared_cases"]
 
-FAMILIES = (maps, products, reductions, norms)
+FAMILIES = (maps, layouts, products, reductions, norms, signals, traps)
 CASES: dict[str, Case] = {case.name: case for family in FAMILIES for case in family.KERNELS}
 assert len(CASES) == sum(len(family.KERNELS) for family in FAMILIES), "two kernels share a name"
 
