@@ -1,0 +1,15 @@
+// The integer types of C's headers. Clang and NVRTC both read this.
+typedef signed char int8_t;
+typedef short int16_t;
+typedef int int32_t;
+typedef long int64_t;
+typedef unsigned char uint8_t;
+typedef unsigned short uint16_t;
+typedef unsigned uint32_t;
+typedef unsigned long uint64_t;
+typedef long intptr_t;
+typedef unsigned long uintptr_t;
+typedef long ssize_t;
+typedef unsigned short ushort;
+typedef unsigned uint;
+typedef unsigned long ulong;

@@ -1,0 +1,102 @@
+"""The text that stands before the user's: our own headers for clang, and CUDA's for NVRTC.
+
+A part is included only if the source has a word that asks for it, which keeps parsing quick.
+"""
+
+import re
+from collections.abc import Set
+from functools import cache
+from importlib.resources import files
+
+_VECTORS = r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]$"
+_HALVES = r"half|bfloat"
+_COMPLEX = r"^complex$|^thrust$"
+_CU_COMPLEX = r"cu\w*Complex|^cuC|^cufft"
+_GROUPS = r"^cooperative_groups$"
+_STANDARD = r"^(?:std|cuda)$"
+_FOR_CLANG = {
+    "keywords": "",
+    "types": "",
+    "math": "",
+    "warps": r"^atomic|^__(?:shfl|any|all|ballot|match|reduce|activemask|sync|threadfence)",
+    "vectors": _VECTORS,
+    "standard": _STANDARD,
+    "cu_complex": _CU_COMPLEX,
+    "complex": _COMPLEX,
+    "halves": _HALVES,
+    "groups": _GROUPS,
+}
+_FOR_NVRTC = {
+    "types": "",
+    "standard": _STANDARD,
+    "cu_complex": _CU_COMPLEX,
+    "complex": _COMPLEX,
+    "nvrtc_halves": _HALVES,
+    "nvrtc_groups": _GROUPS,
+}
+# Words that a part itself uses.
+_IMPLIED = {
+    _CU_COMPLEX: "float2",
+    _COMPLEX: "std",
+    _HALVES: "float2 atomicAdd",
+    _GROUPS: "atomicAdd",
+}
+
+
+@cache
+def _header(name: str) -> str:
+    return files(__package__).joinpath("headers", f"{name}.h").read_text(encoding="ascii")
+
+
+@cache
+def _part_words(name: str) -> frozenset[str]:
+    return frozenset(re.findall(r"[A-Za-z_]\w*", re.sub(r"//.*", "", _header(name))))
+
+
+def has_word(word: str) -> bool:
+    """Whether the headers may declare it."""
+    return any(
+        word.removesuffix("f") in _part_words(n) or word in _part_words(n) for n in _FOR_CLANG
+    )
+
+
+def _assembled(parts: dict[str, str], words: Set[str], hidden: Set[str]) -> str:
+    listed = "\n".join(words)
+    for pattern, implied in _IMPLIED.items():
+        if re.search(pattern, listed, re.MULTILINE):
+            listed += "\n" + implied.replace(" ", "\n")
+    if "##" in words:  # a macro may put a vector type's name together
+        listed += "\nfloat2"
+    text = "".join(_header(n) for n, p in parts.items() if re.search(p, listed, re.MULTILINE))
+    # What the user defines takes the place of ours, which gets another name or is left out.
+    constants = _header("constants").splitlines(keepends=True)
+    wanted = (
+        x for x in constants if x.startswith("#") and re.split(r"[ (]", x)[1] in words - hidden
+    )
+    rename = "".join(f"#define {name} blasify_{name}\n" for name in sorted(hidden))
+    restore = "".join(f"#undef {name}\n" for name in sorted(hidden))
+    return rename + text + restore + "".join(wanted)
+
+
+def for_clang(words: Set[str], hidden: Set[str]) -> str:
+    return _assembled(_FOR_CLANG, words, hidden)
+
+
+def for_nvrtc(words: Set[str], hidden: Set[str]) -> str:
+    return _header("nvrtc") + _assembled(_FOR_NVRTC, words, hidden)
+
+
+def own_constants(text: str, words: Set[str]) -> set[str]:
+    """The names of our macros that the source defines or declares for itself."""
+    ours = set(re.findall(r"^#define (\w+)", _header("constants"), re.MULTILINE)) & words
+    declares = r"#define\s+{0}\b|\b{0}\s*=(?!=)|\b(?:void|int|float|double|bool)\s+{0}\s*[(;,)]"
+    own = {name for name in ours if re.search(declares.format(name), text)}
+    return own - {"restrict"} if re.search(r"\*\s*restrict\s+\w", text) else own
+
+
+def is_built_in(function: str) -> bool:
+    """Whether NVRTC has a function of that name with no include."""
+    built_in = _part_words("math") | _part_words("warps")
+    is_listed = function in built_in or function.removesuffix("f") in built_in
+    declares = rf"\b{function}\(|^[A-Z_]+\((?:\w+, )?{function.removesuffix('f')}[,)]"
+    return is_listed and bool(re.search(declares, _header("math") + _header("warps"), re.MULTILINE))

@@ -1,0 +1,114 @@
+"""Prepares the user's text for clang. Every line keeps its number."""
+
+import re
+from collections.abc import Iterable
+
+from blasify.errors import CannotRewrite
+from blasify.lift.frontend import limits
+
+_STRING = r'"(?:\\.|[^"\\\n])*"'
+_CHARACTER = r"'(?:\\.[0-9a-fA-F]*|[^'\\\n])'"
+_NUMBER = r"\.?\d(?:[eEpP][+-]|'(?=\w)|[\w.])*"
+TOKEN = re.compile(rf"[A-Za-z_$][\w$]*|{_NUMBER}|{_STRING}|{_CHARACTER}|::|\#\#|->|\S")
+DIRECTIVE = re.compile(r"^[^\S\n]*(?:\#|%:)[^\S\n]*(\w*)(.*)", re.MULTILINE)
+CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
+
+_OPAQUE = re.compile(
+    r'//.*|/\*(?s:.*?)(?:\*/|\Z)|\b(?:u8|[uUL])?R"([^\s()\\]{0,16})\((?s:.*?)(?:\)\1"|\Z)'
+    rf"|{_STRING}|{_CHARACTER}"
+)
+_SPLICE = re.compile(r"\\[^\S\n]*\n")
+# Stands for a line break inside a logical line, until it is known whether that is a directive.
+_JOINED = "\0"
+_BLANKS = str.maketrans(dict.fromkeys("\ufeff\xa0\u200b\u2002\u2003\u2009\u3000\0\f\v\x1a", " "))
+
+
+def normalized(source: str) -> str:
+    if len(source) > limits.SOURCE_CHARACTERS:
+        raise CannotRewrite(
+            f"the source has {len(source)} characters, and the limit is "
+            f"{limits.SOURCE_CHARACTERS}; pass only the kernel and what it uses"
+        )
+    return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def scrubbed(source: str) -> str:
+    """ASCII with no comments, no directive that could open a file, and one line to a directive."""
+    text = _OPAQUE.sub(_plain, _spliced(source.translate(_BLANKS)))
+    text = "\n".join(map(_logical_line, text.split("\n")))
+    text = re.sub(r"\b__has_include(?:_next)?[^\S\n]*\([^()\n]*\)", "0", text)
+    # Letters beyond ASCII may be in names. Whatever else is beyond it becomes an error.
+    text = re.sub(r"[^\0-\x7f]", lambda m: f"_u{ord(m[0]):x}" if m[0].isalpha() else "`", text)
+    return _with_full_loop_heads(text)
+
+
+def _spliced(text: str) -> str:
+    """Joins continued lines, and puts their breaks back after the joined line."""
+    lines, joined = [], []
+    for line in text.split("\n"):
+        joined.append(_SPLICE.sub("", line + "\n"))
+        if joined[-1].endswith("\n"):
+            lines.append("".join(joined) + "\n" * (len(joined) - 1))
+            joined = []
+    return "".join(lines + joined).replace("\\\n", " \n")
+
+
+def _plain(match: re.Match[str]) -> str:
+    found = match[0]
+    if found[0] in "\"'":
+        return re.sub(r"[^\0-\x7f]|/(?=[/*])", "?", found) if len(found) > 3 else found
+    is_open = found.startswith("/*") and not found[2:].endswith("*/")
+    return ("`" if is_open else " " if found[0] == "/" else '""') + _JOINED * found.count("\n")
+
+
+def _logical_line(line: str) -> str:
+    """A comment over several lines does not end a directive."""
+    flat, breaks = line.replace(_JOINED, " "), "\n" * line.count(_JOINED)
+    if not (directive := DIRECTIVE.match(flat)):
+        return "\n".join(p if not DIRECTIVE.match(p) else "`" for p in line.split(_JOINED))
+    name, rest = directive.groups()
+    is_kept = name in (*CONDITIONALS, "define", "undef", "error") or (
+        name == "pragma" and re.match(r"\s*(pack|unroll|nounroll|push_macro|pop_macro)\b", rest)
+    )
+    return (f"#{name}{rest}" if is_kept else "") + breaks
+
+
+def _with_full_loop_heads(text: str) -> str:
+    """Fills the empty parts of `for (;;)`, since libclang does not say which parts are there."""
+    pieces, done, previous = [], 0, ""
+    heads: list[int | None] = []  # for each open bracket of a `for`, the semicolons so far
+    for match in TOKEN.finditer(text):
+        token, seen = match[0], heads[-1] if heads else None
+        if seen is not None and token in ";)" and previous in ("(", ";"):
+            pieces += [text[done : match.start()], "true" if seen == 1 else "(void)0"]
+            done = match.start()
+        if token in "({":
+            heads.append(0 if previous == "for" else None)
+        elif token in ")}" and heads:
+            heads.pop()
+        elif token == ";" and seen is not None:
+            heads[-1] = seen + 1
+        if len(heads) > limits.BRACKETS:
+            raise CannotRewrite(
+                f"brackets are nested more than {limits.BRACKETS} deep; give the inner parts "
+                "variables or functions of their own",
+                line_at(text, match.start()),
+            )
+        previous = token
+    return "".join(pieces) + text[done:]
+
+
+def line_at(text: str, offset: int) -> int:
+    return text.count("\n", 0, offset) + 1
+
+
+def blanked(text: str, spans: Iterable[tuple[int, int]], keep_directives: bool = True) -> str:
+    """`text` with spaces in those spans."""
+    pieces, done = [], 0
+    for start, end in sorted(spans):
+        start, end = max(start, done), max(end, done)
+        lines = text[start:end].split("\n")
+        kept = (x if keep_directives and x.startswith("#") else " " * len(x) for x in lines)
+        pieces += [text[done:start], "\n".join(kept)]
+        done = end
+    return "".join(pieces) + text[done:]

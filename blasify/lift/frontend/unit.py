@@ -1,0 +1,170 @@
+"""Parses the kernel and what it uses, with no error left anywhere in what is parsed.
+
+Clang recovers from an error by guessing, so host code is not passed over but taken out, and the
+rest is parsed again.
+"""
+
+import re
+from dataclasses import dataclass
+
+from blasify.errors import CannotRewrite
+from blasify.lift.frontend import naming, outline, prelude, rehearsal, text
+from blasify.lift.frontend.outline import Declaration
+from blasify.lift.frontend.syntax import Diagnostic, Node, Tree
+
+_ENTRY = "\nauto* const blasify_entry = "
+_CLASH = re.compile(r"redefinition|conflicts with|cannot be referenced with|is ambiguous")
+_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Unit:
+    function: Node
+    address: str  # an expression for it
+    code: str  # the user's text, less what the kernel does not use
+    words: set[str]
+    hidden: set[str]  # names in the headers that the user's own take the place of
+
+
+def parse(code: str, name: str) -> Unit:
+    words = set(text.TOKEN.findall(f"{code} {name}"))
+    hidden = prelude.own_constants(code, words)
+    code = _without_conditionals(code, words, hidden)
+    found = outline.declarations(code)
+    named = naming.matching(name, found)
+    address = naming.address(name, named)
+    bare = naming.split(name)[1]
+    is_global = any(one.is_kernel for one in named)
+    rivals = [
+        one for one in found if one.is_function and bare in one.names and not one.is_generated
+    ]
+    unwanted = {one for one in rivals if is_global and not one.is_for_device}
+    roots = outline.reached(text.TOKEN.findall(address), outline.macros_of(code))
+    kept = outline.needed([one for one in found if one not in unwanted], roots)
+    code = text.blanked(code, (one.span for one in set(found) - set(kept)))
+    words = set(text.TOKEN.findall(f"{code} {name}"))
+    dropped: dict[str, Diagnostic] = {}
+    for _ in range(_ROUNDS):
+        whole = f"{code}{_ENTRY}{address};\n"
+        tree = _parsed(whole, prelude.for_clang(words, hidden))
+        if not (errors := tree.errors()):
+            function = _function(tree.at(len(code) + _ENTRY.index("blasify")))
+            if function is None:
+                raise naming.missing(name, found)
+            return Unit(function, address, code, words, hidden)
+        if clashes := _clashes(errors, kept, code) - hidden:
+            hidden |= clashes
+        elif spans := _host_spans(tree, errors, kept, named, dropped):
+            code = _cut_out(code, spans)
+            kept = [one for one in kept if one.span not in spans]
+        else:
+            break
+    error = errors[0]
+    if error.offsets and error.offsets[0] > len(code):
+        if not named or "no member named" in error.message or f"'{bare}'" in error.message[:30]:
+            raise naming.missing(name, found)
+        if "overloaded function type" in error.message and "<" not in name:
+            raise naming.unnamed_template(address)
+        raise CannotRewrite(
+            f"{name} does not fit the template; check its arguments: {error.message}"
+        )
+    cause = next((dropped[n] for n in re.findall(r"'(\w+)'", error.message) if n in dropped), error)
+    raise CannotRewrite(cause.message, text.line_at(code, cause.offsets[0]) if cause.offsets else 0)
+
+
+def _parsed(code: str, headers: str, record_directives: bool = False) -> Tree:
+    rehearsal.rehearse(code, headers)
+    return Tree(code, headers, record_directives)
+
+
+def _without_conditionals(code: str, words: set[str], hidden: set[str]) -> str:
+    """Settles each `#if` once, so that NVRTC compiles the same lines as are lowered."""
+    directives = list(text.DIRECTIVE.finditer(code))
+    conditionals = [match.span() for match in directives if match[1] in text.CONDITIONALS]
+    if not conditionals:
+        return code
+    gaps = zip(
+        [0, *(m.end() for m in directives)],
+        [*(m.start() for m in directives), len(code)],
+        strict=True,
+    )
+    tree = _parsed(text.blanked(code, gaps), prelude.for_clang(words, hidden), True)
+    for error in tree.errors():
+        # A paste often ends with the #endif of a guard that it does not begin with.
+        if "#endif without #if" not in error.message and error.offsets:
+            raise CannotRewrite(error.message, text.line_at(code, error.offsets[0]))
+    return text.blanked(code, conditionals + tree.skipped(), keep_directives=False)
+
+
+def _function(entry: Node) -> Node | None:
+    given = entry.initializer
+    while given is not None and given.kind != "DeclRefExpr" and given.operands:
+        given = given.operands[-1]
+    function = given.referenced if given else None
+    definition = function.definition if function else None
+    is_defined = definition and definition.kind == "FunctionDecl" and definition.body
+    return definition if is_defined else None
+
+
+def _clashes(errors: list[Diagnostic], kept: list[Declaration], code: str) -> set[str]:
+    """The names that both the source and the headers declare."""
+    declared = {name for one in kept for name in one.names}
+    return declared & {
+        re.findall(r"\w*", code[error.offsets[0] :][:80])[0]
+        for error in errors
+        if error.involves_prelude and error.offsets and _CLASH.search(error.message)
+    }
+
+
+def _host_spans(
+    tree: Tree,
+    errors: list[Diagnostic],
+    kept: list[Declaration],
+    named: list[Declaration],
+    dropped: dict[str, Diagnostic],
+) -> set[tuple[int, int]]:
+    """Code with errors whose removal cannot make the kernel mean something else."""
+    is_global = any(one.is_kernel for one in named)
+    spans = set()
+    for error in errors:
+        at = error.offsets[0] if error.offsets else -1
+        owner = next((one for one in kept if one.span[0] <= at < one.span[1]), None)
+        if owner is None or owner in named:
+            continue
+        others = {name for one in kept if one is not owner for name in one.names}
+        has_stand_in = any(name in others or prelude.has_word(name) for name in owner.names)
+        is_host_function = is_global and owner.is_function and "constexpr" not in owner.words
+        if owner.is_unnamed and not owner.is_generated:
+            is_removable = owner.tokens[0] == "using" or is_global or "ostream" in owner.words
+        else:
+            is_removable = is_host_function or not has_stand_in
+        if not owner.is_function and (body := _host_method_body(tree, at, is_global)):
+            spans.add(body)
+        elif is_removable and not owner.is_for_device:
+            spans.add(owner.span)
+            dropped |= {name: error for name in owner.names if name not in dropped}
+    return spans
+
+
+def _host_method_body(tree: Tree, offset: int, is_global: bool) -> tuple[int, int] | None:
+    """The body around `offset`, if it is of a method that a kernel cannot call."""
+    opened: list[int] = []
+    for brace in re.finditer(r"[{}]", tree.text) if is_global else ():
+        if brace[0] == "{":
+            opened.append(brace.start())
+        elif opened and (start := opened.pop()) < offset < brace.end():
+            head = re.split(r"[;{}]", tree.text[max(start - 500, 0) : start])[-1]
+            if name := re.fullmatch(r"[^(]*?(~?\w+)\s*\([^()]*\)\s*(?:const\s*)?", head):
+                method = tree.at(start - len(head) + name.start(1))
+                if method.kind in ("CXXMethod", "CXXConstructor") and "device" not in method.marks:
+                    return start, brace.end()
+    return None
+
+
+def _cut_out(code: str, spans: set[tuple[int, int]]) -> str:
+    """A method that loses its body stays declared, so that calling it is refused."""
+    bodies = [start for start, _ in spans if code[start] == "{"]
+    code = text.blanked(code, spans)
+    for start in bodies:
+        code = f"{code[:start]};{code[start + 1 :]}"
+    return code
