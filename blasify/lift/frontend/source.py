@@ -48,7 +48,7 @@ class Source:
         parsed = self._unit
         headers = prelude.for_nvrtc(parsed.words, parsed.hidden)
         launcher = "" if self.is_global else self._launcher()
-        return f"{headers}{self._renames()}#line 1\n{parsed.code}\n{launcher}"
+        return f'{headers}{self._renames()}#line 1 "kernel.cu"\n{parsed.code}\n{launcher}'
 
     def _launcher(self) -> str:
         """A kernel in which one thread calls the plain function. A reference takes a pointer."""
