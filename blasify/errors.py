@@ -21,6 +21,20 @@ class MissingDependencyError(BlasifyError, ImportError):
     """An optional package is needed and is not installed."""
 
 
+class OutOfMemoryError(BlasifyError, MemoryError):
+    """Even the leanest plan does not fit. Nothing has been written."""
+
+
+class CaptureError(BlasifyError, RuntimeError):
+    """A call needs work that a CUDA graph cannot hold. Nothing has been launched."""
+
+    def __str__(self) -> str:
+        return (
+            f"a CUDA graph is being captured and {self.args[0]}, which cannot happen during a "
+            "capture; make the same call once beforehand, or use a plan made beforehand"
+        )
+
+
 class UnavailableError(BlasifyError):
     """A backend cannot run one plan. The planner moves on to the next."""
 

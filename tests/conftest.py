@@ -16,6 +16,8 @@ from tests.support import emulator, places
 
 # Compiled kernels are kept between runs, away from the user's own cache.
 os.environ.setdefault("BLASIFY_CACHE_DIR", str(Path(tempfile.gettempdir()) / "blasify-tests"))
+# Otherwise JAX takes three quarters of the GPU in each process.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -88,3 +90,11 @@ def own_cache(tmp_path, monkeypatch):
     blasify.clear_caches()
     yield tmp_path
     blasify.clear_caches()
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def torch_device(request):
+    """PyTorch on each device. The test's name holds "cuda" where it needs a GPU."""
+    if request.param == "cuda":
+        _on_gpu(request, "torch")
+    return request.param

@@ -25,7 +25,7 @@ def kind_of_type(cls: type) -> Kind | None:
     if issubclass(cls, np.ndarray):
         return numpy_kind.KIND
     for library, array_class in _LIBRARIES:
-        if library in sys.modules and issubclass(cls, getattr(sys.modules[library], array_class)):
+        if issubclass(cls, getattr(sys.modules.get(library), array_class, ())):
             kind: Kind = importlib.import_module(f"blasify.arrays.{library}_kind").KIND
             return kind
     return None
@@ -45,7 +45,7 @@ class _Readers(dict[type, Reader]):
             return _refuse_masked
         kind = kind_of_type(cls)
         is_number = issubclass(cls, np.generic)
-        self[cls] = kind.read if kind else scalars.read_numpy if is_number else _needs_copy
+        self[cls] = kind.reader(cls) if kind else scalars.read_numpy if is_number else _needs_copy
         return self[cls]
 
 
@@ -124,7 +124,7 @@ def addressable(operand: Any) -> Any:
         return numpy_kind.KIND.addressable(np.asarray(operand))
     raise ArgumentTypeError(
         f"an operand is a {type(operand).__module__}.{type(operand).__name__}; pass a NumPy or "
-        "CuPy array, a PyTorch tensor or a number (cupy.from_dlpack converts other GPU arrays)"
+        "CuPy array, a PyTorch tensor or a number (from_dlpack converts other arrays)"
     )
 
 

@@ -64,6 +64,9 @@ class CupyKind(Kind):
             flat, shape, [s * flat.strides[0] for s in strides]
         )
 
+    def release_unused(self, device: int) -> None:
+        cupy.get_default_memory_pool().free_all_blocks()
+
     def device_of(self, array: Any) -> int:
         return int(array.data.device_id)
 

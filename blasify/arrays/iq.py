@@ -38,6 +38,10 @@ class IQ:
 def iq(raw: Any, *, swap: bool = False) -> IQ:
     """Integers with a last axis of 2, seen as complex64: I then Q, or Q then I with `swap`."""
     if not hasattr(raw, "shape"):
+        if hasattr(raw, "__dlpack__") or hasattr(raw, "__cuda_array_interface__"):
+            raise ArgumentTypeError(
+                f"iq() got a {type(raw).__name__}, which has no shape; convert it with from_dlpack"
+            )
         raw = np.asarray(raw)
     name = getattr(raw.dtype, "name", None) or str(raw.dtype).removeprefix("torch.")
     if name not in ("int8", "int16", "int32", "uint8", "uint16"):

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from blasify.errors import ArgumentError, OutOfMemoryError
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import Shape
 
@@ -17,6 +18,16 @@ Signature: TypeAlias = tuple[Any, ...]
 
 class NeedsCopy(Exception):
     """The operand cannot be addressed as it stands; `addressable` gives one that can."""
+
+
+class RecordedError(ArgumentError):
+    """The operand's library is recording what is done to it, so only an adapter may read it."""
+
+
+class Guard(NamedTuple):
+    is_alike: Callable[..., bool]  # are its arguments like the examples, but for their addresses?
+    address_of: Callable[[Any], int]
+    mode: Callable[[], int]  # negative unless arrays may carry more than `is_alike` can see
 
 
 class Spec(NamedTuple):
@@ -31,10 +42,21 @@ class Spec(NamedTuple):
 
 class Kind(ABC):
     name: str
+    allocation_errors: tuple[type[Exception], ...] = (MemoryError,)
+    shortage: type[OutOfMemoryError] = OutOfMemoryError
+    # Whether its allocator keeps memory that is freed during a capture for the graph.
+    knows_graphs = False
+
+    def __reduce__(self) -> str:
+        return "KIND"
 
     @abstractmethod
     def read(self, array: Any) -> tuple[Signature, int]:
         """The signature and the address. This runs for every operand of every call."""
+
+    def reader(self, cls: type) -> Callable[[Any], tuple[Signature, int]]:
+        """What reads arrays of this class."""
+        return self.read
 
     @abstractmethod
     def describe(self, signature: Signature) -> Spec: ...
@@ -83,12 +105,16 @@ class Kind(ABC):
         """The reverse of `unwrap`."""
         return array
 
-    def guard(
-        self, arrays: Sequence[Any]
-    ) -> tuple[Callable[..., bool], Callable[[Any], int]] | None:
-        """A quick test that its arguments are like `arrays` but for their addresses, and a
-        function that gives an address. None if the library has nothing quicker than `read`."""
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
+        """A quick test for arrays like these, if the library has one quicker than `read`."""
         return None
+
+    def is_recorded(self, array: Any) -> bool:
+        """Whether the library has to know of operations on `array`, as for a gradient."""
+        return False
+
+    def release_unused(self, device: int) -> None:  # noqa: B027
+        """Gives the memory that its allocator has cached back to the driver."""
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.flags.c_contiguous)

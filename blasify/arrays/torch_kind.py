@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.autograd import forward_ad
 
-from blasify.arrays.kind import Kind, NeedsCopy, Signature, Spec
+from blasify.arrays.kind import Guard, Kind, NeedsCopy, RecordedError, Signature, Spec
 from blasify.backends import HOST
-from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import Shape
@@ -31,20 +32,69 @@ def _dtype(native: Any) -> DType:
     return dtypes.SUPPORTED[name]
 
 
+def has_tangent(tensor: Any) -> bool:
+    return forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None
+
+
+def is_traced(tensor: Any) -> bool:
+    """Whether it stands for memory that only PyTorch's operators reach, as a fake tensor does."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def _recorded() -> RecordedError:
+    return RecordedError(
+        "a tensor requires a gradient or is being traced, which this call does not support; pass "
+        "tensor.detach(), or call under torch.no_grad()"
+    )
+
+
+def _refuse_jit_trace() -> None:
+    if torch.jit.is_tracing():
+        raise ArgumentError(
+            "torch.jit.trace cannot record a blasify call; use torch.compile or torch.export"
+        )
+
+
+class TorchOutOfMemoryError(OutOfMemoryError, torch.OutOfMemoryError):  # type: ignore[misc]
+    """Programs that shrink their batch on PyTorch's own error catch this too."""
+
+
 class TorchKind(Kind):
     name = "PyTorch"
+    allocation_errors = (torch.OutOfMemoryError,)
+    shortage = TorchOutOfMemoryError
+    knows_graphs = True
+
+    def reader(self, cls: type) -> Callable[[Any], tuple[Signature, int]]:
+        def refuse(array: Any) -> tuple[Signature, int]:
+            raise _recorded()
+
+        is_plain = getattr(cls, "__torch_dispatch__") is torch.Tensor.__torch_dispatch__  # noqa: B009
+        return self.read if is_plain else refuse
+
+    def is_recorded(self, array: Any) -> bool:
+        _refuse_jit_trace()  # its sizes are tensors, so a traced call is never found in a cache
+        return bool(
+            (array.requires_grad and torch.is_grad_enabled())
+            or has_tangent(array)
+            or is_traced(array)
+            or torch._C._functorch.is_functorch_wrapped_tensor(array)
+        )
+
+    def release_unused(self, device: int) -> None:
+        if device != HOST:
+            torch.cuda.empty_cache()
 
     def read(self, array: Any) -> tuple[Signature, int]:
         if array.is_conj() or array.is_neg():
             raise NeedsCopy
-        if array.requires_grad and torch.is_grad_enabled():
-            raise ArgumentError(
-                "a tensor requires a gradient, which blasify does not compute; pass "
-                "tensor.detach(), or call under torch.no_grad()"
-            )
+        if (array.requires_grad or forward_ad._current_level >= 0) and self.is_recorded(array):
+            raise _recorded()
         try:
             address, strides = array.data_ptr(), array.stride()
         except RuntimeError as error:
+            if self.is_recorded(array):
+                raise _recorded() from None
             raise ArgumentTypeError(
                 f"a tensor has no strided memory ({error}); make it dense"
             ) from error
@@ -98,11 +148,10 @@ class TorchKind(Kind):
         return np.array(self.unwrap(self.addressable(array.detach()).cpu()))
 
     def from_host(self, array: NDArray[Any], device: int) -> Any:
-        return self.wrap(array.copy()).to(_device(device))
+        with torch.inference_mode(False):  # it may be cached, and later saved for a gradient
+            return self.wrap(array.copy()).to(_device(device))
 
-    def guard(
-        self, arrays: Sequence[Any]
-    ) -> tuple[Callable[..., bool], Callable[[Any], int]] | None:
+    def guard(self, arrays: Sequence[Any]) -> Guard | None:
         if any(array.requires_grad for array in arrays):
             return None
         # It checks type, device, dtype, sizes, strides, requires_grad and the lazy bits.
@@ -111,7 +160,12 @@ class TorchKind(Kind):
             dynamic_dims_sizes=[list(array.shape) for array in arrays],
             dynamic_dims_strides=[list(array.stride()) for array in arrays],
         )
-        return guards.check, torch.Tensor.data_ptr
+        dual_level = partial(vars(forward_ad).__getitem__, "_current_level")
+        return Guard(guards.check, torch.Tensor.data_ptr, dual_level)
+
+    def as_result(self, array: Any) -> Any:
+        _refuse_jit_trace()  # with no axes there are no sizes to give it away
+        return array
 
     def is_contiguous(self, array: Any) -> bool:
         return bool(array.is_contiguous())

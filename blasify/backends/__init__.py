@@ -1,7 +1,7 @@
 """Backends run a plan's steps on a device. GPU packages are imported on first need."""
 
-from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from numpy.typing import NDArray
@@ -23,6 +23,18 @@ class Executable(NamedTuple):
     workspace_bytes: int  # the plan's, and the work areas that libraries asked for
     # A quicker form of `run` for values and a stream that repeat. It returns non-zero on failure.
     freeze: Callable[[list[Any], int], Callable[[], int]] | None = None
+    # Takes a stream, and gives the library plans that `run` uses. While held, they are not freed.
+    resources: Callable[[int], object] | None = None
+
+
+class Capture(NamedTuple):
+    """A CUDA graph that is being captured. What it holds lives as long as the graph does."""
+
+    kept: dict[int, object]
+    workspaces: dict[int, tuple[int, int]]  # the address and the size, by stream
+
+    def keep(self, thing: object) -> None:
+        self.kept[id(thing)] = thing
 
 
 class Device(Protocol):
@@ -49,6 +61,25 @@ class Device(Protocol):
         """The versions of the libraries that its speed depends on."""
 
     def clear_caches(self) -> None: ...
+
+    def capture(self, stream: int) -> Capture | None:
+        """The graph that `stream` is recording into, if any."""
+
+    def retire(self, thing: object) -> None:
+        """Holds `thing`, which queued work may be using, until a `sweep`."""
+
+    def sweep(self) -> None:
+        """Frees what has been retired, and what dead graphs held. It may wait for the device."""
+
+
+@contextmanager
+def current(device: Device) -> Iterator[None]:
+    entered = device.enter()
+    try:
+        yield
+    finally:
+        if entered:
+            device.leave()
 
 
 class Slot(Protocol):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import blasify
 from blasify.bench import SUITES
-from blasify.commands import bench, verify
+from blasify.commands import bench, info, verify
 from blasify.errors import BlasifyError
 
 
@@ -15,6 +15,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="blasify", description=blasify.__doc__)
     parser.add_argument("--version", action="version", version=blasify.__version__)
     commands = parser.add_subparsers(required=True, dest="command")
+
+    commands.add_parser("info", help="show the card, the libraries, the routes and the cache")
 
     checking = commands.add_parser("verify", help="check the five forum kernels on this machine")
     checking.add_argument(
@@ -48,6 +50,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """0 if every result is right, 1 if one is wrong, and 2 if the command could not run."""
     arguments = _parser().parse_args(argv)
     try:
+        if arguments.command == "info":
+            return info.run()
         if arguments.command == "verify":
             return verify.run(arguments.device)
         return bench.run(arguments.suites, arguments.out, arguments.skip)

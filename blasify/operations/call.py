@@ -1,7 +1,6 @@
 """A request, planned and compiled for operands of particular layouts on one device."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -9,8 +8,16 @@ from blasify import arrays, backends
 from blasify.arrays import numpy_kind
 from blasify.arrays.kind import Kind, Signature, Spec
 from blasify.arrays.scalars import ScalarSpec
-from blasify.backends import Device, Executable
-from blasify.errors import ArgumentError, ScalarOverflowError, UnavailableError
+from blasify.backends import Executable
+from blasify.backends import current as current
+from blasify.errors import (
+    ArgumentError,
+    CaptureError,
+    OutOfMemoryError,
+    ScalarOverflowError,
+    UnavailableError,
+)
+from blasify.operations import shortage
 from blasify.operations.request import Operand, Request
 from blasify.planning import planner, tuning, wisdom
 from blasify.problems import dtypes
@@ -30,16 +37,7 @@ class Solution(NamedTuple):
     executable: Executable
     allocate_workspace: Callable[[], tuple[Any, int]] | None
     is_tuned: bool
-
-
-@contextmanager
-def current(device: Device) -> Iterator[None]:
-    entered = device.enter()
-    try:
-        yield
-    finally:
-        if entered:
-            device.leave()
+    task: tuple[Problem, bool]  # what it solves, and whether `out` overlaps the inputs
 
 
 class Call:
@@ -50,7 +48,9 @@ class Call:
         out_signature: Signature | None,
         values: list[Any],
         options: Options,
+        like: "Call | None" = None,
     ) -> None:
+        """`like` lends its solution, if it has the same problem."""
         self.specs = [arrays.describe(signature) for signature in signatures]
         out_spec = None if out_signature is None else _out_spec(out_signature)
         self.kind, self.device_index = _place(self.specs, out_spec)
@@ -74,11 +74,16 @@ class Call:
         self.shape = out.shape if shape is None else shape
         is_plain = shape is not None or out.varying == sorted(out.varying)
         strides = dense_strides(self.shape, None if is_plain else by_stride(out, range(out.rank)))
-        self._allocate = self.kind.allocator(self.device_index, out.dtype, self.shape, strides)
+        self.allocate = self.kind.allocator(self.device_index, out.dtype, self.shape, strides)
         self._is_scalar = out.rank == 0
         self._aliased: dict[frozenset[int] | None, Solution] = {}
+        self._leaner: dict[tuple[tuple[Problem, bool], int], Solution] = {}
         check_bounds(self._bounds, values)
-        with current(self.device):
+        self._keeps_memory = self.device_index != backends.HOST and not self.kind.knows_graphs
+        self.solution: Solution
+        if like and (like.problem, like.kind) == (self.problem, self.kind):
+            self.solution = like.solution
+        else:
             self.solution = self._solve(self.problem, False, values)
 
     def run(self, values: list[Any], out: Any) -> Any:
@@ -92,7 +97,10 @@ class Call:
             check_bounds(self._bounds, values)
         solution = self.solution
         if out is None:
-            result, address = self._allocate()
+            try:
+                result, address = self.allocate()
+            except self.kind.allocation_errors:
+                result, address = shortage.result(self)
             values.append(address)
         else:
             result, address = out, values[-1]
@@ -101,14 +109,42 @@ class Call:
                     solution = self.solution_for(values)
                     break
             self.kind.written(out)
+        stream = self.stream()
         if solution.allocate_workspace is None:
             values.append(0)
         else:
             # Freed on return. The allocator reuses it only for later work on this stream.
-            _workspace, address = solution.allocate_workspace()
+            solution, _workspace, address = self._workspace(solution, values, stream)
             values.append(address)
-        solution.executable.run(values, self.stream())
+        try:
+            solution.executable.run(values, stream)
+        except OutOfMemoryError:  # from a library's plan, which is made before any step runs
+            shortage.retried(self, partial(solution.executable.run, values, stream))
         return self.kind.as_result(result) if self._is_scalar and out is None else result
+
+    def _workspace(
+        self, solution: Solution, values: list[Any], stream: int
+    ) -> tuple[Solution, Any, int]:
+        assert solution.allocate_workspace is not None
+        capture = self.device.capture(stream) if self._keeps_memory else None
+        if capture is not None:
+            address, nbytes = capture.workspaces.get(stream, (0, 0))
+            if nbytes >= solution.executable.workspace_bytes:
+                return solution, None, address
+        try:
+            memory, address = solution.allocate_workspace()
+        except self.kind.allocation_errors:
+            solution, memory, address = shortage.workspace(self, solution, values)
+        if capture is not None:
+            capture.keep(memory)
+            capture.workspaces[stream] = address, solution.executable.workspace_bytes
+        return solution, memory, address
+
+    def keep_for_graph(self, temporary: Any) -> None:
+        """Its allocator would otherwise give it to someone else, and each replay would write it."""
+        with current(self.device):
+            if self._keeps_memory and (capture := self.device.capture(self.stream())) is not None:
+                capture.keep(temporary)
 
     def solution_for(self, values: list[Any]) -> Solution:
         """The solution that is right however `out`, the last of `values`, overlaps the rest."""
@@ -122,33 +158,56 @@ class Call:
         same = None if any(gaps.values()) else frozenset(gaps)
         if same not in self._aliased:
             shared = None if same is None else in_place(self.problem, same)
-            with current(self.device):
-                self._aliased[same] = self._solve(shared or self.problem, shared is None, values)
+            self._aliased[same] = self._solve(shared or self.problem, shared is None, values)
         return self._aliased[same]
 
+    def leaner(self, solution: Solution, values: list[Any], limit: int) -> Solution:
+        """One that does what `solution` does in `limit` bytes of workspace, or an ArgumentError."""
+        key = solution.task, limit
+        if key not in self._leaner:
+            self._leaner[key] = self._solve_within(*solution.task, values, Options(False, limit))
+        return self._leaner[key]
+
     def _solve(self, problem: Problem, overlapping: bool, values: list[Any]) -> Solution:
-        limit = self._options.workspace_limit
+        return self._solve_within(problem, overlapping, values, self._options)
+
+    def _solve_within(
+        self, problem: Problem, overlapping: bool, values: list[Any], options: Options
+    ) -> Solution:
+        attempt = partial(self._search, problem, overlapping, values, options)
+        with current(self.device):
+            if self.device.capture(self.stream()) is not None:
+                raise CaptureError(f"{self.title} has not been planned for these arrays")
+            self.device.sweep()
+            try:
+                return attempt()
+            except OutOfMemoryError:
+                return shortage.retried(self, attempt)
+
+    def _search(
+        self, problem: Problem, overlapping: bool, values: list[Any], options: Options
+    ) -> Solution:
+        limit = options.workspace_limit
         plans = planner.plans_for(problem, self.device.target, self._route, limit, overlapping)
         terms = f"route={self._route} workspace_limit={limit} overlapping={overlapping}"
         winner = wisdom.recall(problem, self.device, terms, plans) if len(plans) > 1 else None
-        if winner is None and self._options.tune and len(plans) > 1:
-            winner = self._measure(list(self._bound(tuning.shortlist(plans))), values)
+        if winner is None and options.tune and len(plans) > 1:
+            winner = self._measure(list(self._bound(tuning.shortlist(plans), limit)), values)
             if winner is not None:
                 wisdom.remember(problem, self.device, terms, winner)
         reasons: list[str] = []
-        for plan, executable in self._bound([winner, *plans] if winner else plans, reasons):
+        for plan, executable in self._bound([winner, *plans] if winner else plans, limit, reasons):
             nbytes = executable.workspace_bytes
             allocate = self._bytes_allocator(nbytes) if nbytes else None
-            return Solution(plan, executable, allocate, plan is winner)
+            return Solution(plan, executable, allocate, plan is winner, (problem, overlapping))
         raise ArgumentError(
             f"no plan for {self.title} can run: {'; '.join(dict.fromkeys(reasons))}"
         )
 
     def _bound(
-        self, plans: list[Plan], reasons: list[str] | None = None
+        self, plans: list[Plan], limit: int | None, reasons: list[str] | None = None
     ) -> Iterator[tuple[Plan, Executable]]:
         """Those of `plans` that the device can run, compiled as they are asked for."""
-        limit = self._options.workspace_limit
         for plan in plans:
             try:
                 executable = self.device.bind(plan, self._spans)

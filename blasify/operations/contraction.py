@@ -9,7 +9,7 @@ import numpy as np
 
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations.dispatch import run
-from blasify.operations.request import Operand, Posed, result, traced, typed_epilogue
+from blasify.operations.request import Operand, Posed, Request, result, traced, typed_epilogue
 from blasify.problems import dtypes, subscripts, tracing
 from blasify.problems.expression import product
 from blasify.problems.formula import Formula
@@ -19,7 +19,7 @@ from blasify.problems.problem import Contraction, Map
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
-def _pose(
+def pose_einsum(
     operands: Sequence[Operand],
     out: View | None,
     text: str,
@@ -64,9 +64,9 @@ def einsum(
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists((subscripts, *operands))
     if epilogue is None:
-        return run((_pose, route, subscripts, len(operands), None, precision), operands, out)
+        return run((pose_einsum, route, subscripts, len(operands), None, precision), operands, out)
     formula, captured = traced(epilogue, operands)
-    return run((_pose, route, subscripts, len(operands), formula, precision), captured, out)
+    return run((pose_einsum, route, subscripts, len(operands), formula, precision), captured, out)
 
 
 def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
@@ -102,14 +102,18 @@ def _leaky() -> Formula:
 _LEAKY = _leaky()  # its operands are a, b, the zero and the slope
 
 
-def _pose_leaky(operands: Sequence[Operand], out: View | None) -> Posed:
+def pose_leaky(operands: Sequence[Operand], out: View | None) -> Posed:
     a, b = (operand.shape if isinstance(operand, View) else () for operand in operands[:2])
     if len(a) != 3 or len(b) != 2 or (a[0], a[2]) != b:
         raise ArgumentError(
             f"a has shape {a} and b has shape {b}; leaky_contract takes a as (k, i, j) and b as "
             "(k, j), with the same k and j"
         )
-    return _pose(operands, out, "kij,kj->ij", 2, _LEAKY, "highest")
+    return pose_einsum(operands, out, "kij,kj->ij", 2, _LEAKY, "highest")
+
+
+def leaky_as_einsum(route: str | None) -> Request:
+    return pose_einsum, route, "kij,kj->ij", 2, _LEAKY, "highest"
 
 
 def leaky_contract(a: Any, b: Any, slope: Any, *, out: Any = None, route: str | None = None) -> Any:
@@ -117,7 +121,7 @@ def leaky_contract(a: Any, b: Any, slope: Any, *, out: Any = None, route: str | 
 
     `slope` is a number, or an array that broadcasts to the result and is read on the device.
     """
-    return run((_pose_leaky, route), (a, b, 0, slope), out)
+    return run((pose_leaky, route), (a, b, 0, slope), out)
 
 
 def _labels(count: int) -> list[str]:

@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blasify import arrays, backends
+from blasify import arrays, backends, frameworks
 from blasify.arrays import READERS
-from blasify.arrays.kind import NeedsCopy
+from blasify.arrays.kind import NeedsCopy, RecordedError
 from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.frameworks import is_compiling
 from blasify.operations.call import Call, Options
 from blasify.operations.request import Request
 
@@ -29,6 +30,10 @@ class Dispatcher:
         self._lock = threading.Lock()
 
     def run(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
+        if is_compiling():
+            from blasify.frameworks import torch_compile
+
+            return torch_compile.run(self.run, request, operands, out)
         key, values = [request], []
         try:
             for operand in operands:
@@ -42,7 +47,7 @@ class Dispatcher:
                 key.append(signature)
                 values.append(value)
             call = self.calls.get(tuple(key))
-        except (NeedsCopy, TypeError):
+        except (NeedsCopy, RecordedError, TypeError):
             call = None
         if call is None:
             return self._run_unplanned(request, operands, out)
@@ -51,14 +56,23 @@ class Dispatcher:
     def _run_unplanned(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if isinstance(out, Intercept):
             return request, operands
+        if adapter := frameworks.adapter_for([*operands, out]):
+            return adapter(self.run, request, operands, out)
         if isinstance(out, np.ndarray) and (copy := arrays.addressable(out)) is not out:
             if not out.flags.writeable:
                 raise ArgumentError("out is read-only; pass a writeable array, or none")
             out[...] = self.run(request, operands, copy)
             return out
-        operands = readable(operands)
-        call, values = self.prepare(request, operands, out)
+        copies = readable(operands)
+        call, values = self.prepare(request, copies, out)
+        for copy, operand in zip(copies, operands, strict=True):
+            if frameworks.raw(copy) is not frameworks.raw(operand):
+                call.keep_for_graph(copy)
         return call.run(values, out)
+
+    def clear(self) -> None:
+        with self._lock:
+            self.calls.clear()
 
     def prepare(
         self, request: Request, operands: Sequence[Any], out: Any
@@ -93,12 +107,18 @@ class Dispatcher:
 
 
 def readable(operands: Sequence[Any]) -> list[Any]:
-    """`operands` as the readers take them. Beside GPU arrays, a 0-d NumPy array is a number."""
+    """`operands` as the readers take them. Beside GPU arrays, a 0-d host array is a number."""
     operands = [arrays.addressable(operand) for operand in operands]
     devices = {getattr(arrays.spec_of(operand), "device", backends.HOST) for operand in operands}
     if devices <= {backends.HOST}:
         return operands
-    return [x[()] if isinstance(x, np.ndarray) and x.ndim == 0 else x for x in operands]
+    return [_as_number(operand) for operand in operands]
+
+
+def _as_number(operand: Any) -> Any:
+    kind = arrays.kind_of_type(type(operand))
+    is_number = kind is not None and not operand.ndim and kind.device_of(operand) == backends.HOST
+    return arrays.to_host(operand)[()] if is_number else operand
 
 
 def read_out(out: Any) -> tuple[Any, int]:

@@ -4,6 +4,7 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from blasify.frameworks import outside_graph
 from blasify.operations.dispatch import run
 from blasify.operations.request import Operand, Posed, Request, broadcast_shape, result
 from blasify.problems import tracing
@@ -12,7 +13,7 @@ from blasify.problems.layout import View
 from blasify.problems.problem import Map
 
 
-def _pose(operands: Sequence[Operand], out: View | None, formula: Formula) -> Posed:
+def pose_map(operands: Sequence[Operand], out: View | None, formula: Formula) -> Posed:
     shape = broadcast_shape(operands)
     typed = type_formula(formula, operands)
     views = [operand.broadcast(shape) for operand in operands if isinstance(operand, View)]
@@ -46,34 +47,34 @@ def _axis_order(views: Sequence[View], rank: int) -> list[int]:
 
 def elementwise(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     """`function(*operands)` in one pass. `function` is plain elementwise NumPy."""
-    formula, traced = tracing.trace(function, operands, False)
-    return run((_pose, None, formula), traced, out)
+    formula, traced = outside_graph(tracing.trace, function, operands, False)
+    return run((pose_map, None, formula), traced, out)
 
 
 def _ufunc(name: str, count: int) -> Request:
     loads = (("operand", number) for number in range(count))
-    return _pose, None, (*loads, (name, *range(count)))
+    return pose_map, None, (*loads, (name, *range(count)))
 
 
-_CEIL, _ABS = _ufunc("ceil", 1), _ufunc("absolute", 1)
-_ADD, _MULTIPLY = _ufunc("add", 2), _ufunc("multiply", 2)
+CEIL, ABS = _ufunc("ceil", 1), _ufunc("absolute", 1)
+ADD, MULTIPLY = _ufunc("add", 2), _ufunc("multiply", 2)
 
 
 def ceil(x: Any, *, out: Any = None) -> Any:
     """The least whole number that is not below each element."""
-    return run(_CEIL, (x,), out)
+    return run(CEIL, (x,), out)
 
 
 def add(x: Any, y: Any, *, out: Any = None) -> Any:
     """`x + y`, with NumPy's broadcasting and promotion. Integers wrap."""
-    return run(_ADD, (x, y), out)
+    return run(ADD, (x, y), out)
 
 
 def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
     """`x * y`, with NumPy's broadcasting and promotion. Integers wrap."""
-    return run(_MULTIPLY, (x, y), out)
+    return run(MULTIPLY, (x, y), out)
 
 
 def abs(x: Any, *, out: Any = None) -> Any:
     """The magnitude. For complex numbers it overflows only if the magnitude itself does."""
-    return run(_ABS, (x,), out)
+    return run(ABS, (x,), out)

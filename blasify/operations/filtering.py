@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.frameworks import outside_graph
 from blasify.operations import windows
 from blasify.operations.dispatch import run
-from blasify.operations.request import Operand, Posed, result, traced, typed_epilogue
+from blasify.operations.request import Operand, Posed, Request, result, traced, typed_epilogue
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Builder, Expression, Node
@@ -55,7 +56,7 @@ def _integer(value: Any, name: str) -> int:
 def _permutation(transpose: Any) -> tuple[int, ...] | None:
     if transpose is None:
         return None
-    if not np.iterable(transpose):
+    if not isinstance(transpose, (tuple, list)) and not np.iterable(transpose):
         raise ArgumentTypeError(f"transpose is {transpose!r}; give the axes, such as (2, 1, 0)")
     return tuple(_integer(axis, "an axis in transpose") for axis in transpose)
 
@@ -119,7 +120,7 @@ def _precision(dtype: DType) -> DType:
     return dtypes.promote([dtypes.value_dtype(dtype), dtypes.COMPLEX64])
 
 
-def _pose_spectrum(
+def pose_spectrum(
     operands: Sequence[Operand],
     out: View | None,
     axis: int,
@@ -170,11 +171,11 @@ def fft_filter(
     "fused" or None. `device="cuda"` streams host arrays through the GPU, with a bar if `progress`.
     """
     formula, operands = traced(epilogue, (x, spectrum, scale))
-    request = (_pose_spectrum, route, _integer(axis, "axis"), _permutation(transpose), formula)
-    return _run(request, operands, out, device, progress)
+    request = (pose_spectrum, route, _integer(axis, "axis"), _permutation(transpose), formula)
+    return run_on(request, operands, out, device, progress)
 
 
-def _pose_replica(
+def pose_replica(
     operands: Sequence[Operand],
     out: View | None,
     axis: int,
@@ -231,14 +232,19 @@ def pulse_compress(
     weights = () if window is None else (windows.weights(window, replica, axis),)
     formula, operands = traced(epilogue, (x, replica, *weights))
     settings = (axis, _permutation(transpose), formula, mode, bool(weights), bool(normalize))
-    return _run((_pose_replica, route, *settings), operands, out, device, progress)
+    return run_on((pose_replica, route, *settings), operands, out, device, progress)
 
 
-def _run(
+def with_mode(request: Request, mode: str) -> Request:
+    """Of `pulse_compress`."""
+    return (request[0], request[1], *request[2:5], mode, *request[6:])
+
+
+def run_on(
     request: Any, operands: Sequence[Any], out: Any, device: str | None, progress: bool
 ) -> Any:
     if device is None:
         return run(request, operands, out)
     from blasify.operations import streaming
 
-    return streaming.run(request, operands, out, device, progress)
+    return outside_graph(streaming.run, request, operands, out, device, progress)

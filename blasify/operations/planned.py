@@ -2,18 +2,21 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from blasify import backends
+from blasify import arrays, backends, frameworks
 from blasify.arrays.kind import Spec
+from blasify.backends import current
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import dispatch, replay, windows
-from blasify.operations.call import Call, Options, current
+from blasify.operations.call import Call, Options, Solution
 from blasify.operations.dispatch import Dispatcher, Intercept
 from blasify.operations.request import Request
 from blasify.problems import dtypes
 from blasify.problems.problem import least_bytes
+from blasify.steps import Plan
 
 _MOST_PRINTED_STEPS = 24
 
@@ -21,22 +24,38 @@ _MOST_PRINTED_STEPS = 24
 class _PlanDispatcher(Dispatcher):
     """Plans again for other strides or alignments, and refuses other shapes, dtypes or devices."""
 
-    first: Call | None = None
+    def __init__(self, options: Options, example: tuple[Any, ...]) -> None:
+        """`example` is the key of the call that the plan was made for."""
+        super().__init__(options)
+        self.example = example
+        self.first: Call | None = None
+        self.held: dict[Plan, object] = {}  # so that no cache's eviction makes it plan again
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tuning is not repeated. Where the cache folder is shared, its winner is found again.
+        return _PlanDispatcher, (self.options._replace(tune=False), self.example)
 
     def plan(
         self, request: Request, signatures: list[Any], out_signature: Any, values: list[Any]
     ) -> Call:
-        if self.first is not None:
-            given = (_summary(signature[0].describe(signature)) for signature in signatures)
-            for number, (old, new) in enumerate(
-                zip(map(_summary, self.first.specs), given, strict=False)
-            ):
-                if old != new:
-                    raise ArgumentError(
-                        f"operand {number} is {new} and the plan was made for {old}; make "
-                        "another plan, or call the operation itself"
-                    )
-        return super().plan(request, signatures, out_signature, values)
+        for number, pair in enumerate(zip(self.example[1:-1], signatures, strict=False)):
+            old, new = (_summary(arrays.describe(signature)) for signature in pair)
+            if old != new:
+                raise ArgumentError(
+                    f"operand {number} is {new} and the plan was made for {old}; make "
+                    "another plan, or call the operation itself"
+                )
+        like = self.first if request == self.example[0] else None
+        call = Call(request, signatures, out_signature, values, self.options, like)
+        if self.first is None:
+            self.first = call
+        self.hold(call, call.solution)
+        return call
+
+    def hold(self, call: Call, solution: Solution) -> None:
+        if solution.executable.resources is not None:
+            with current(call.device):
+                self.held[solution.plan] = solution.executable.resources(call.stream())
 
 
 def _summary(spec: Any) -> str:
@@ -65,15 +84,43 @@ class PlannedOperation:
             map(callable, [*self._leading, *kwargs.values()])
         )
         self._request = request if is_direct else None
-        self._dispatcher = _PlanDispatcher(options)
-        operands = dispatch.readable(operands)
+        if any(frameworks.is_lazy(frameworks.raw(operand)) for operand in operands):
+            raise ArgumentTypeError(
+                "a plan is for arrays in memory and an operand is a Dask array; call the "
+                "operation itself, or plan for one chunk and pass that to dask.array.map_blocks"
+            )
+        operands = [frameworks.for_planning(operand) for operand in operands]
+        if kwargs.get("window") is not None:
+            self._window = operands[2] = windows.weights(operands[2], operands[1], 0)
+        operands, out = dispatch.readable(operands), frameworks.for_planning(out)
+        signatures = [arrays.READERS[type(operand)](operand)[0] for operand in operands]
+        example = (request, *signatures, None if out is None else dispatch.read_out(out)[0])
+        self._dispatcher = _PlanDispatcher(options, example)
         self._call, values = self._dispatcher.prepare(request, operands, out)
-        self._dispatcher.first = self._call
         self._solution = self._call.solution if out is None else self._call.solution_for(values)
+        self._dispatcher.hold(self._call, self._solution)
         self._run = self._dispatcher.run
         self._entry: Callable[..., Any] = self._dispatch
         if is_direct:
             self._entry = replay.shortened(self._dispatch, self._call, operands, out)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The recipe, with no handle or address. A copy plans when it is first used."""
+        names = ("_operation", "_leading", "_kwargs", "_count", "_request", "_dispatcher")
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._run, self._entry = self._dispatcher.run, self._dispatch
+
+    @cached_property
+    def _call(self) -> Call:
+        request, *signatures, out = self._dispatcher.example
+        return self._dispatcher.plan(request, signatures, out, [0] * len(signatures))
+
+    @cached_property
+    def _solution(self) -> Solution:
+        return self._call.solution
 
     if TYPE_CHECKING:
 
@@ -170,7 +217,7 @@ def plan(
 
 def clear_caches() -> None:
     """Frees the plans, cuFFT plans and windows that this process holds. The disk cache stays."""
-    dispatch.DEFAULT.calls.clear()
+    dispatch.DEFAULT.clear()
     windows.clear()
     for device in backends.devices_in_use():
         with current(device):

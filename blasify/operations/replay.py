@@ -21,7 +21,7 @@ def shortened(
     guard = kind.guard(examples)
     if guard is None or call.solution.executable.freeze is None:
         return general
-    (is_alike, address_of), count = guard, len(operands)
+    (is_alike, address_of, mode), count = guard, len(operands)
     residues = [spec.residue for spec in map(arrays.spec_of, examples) if isinstance(spec, Spec)]
     stream, written = call.stream, kind.written
     launches: dict[tuple[int, ...], Callable[[], int]] = {}
@@ -39,7 +39,7 @@ def shortened(
         return launch
 
     def replay(*args: Any, out: Any = None) -> Any:
-        if len(args) == count and is_alike(*args, out):
+        if len(args) == count and is_alike(*args, out) and mode() < 0:
             key: tuple[int, ...]
             if count == 1:
                 key = (address_of(args[0]), address_of(out), stream())

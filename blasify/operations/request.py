@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.frameworks import outside_graph
 from blasify.problems import dtypes, tracing
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
@@ -29,7 +30,9 @@ Request: TypeAlias = tuple[Callable[..., Posed], str | None, *tuple[Any, ...]]
 
 
 def traced(epilogue: Any, operands: Sequence[Any]) -> tuple[Formula | None, Sequence[Any]]:
-    return (None, operands) if epilogue is None else tracing.trace(epilogue, operands, True)
+    if epilogue is None:
+        return None, operands
+    return outside_graph(tracing.trace, epilogue, operands, True)
 
 
 def broadcast_shape(operands: Sequence[Operand]) -> Shape:
@@ -81,12 +84,16 @@ def result(
             f"out has dtype {out.dtype} and the result has dtype {dtype}; they must be equal, so "
             "pass another out, or end the expression with .astype()"
         )
+    check_distinct(out)
+    return out
+
+
+def check_distinct(out: View) -> None:
     if _overlaps_itself(out):
         raise ArgumentError(
             f"out has shape {out.shape} and strides {out.strides}, so its elements share memory; "
             "pass an array that is not broadcast or windowed"
         )
-    return out
 
 
 def _overlaps_itself(view: View) -> bool:

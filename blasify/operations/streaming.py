@@ -4,23 +4,25 @@ The whole problem is posed once on the arrays' shapes. Each chunk is then the sa
 dense copies of its pieces, which keep the host's order of axes so that transfers are long runs.
 """
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blasify import arrays, backends
+from blasify import arrays, backends, frameworks
 from blasify.arrays import numpy_kind
 from blasify.arrays.iq import IQ
 from blasify.backends import Link
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import dispatch
 from blasify.operations.call import check_bounds, operand_of
-from blasify.operations.request import Operand, Posed, Request
+from blasify.operations.request import Operand, Posed, Request, check_distinct
 from blasify.problems import dtypes
 from blasify.problems.layout import (
     OUT,
@@ -55,6 +57,14 @@ class _Source(NamedTuple):
 def run(request: Request, operands: Sequence[Any], out: Any, device: Any, progress: bool) -> Any:
     index = _device_index(device)
     raws = [x.raw if isinstance(x, IQ) else x for x in [*operands, out]]
+    if any(map(frameworks.is_lazy, raws)):
+        from blasify.frameworks import dask_arrays
+
+        return dask_arrays.run(dispatch.run, request, operands, out, device)
+    if any(map(frameworks.is_lent, raws)):
+        adapter = frameworks.adapter_for(raws)
+        assert adapter is not None
+        return adapter(partial(run, device=device, progress=progress), request, operands, out)
     places = {kind.device_of(x) for x in raws if (kind := arrays.kind_of_type(type(x)))}
     if places - {backends.HOST} or index == backends.HOST:
         if index is not None and places - {index, backends.HOST}:
@@ -129,10 +139,14 @@ def _checked_out(out: Any) -> _Source:
         dispatch.read_out(out)
     target = _source(OUT, out)
     array = target.array
-    if not array.flags.writeable or any(
-        n > 1 and not s for n, s in zip(array.shape, array.strides, strict=True) if array.size
-    ):
-        raise ArgumentError("out is read-only or broadcast; pass a writeable array, or none")
+    if not array.flags.writeable:
+        raise ArgumentError("out is read-only; pass a writeable array, or none")
+    # A field of a record has strides that are not whole elements, so it counts in smaller units.
+    unit = math.gcd(array.itemsize, *array.strides)
+    shape, strides = array.shape, tuple(stride // unit for stride in array.strides)
+    if unit < array.itemsize:
+        shape, strides = (*shape, array.itemsize // unit), (*strides, 1)
+    check_distinct(View(OUT, dtypes.UINT8, shape, strides))
     kind.written(out)
     return target
 

@@ -42,6 +42,9 @@ def write(kind: str, key: str, content: bytes) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
         partial.write_bytes(_digest(path, content) + content)
         partial.replace(path)
+        # Left by a writer that was killed. A live one only loses a race that it had lost already.
+        for other in path.parent.glob(f"{path.name}.*"):
+            other.unlink()
     except OSError:
         with contextlib.suppress(OSError):
             partial.unlink()

@@ -40,7 +40,7 @@ def test_pytorch_on_the_cpu():
         blasify.add(z, z, out=z.conj())
     weight = torch.ones(2, requires_grad=True)
     with pytest.raises(ValueError, match="gradient"):
-        blasify.abs(weight)
+        blasify.abs(weight, out=torch.ones(2))
     saved = torch.ones(2)
     loss = (weight * saved).sum()
     blasify.add(saved, 1, out=saved)

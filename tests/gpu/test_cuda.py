@@ -136,7 +136,7 @@ def test_many_fft_shapes_keep_the_cache_bounded(cupy):
     x = cupy.ones((2, 400), np.complex64)
     for length in range(100, 200):
         blasify.fft_filter(x[:, :length], x[0, :length], route="cufft")
-    plans = backends.device(0)._fft_plans._plans
+    plans = backends.device(0)._fft_plans.items
     assert 0 < sum(plan.nbytes for plan in plans.values()) <= cufft.CACHE_BYTES
     planned = blasify.plan(blasify.fft_filter, x, x[0], route="cufft")
     blasify.clear_caches()

@@ -55,6 +55,15 @@ class CpuDevice:
     def clear_caches(self) -> None:
         """It holds nothing between calls."""
 
+    def capture(self, stream: int) -> None:
+        """The CPU has no graphs."""
+
+    def retire(self, thing: object) -> None:
+        """No work is ever queued."""
+
+    def sweep(self) -> None:
+        """Nothing is retired."""
+
 
 def _runner(step: Step) -> Callable[[Any, Memory], None]:
     if isinstance(step, Fft | FusedFilter):

@@ -1,38 +1,64 @@
 """Gemm steps through cuBLAS."""
 
+import contextlib
 import itertools
 import threading
-import weakref
 from functools import cache
 from typing import Any
 
 import numpy as np
 from nvmath.bindings import cublas
 
-from blasify.backends import Runner
+from blasify.backends import Device, Runner
+from blasify.backends.cuda.driver import exhausted
 from blasify.backends.cuda.library_types import DATA_TYPES
+from blasify.errors import OutOfMemoryError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.steps import Gemm
 
 # Some releases gave wrong half-precision results past 65,535 batches. This keeps alignment too.
 _HALF_BATCH_LIMIT = 63 * 1024
+_MOST_HANDLES = 16
 
 
 class _Handle:
     """blasify's own, since the stream and the math mode are a handle's state."""
 
     def __init__(self) -> None:
-        self.pointer = cublas.create()
+        try:
+            self.pointer = cublas.create()
+        except cublas.cuBLASError as error:
+            if error.status == cublas.Status.ALLOC_FAILED:
+                raise exhausted("cuBLAS") from error
+            raise
         self.stream = 0
+        self.lock = threading.Lock()
         cublas.set_math_mode(self.pointer, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
-        weakref.finalize(self, cublas.destroy, self.pointer).atexit = False
 
 
-class Handles(threading.local):
-    """One handle for each thread, made on the device that is current at its first GEMM."""
+class Handles:
+    """One device's handles, which last as long as the process.
 
-    handle: _Handle | None = None
+    Each stream has its own: a handle that serves several at once is right, but may change its
+    algorithm, and so its last bits. Where no more can be made, the oldest changes hands.
+    """
+
+    def __init__(self, device: Device) -> None:
+        self.by_stream = {0: _Handle()}
+        self._device = device
+        self._lock = threading.Lock()
+
+    def assign(self, stream: int) -> _Handle:
+        with self._lock:
+            handles = self.by_stream
+            is_spare = len(handles) < _MOST_HANDLES and self._device.capture(stream) is None
+            if stream not in handles and is_spare:
+                with contextlib.suppress(OutOfMemoryError):
+                    handles[stream] = _Handle()
+            if stream not in handles:
+                handles[stream] = handles.pop(next(iter(handles)))
+            return handles[stream]
 
 
 def version() -> str:
@@ -97,27 +123,26 @@ def runner(step: Gemm, handles: Handles) -> Runner:
     lda, ldb, ldc, calls = a.ld, b.ld, c.ld, _calls(step)
 
     def run(values: list[Any], stream: int) -> None:
-        handle = handles.handle
-        if handle is None:
-            handle = handles.handle = _Handle()
-        if handle.stream != stream:
-            cublas.set_stream(handle.pointer, stream)
-            handle.stream = stream
-        for a_offset, b_offset, c_offset, batch in calls:
-            left, right = values[a_buffer] + a_offset, values[b_buffer] + b_offset
-            result = values[c_buffer] + c_offset
-            # fmt: off
-            if batch == 1:
-                single(
-                    handle.pointer, op_a, op_b, m, n, k, one, left, in_type, lda,
-                    right, in_type, ldb, zero, result, out_type, ldc, compute, algorithm,
-                )
-            else:
-                gemm(
-                    handle.pointer, op_a, op_b, m, n, k, one, left, in_type, lda, a.batch_stride,
-                    right, in_type, ldb, b.batch_stride, zero, result, out_type, ldc,
-                    c.batch_stride, batch, compute, algorithm,
-                )
-            # fmt: on
+        handle = handles.by_stream.get(stream) or handles.assign(stream)
+        with handle.lock:
+            if handle.stream != stream:
+                cublas.set_stream(handle.pointer, stream)
+                handle.stream = stream
+            for a_offset, b_offset, c_offset, batch in calls:
+                left, right = values[a_buffer] + a_offset, values[b_buffer] + b_offset
+                result = values[c_buffer] + c_offset
+                # fmt: off
+                if batch == 1:
+                    single(
+                        handle.pointer, op_a, op_b, m, n, k, one, left, in_type, lda,
+                        right, in_type, ldb, zero, result, out_type, ldc, compute, algorithm,
+                    )
+                else:
+                    gemm(
+                        handle.pointer, op_a, op_b, m, n, k, one, left, in_type, lda,
+                        a.batch_stride, right, in_type, ldb, b.batch_stride, zero, result,
+                        out_type, ldc, c.batch_stride, batch, compute, algorithm,
+                    )
+                # fmt: on
 
     return run

@@ -2,22 +2,25 @@
 
 import threading
 import weakref
-from collections import OrderedDict
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from nvmath.bindings import cufft
 
-from blasify.backends import Executable
+from blasify.backends import Device, Executable
 from blasify.backends.cuda import compiler
+from blasify.backends.cuda.driver import exhausted, free_bytes
 from blasify.backends.cuda.kernels.filters import gain_callback
 from blasify.backends.cuda.library_types import DATA_TYPES
-from blasify.errors import UnavailableError
+from blasify.backends.shelf import Shelf
+from blasify.errors import CaptureError, UnavailableError
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import WORKSPACE, Shape
 from blasify.steps import Fft
 
 CACHE_BYTES = 256 << 20
+_LITTLE_BYTES = 64 << 20
 _FORWARD, _INVERSE = -1, 1
 _CALLBACK_NAME = np.array(b"store_with_gain", "S16")
 
@@ -32,13 +35,21 @@ class _Key(NamedTuple):
     callback: bytes  # LTO-IR, or empty
 
 
+class _Handle:
+    def __init__(self) -> None:
+        self.pointer = cufft.create()
+        weakref.finalize(self, cufft.destroy, self.pointer).atexit = False
+
+
 class _Plan:
     """Its work area is not its own: each call lends one, from the caller's allocator."""
 
-    def __init__(self, key: _Key) -> None:
+    def __init__(self, key: _Key, device: Device) -> None:
         (batch, length), dtype, callback = key
-        self.handle = cufft.create()
-        weakref.finalize(self, cufft.destroy, self.handle).atexit = False
+        owner = _Handle()
+        self.handle = owner.pointer
+        # Destroying it wherever it is collected could break a capture, or free tables in use.
+        weakref.finalize(self, device.retire, owner).atexit = False
         self.lock = threading.Lock()  # the stream and the work area are a plan's state
         cufft.set_auto_allocation(self.handle, 0)
         if callback:
@@ -57,27 +68,28 @@ class _Plan:
         self.nbytes = (4 << 20) + 8 * length * dtype.itemsize
 
 
-class PlanCache:
-    """One device's plans. The least recently used go when they pass CACHE_BYTES."""
+class PlanCache(Shelf[_Plan]):
+    """One device's plans."""
 
-    def __init__(self) -> None:
-        self._plans: OrderedDict[_Key, _Plan] = OrderedDict()
-        self._lock = threading.Lock()
+    def __init__(self, device: Device) -> None:
+        super().__init__(CACHE_BYTES, lambda plan: plan.nbytes)
+        self._device = device
 
-    def get(self, key: _Key) -> _Plan:
-        with self._lock:
-            plans = self._plans
-            if key in plans:
-                plans.move_to_end(key)
-                return plans[key]
-            plan = plans[key] = _Plan(key)
-            while len(plans) > 1 and sum(kept.nbytes for kept in plans.values()) > CACHE_BYTES:
-                plans.popitem(last=False)
-            return plan
-
-    def clear(self) -> None:
-        with self._lock:
-            self._plans.clear()
+    def get(self, key: _Key, stream: int) -> _Plan:
+        plan, capture = self.find(key), self._device.capture(stream)
+        if plan is None:
+            if capture is not None:
+                raise CaptureError(f"cuFFT has to plan transforms of shape {key.shape} again")
+            self._device.sweep()
+            try:
+                plan = self.add(key, _Plan(key, self._device))
+            except cufft.cuFFTError as error:  # a lack of memory is often an "internal error"
+                if error.status == cufft.Result.ALLOC_FAILED or free_bytes() < _LITTLE_BYTES:
+                    raise exhausted("cuFFT") from error
+                raise
+        if capture is not None:
+            capture.keep(plan)
+        return plan
 
 
 def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) -> Executable:
@@ -86,7 +98,7 @@ def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) 
     key = _Key(data.shape, data.dtype, callback)
 
     def run(values: list[Any], stream: int) -> None:
-        plan = plans.get(key)
+        plan = plans.get(key, stream)
         address = values[data.buffer] + data.offset_bytes
         with plan.lock:
             cufft.set_stream(plan.handle, stream)
@@ -95,6 +107,6 @@ def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) 
             cufft.xt_exec(plan.handle, address, address, direction)
 
     try:
-        return Executable(run, plans.get(key).work_area_bytes)
+        return Executable(run, plans.get(key, 0).work_area_bytes, None, partial(plans.get, key))
     except (cufft.cuFFTError, RuntimeError) as error:  # the latter: no LTO callbacks
         raise UnavailableError(f"cuFFT cannot plan {step}: {error}") from error

@@ -1,15 +1,16 @@
 """One GPU: binds each step of a plan to a kernel or a library call."""
 
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from cuda.bindings import driver
 
-from blasify.backends import Executable, Spans, missing_gpu_extra
-from blasify.backends.cuda import compiler, launch
+from blasify.backends import Capture, Executable, Spans, missing_gpu_extra
+from blasify.backends.cuda import compiler, graphs, launch
 from blasify.backends.cuda.driver import checked, describe
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.backends.cuda.kernels.source import Kernel, template
@@ -31,12 +32,29 @@ class CudaDevice:
         self.enter = launch.context_entry(checked(driver.cuDevicePrimaryCtxRetain(handle)))
         # Never unloaded: captured graphs refer to them, and they do not multiply with shapes.
         self._functions: dict[tuple[str, object], Any] = {}
+        self._captures = graphs.Captures()
+        self._retired: deque[object] = deque()
+
+    def capture(self, stream: int) -> Capture | None:
+        return self._captures.of(stream)
+
+    def retire(self, thing: object) -> None:
+        self._retired.append(thing)
 
     def leave(self) -> None:
         checked(driver.cuCtxPopCurrent())
 
     def synchronize(self) -> None:
         checked(driver.cuCtxSynchronize())
+
+    def sweep(self) -> None:
+        self._captures.sweep()
+        if self._retired:
+            taken = []
+            with suppress(IndexError):
+                while True:
+                    taken.append(self._retired.popleft())
+            self.synchronize()
 
     def bind(self, plan: Plan, spans: Spans) -> Executable:
         work_area_offset = round_up(plan.workspace_bytes, ALIGNMENT_BYTES)
@@ -50,11 +68,18 @@ class CudaDevice:
         if len(bound) == 1:
             return bound[0]._replace(workspace_bytes=nbytes)
 
+        getters = [step.resources for step in bound if step.resources is not None]
+
+        def resources(stream: int) -> object:
+            return [get(stream) for get in getters]
+
         def run_all(values: list[Any], stream: int) -> None:
+            # Whatever has to be made again may fail, so that comes before the first write.
+            _held = resources(stream) if getters else None
             for runner in runners:
                 runner(values, stream)
 
-        return Executable(run_all, nbytes)
+        return Executable(run_all, nbytes, None, resources)
 
     def _bind_step(self, step: Step, work_area_offset: int) -> Executable:
         """Its `workspace_bytes` is only the work area that its library wants."""
@@ -79,13 +104,13 @@ class CudaDevice:
     def _cublas_handles(self) -> "cublas.Handles":
         from blasify.backends.cuda import cublas
 
-        return cublas.Handles()
+        return cublas.Handles(self)
 
     @cached_property
     def _fft_plans(self) -> "cufft.PlanCache":
         from blasify.backends.cuda import cufft
 
-        return cufft.PlanCache()
+        return cufft.PlanCache(self)
 
     def _function(self, kernel: Kernel, variant: object, build: Callable[[], bytes]) -> Any:
         key = kernel.body, variant
@@ -170,6 +195,7 @@ class CudaDevice:
     def clear_caches(self) -> None:
         if "_fft_plans" in vars(self):
             self._fft_plans.clear()
+        self.sweep()
 
 
 def _resident_clusters(function: Any, kernel: Kernel, shared_bytes: int) -> int:

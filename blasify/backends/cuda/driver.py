@@ -5,7 +5,7 @@ from typing import Any
 
 from cuda.bindings import driver
 
-from blasify.errors import BlasifyError
+from blasify.errors import BlasifyError, OutOfMemoryError
 from blasify.planning.target import Target
 
 # The share of its pins' bandwidth that a card sustains in a copy.
@@ -16,8 +16,26 @@ def checked(reply: tuple[Any, ...]) -> Any:
     """The value in a binding's (status, value) reply."""
     status, *values = reply
     if status:
+        if status is driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY:
+            raise exhausted("the driver")
         raise BlasifyError(f"CUDA failed with {status.name}")
     return values[0] if len(values) == 1 else values
+
+
+def exhausted(who: str) -> OutOfMemoryError:
+    """Libraries do not say how much they wanted."""
+    return OutOfMemoryError(
+        f"the GPU is out of memory: {who} needs more for itself than the {free_bytes():,} bytes "
+        "that are free; free other arrays"
+    )
+
+
+def device_count() -> int:
+    return int(checked(driver.cuDeviceGetCount()))
+
+
+def free_bytes() -> int:
+    return int(driver.cuMemGetInfo()[1] or 0)
 
 
 def describe(device: Any) -> Target:

@@ -1,0 +1,81 @@
+"""`view`: a kernel's index arithmetic, as an array."""
+
+import sys
+from collections.abc import Sequence
+from functools import lru_cache
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.problems.layout import Shape, dense_strides
+
+
+def view(
+    buffer: Any,
+    shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    *,
+    start: int = 0,
+    dtype: Any = None,
+) -> Any:
+    """The array whose element (i, j) is `buffer[start + i * strides[0] + j * strides[1]]`.
+
+    `buffer` is a NumPy or CuPy array, taken as the memory that a pointer to it would reach, in
+    elements of `dtype`. Nothing is copied. The default strides are those of C order.
+    """
+    nbytes = reach(buffer)
+    dtype = buffer.dtype if dtype is None else np.dtype(dtype)
+    try:
+        layout = tuple(shape), None if strides is None else tuple(strides), start
+        steps = _byte_strides(*layout, dtype.itemsize, nbytes)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"view got shape={shape!r}, strides={strides!r} and start={start!r}; give two "
+            "sequences of integers and an integer"
+        ) from None
+    if not isinstance(buffer, np.ndarray):
+        address = buffer.data + start * dtype.itemsize
+        return sys.modules["cupy"].ndarray(shape, dtype, address, steps)
+    if buffer.dtype.hasobject or dtype.hasobject:
+        raise ArgumentTypeError("view cannot take Python objects as memory; pass numbers")
+    first = buffer[(*[slice(1)] * buffer.ndim, None)].reshape(-1).view(np.uint8)
+    memory = np.lib.stride_tricks.as_strided(first, (nbytes,), (1,))
+    return np.ndarray(shape, dtype, memory, start * dtype.itemsize, steps)
+
+
+def reach(buffer: Any) -> int:
+    """The bytes from an array's first element to the end of its last."""
+    if not isinstance(buffer, (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", ()))):
+        raise ArgumentTypeError(
+            f"a buffer is a {type(buffer).__name__}; pass a NumPy or CuPy array"
+        )
+    if buffer.flags.c_contiguous:
+        return int(buffer.nbytes)
+    spans = [(size - 1) * stride for size, stride in zip(buffer.shape, buffer.strides, strict=True)]
+    if min(spans) < 0:
+        raise ArgumentError(
+            f"a buffer has strides {buffer.strides}, and a pointer cannot run backwards; pass a copy"
+        )
+    return int(sum(spans) + buffer.itemsize)
+
+
+@lru_cache(maxsize=1024)
+def _byte_strides(shape: Shape, strides: Shape | None, start: int, size: int, nbytes: int) -> Shape:
+    strides = dense_strides(shape) if strides is None else strides
+    if len(strides) != len(shape) or min(shape, default=0) < 0:
+        raise ArgumentError(
+            f"view got shape {shape} and strides {strides}; give one stride for each size, and "
+            "no negative size"
+        )
+    spans = [
+        (index(n) - 1) * index(s) for n, s in zip(shape, strides, strict=True) if 0 not in shape
+    ]
+    low, high = (index(start) + sum(pick(span, 0) for span in spans) for pick in (min, max))
+    if low < 0 or (high + (0 not in shape)) * size > nbytes:
+        raise ArgumentError(
+            f"a view of shape {shape}, with strides {strides}, covers elements {low} to {high} "
+            f"and the buffer has {nbytes // size}; pass a larger buffer, or a smaller view"
+        )
+    return tuple(stride * size for stride in strides)

@@ -1,0 +1,42 @@
+"""A bounded cache of things on a device, which a plan or a graph may go on holding."""
+
+import threading
+import weakref
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+
+
+class Shelf(Generic[Item]):
+    """The least recently used items go when their weights pass `capacity`.
+
+    One that has gone is still found for as long as anything else holds it.
+    """
+
+    def __init__(self, capacity: int, weigh: Callable[[Item], int]) -> None:
+        self.items: OrderedDict[Hashable, Item] = OrderedDict()
+        self._capacity, self._weigh = capacity, weigh
+        self._alive: weakref.WeakValueDictionary[Hashable, Item] = weakref.WeakValueDictionary()
+        self._lock = threading.Lock()
+
+    def find(self, key: Hashable) -> Item | None:
+        with self._lock:
+            if key in self.items:
+                self.items.move_to_end(key)
+                return self.items[key]
+            return self._alive.get(key)
+
+    def add(self, key: Hashable, item: Item) -> Item:
+        """Returns `item`, or the one that another thread added first."""
+        with self._lock:
+            items = self.items
+            item = items[key] = self._alive.setdefault(key, item)
+            while len(items) > 1 and sum(map(self._weigh, items.values())) > self._capacity:
+                items.popitem(last=False)
+            return item
+
+    def clear(self) -> None:
+        with self._lock:
+            self.items.clear()

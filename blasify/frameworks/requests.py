@@ -1,0 +1,71 @@
+"""What the adapters need to know about a request."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from blasify import arrays
+from blasify.arrays.iq import IQ
+from blasify.frameworks import raw
+from blasify.operations import contraction, elementwise, filtering, windows
+from blasify.operations.call import check_bounds, operand_of
+from blasify.operations.request import Operand, Posed, Request
+from blasify.problems import dtypes
+from blasify.problems.formula import Formula
+from blasify.problems.layout import Shape, View, dense_strides
+
+POSES: dict[str, Any] = {
+    "einsum": contraction.pose_einsum,
+    "leaky_contract": contraction.pose_leaky,
+    "elementwise": elementwise.pose_map,
+    "fft_filter": filtering.pose_spectrum,
+    "pulse_compress": filtering.pose_replica,
+}
+
+
+def name_of(request: Request) -> str | None:
+    for name, pose in POSES.items():
+        if pose is request[0]:
+            return name
+    return None
+
+
+def function_of(request: Request) -> Formula | None:
+    """The epilogue, or the function of `elementwise`."""
+    position = {"einsum": 4, "fft_filter": 4, "pulse_compress": 4, "elementwise": 2}
+    name = name_of(request)
+    return request[position[name]] if name in position else None
+
+
+def is_number(operand: Any) -> bool:
+    return isinstance(operand, int | float | complex | np.generic)
+
+
+def stand_in(number: int, operand: Any, shape: Shape | None = None) -> Operand:
+    """A dense view of an array of which only the dtype and the shape are known."""
+    if is_number(operand):
+        return operand_of(number, arrays.spec_of(arrays.addressable(operand)))
+    native = raw(operand).dtype
+    name = getattr(native, "name", None) or str(native).removeprefix("torch.")
+    if name not in dtypes.SUPPORTED:
+        raise dtypes.unsupported(native)
+    dtype = dtypes.SUPPORTED[name]
+    dtype = dtypes.iq_pair(dtype, operand.swap) if isinstance(operand, IQ) else dtype
+    shape = tuple(map(int, operand.shape)) if shape is None else shape
+    return View(number, dtype, shape, dense_strides(shape))
+
+
+def posed(request: Request, operands: Sequence[Any]) -> Posed:
+    """Makes every check that a call would, without touching the arrays."""
+    pose, _, *settings = request
+    result = pose([stand_in(*pair) for pair in enumerate(operands)], None, *settings)
+    check_bounds(result.bounds, operands)
+    return result
+
+
+def with_window_placed(request: Request, operands: Sequence[Any]) -> Sequence[Any]:
+    """A window follows the replica, whose device is known only now that it is a plain array."""
+    if name_of(request) != "pulse_compress" or not request[6] or is_number(operands[2]):
+        return operands
+    return [*operands[:2], windows.weights(operands[2], operands[1], request[2]), *operands[3:]]
