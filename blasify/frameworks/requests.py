@@ -33,9 +33,11 @@ def name_of(request: Request) -> str | None:
 
 def function_of(request: Request) -> Formula | None:
     """The epilogue, or the function of `elementwise`."""
-    position = {"einsum": 4, "fft_filter": 4, "pulse_compress": 4, "elementwise": 2}
     name = name_of(request)
-    return request[position[name]] if name in position else None
+    if name is None or name == "leaky_contract":
+        return None
+    formula: Formula | None = request[2] if name == "elementwise" else request[4]
+    return formula
 
 
 def is_number(operand: Any) -> bool:

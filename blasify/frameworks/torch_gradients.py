@@ -138,7 +138,7 @@ def _fft_filter(
 def _pulse_compress(
     request: Request, operands: Sequence[Any], grad: Any, wanted: set[int]
 ) -> Gradients:
-    mode, has_window, normalize = request[5:]
+    _, _, _, _, _, mode, has_window, normalize = request
     lines, gradients = _Lines(request, operands, grad), {}
     replica = lines.operand(1)
     window = _value(operands[2], grad) if has_window else 1

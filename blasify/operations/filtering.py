@@ -237,7 +237,8 @@ def pulse_compress(
 
 def with_mode(request: Request, mode: str) -> Request:
     """Of `pulse_compress`."""
-    return (request[0], request[1], *request[2:5], mode, *request[6:])
+    pose, route, axis, transpose, formula, _, has_window, normalize = request
+    return pose, route, axis, transpose, formula, mode, has_window, normalize
 
 
 def run_on(

@@ -71,7 +71,7 @@ def workspace(call: "Call", solution: "Solution", values: list[Any]) -> tuple["S
             RuntimeWarning,
             stacklevel=2,
         )
-    return solution, *allocated
+    return solution, allocated[0], allocated[1]
 
 
 def _error(call: "Call", need: str) -> OutOfMemoryError:

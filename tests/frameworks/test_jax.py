@@ -59,9 +59,9 @@ def test_what_is_refused(put):
         blasify.add(x, x, out=x)
     assert x.tolist() == [1, 1, 1]
     for transform in (jax.jit, jax.vmap, jax.grad):
-        with pytest.raises(TypeError, match="tracer.*outside"):
+        with pytest.raises(TypeError, match=r"tracer.*outside"):
             transform(blasify.abs)(x[0] if transform is jax.grad else x)
-    with pytest.raises(TypeError, match="float64.*jax_enable_x64"):
+    with pytest.raises(TypeError, match=r"float64.*jax_enable_x64"):
         blasify.add(x, x.astype("i4"))
     with jax.enable_x64():
         assert blasify.add(x, x.astype("i4")).dtype == np.float64

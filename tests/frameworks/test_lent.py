@@ -112,6 +112,6 @@ def test_what_is_refused_on_the_gpu(cupy, torch):
         blasify.add(x, x, out=Interface(x, data=(x.data.ptr, True)))
     with pytest.raises(TypeError, match="mask"):
         blasify.abs(Interface(x, mask=Interface(x > 0)))
-    with pytest.raises(ValueError, match="torch.from_dlpack"):
+    with pytest.raises(ValueError, match="with torch"):
         blasify.add(Dlpack(x), torch.ones(3, device="cuda"))
     assert get(x).tolist() == [1, 1, 1]
