@@ -9,6 +9,7 @@ SUITES = {
     "memory": "contractions.memory_bound",
     "permute": "contractions.permutations",
     "gemm": "contractions.gemm",
+    "fused": "fused.cases",
     "filter": "filters.last_axis",
     "shapes": "filters.many_shapes",
     "stream": "filters.streamed",

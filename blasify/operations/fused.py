@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from blasify import arrays
+from blasify import arrays, frameworks
 from blasify.arrays import READERS
-from blasify.arrays.kind import NeedsCopy
+from blasify.arrays.kind import NeedsCopy, RecordedError
+from blasify.backends import current
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.operations import dispatch
-from blasify.operations.call import Call, Solution, current
+from blasify.operations import dispatch, shortage
+from blasify.operations.call import Call, Solution
 from blasify.operations.request import Operand, Posed, Request, broadcast_shape, result
 from blasify.problems import overlap, shapes, tracing
 from blasify.problems.formula import Formula, type_results
@@ -31,15 +32,19 @@ def fused(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     `function` is plain NumPy, as for `elementwise`. It may also return a tuple, for which `out` is
     a tuple of arrays, and use sum, prod, mean, max and min, all over the same axes.
     """
+    return frameworks.outside_graph(_fused, function, operands, out)
+
+
+def _fused(function: Callable[..., Any], operands: tuple[Any, ...], out: Any) -> Any:
     formula, results, is_tuple, traced = tracing.trace_results(function, operands)
-    request = (_pose, None, formula, results)
     if isinstance(out, dispatch.Intercept):
         if is_tuple:
             raise ArgumentTypeError(
                 "the function returns a tuple, and plan takes only one that returns an array; "
                 "call blasify.fused itself, or give benchmark a lambda that does"
             )
-        return request, traced
+        return (_pose, None, formula, results), traced  # which a plain Call can run
+    request = (_pose, "fused", formula, results)
     if out is None:
         outs = _run(request, traced, ())
     else:
@@ -64,7 +69,7 @@ def _run(request: Request, operands: list[Any], outs: tuple[Any, ...]) -> tuple[
         if not outs:
             key.append(None)
         call = _DISPATCHER.calls.get(tuple(key))
-    except (NeedsCopy, TypeError):
+    except (NeedsCopy, RecordedError, TypeError):
         call = None
     if call is None:
         return _run_unplanned(request, operands, outs)
@@ -72,17 +77,25 @@ def _run(request: Request, operands: list[Any], outs: tuple[Any, ...]) -> tuple[
 
 
 def _run_unplanned(request: Request, operands: list[Any], outs: tuple[Any, ...]) -> tuple[Any, ...]:
+    if frameworks.adapter_for([*operands, *outs]):
+        raise ArgumentTypeError(
+            "fused takes NumPy and CuPy arrays, and PyTorch tensors that need no gradient; detach "
+            "a tensor, convert another array with from_dlpack, or map fused over Dask's blocks"
+        )
     for out in outs:
         if isinstance(out, np.ndarray) and not out.flags.writeable:
             raise ArgumentError("out is read-only; pass a writeable array, or none")
     plain = tuple(arrays.addressable(out) if isinstance(out, np.ndarray) else out for out in outs)
     for out in plain:
         dispatch.read_out(out)
-    operands = dispatch.readable([*operands, *plain])[: len(operands)]
+    copies = dispatch.readable([*operands, *plain])[: len(operands)]
     call, values = _DISPATCHER.prepare(
-        request, [*operands, *plain[:-1]], plain[-1] if plain else None
+        request, [*copies, *plain[:-1]], plain[-1] if plain else None
     )
     assert isinstance(call, FusedCall)
+    for copy, operand in zip(copies, operands, strict=True):
+        if frameworks.raw(copy) is not frameworks.raw(operand):
+            call.keep_for_graph(copy)
     results = call.run_all(values, plain)
     for out, written in zip(outs, results, strict=False):
         if out is not written:
@@ -145,7 +158,7 @@ class FusedCall(Call):
         ]
         self._overlaps = [(-1, -1, 1)]  # which always holds, so that `run` asks `solution_for`
         self._outs = outs
-        self._by_gaps: dict[tuple[tuple[int, int, int], ...], Solution] = {(): self.solution}
+        self._by_gaps: dict[tuple[tuple[int, int, int], ...], frozenset[int]] = {}
         self._by_staged: dict[frozenset[int], Solution] = {frozenset(): self.solution}
 
     def _solve(self, problem: Any, overlapping: bool, values: list[Any]) -> Solution:
@@ -156,13 +169,16 @@ class FusedCall(Call):
         """`values` are those of the operands, and then of `outs`, which may be empty."""
         if outs:
             self.run(values, outs[-1])
-            for out in outs[:-1]:
-                self.kind.written(out)
+            for out, spec in zip(outs[-2::-1], self.specs[::-1], strict=False):
+                spec.kind.written(out)  # type: ignore[union-attr]
             return outs
         results = []
         with current(self.device):
             for allocate in self._allocators:
-                array, address = allocate()
+                try:
+                    array, address = allocate()
+                except self.kind.allocation_errors:
+                    array, address = shortage.retried(self, allocate)
                 results.append(array)
                 values.append(address)
             last = self.run(values, None)
@@ -176,17 +192,15 @@ class FusedCall(Call):
                 if low < values[b] - values[a] < high
             ]
         )
-        solution = self._by_gaps.get(gaps)
-        if solution is None:
-            staged = self._staged(gaps)
-            if staged not in self._by_staged:
-                with current(self.device):
-                    problem = replace(self.problem, staged=staged)
-                    self._by_staged[staged] = self._solve(problem, False, values)
+        staged = self._by_gaps.get(gaps)
+        if staged is None:
             if len(self._by_gaps) >= _MOST_ARRANGEMENTS:
                 self._by_gaps.clear()
-            solution = self._by_gaps[gaps] = self._by_staged[staged]
-        return solution
+            staged = self._by_gaps[gaps] = self._staged(gaps)
+        if staged not in self._by_staged:
+            problem = replace(self.problem, staged=staged)
+            self._by_staged[staged] = self._solve(problem, False, values)
+        return self._by_staged[staged]
 
     def _staged(self, gaps: Sequence[tuple[int, int, int]]) -> frozenset[int]:
         """The outs that have to wait in temporaries until all has been read."""

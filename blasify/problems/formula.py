@@ -113,6 +113,11 @@ class _Typer:
             )
         if operator in ("real", "imag"):
             return self.part(operator, terms[0])
+        if operator == "inverse":  # 1 / x, which for integers is not NumPy's reciprocal
+            dtype = self.loop("divide", [float, terms[0].type])[-1]
+            if dtype.kind == "c":
+                return self.emit("divide", dtype, self.builder.load(1.0, dtype), terms[0].position)
+            return self.emit("reciprocal", dtype, self.convert(terms[0], dtype))
         if operator == "round":
             is_whole = dtypes.promote([terms[0].type]) in dtypes.INTEGERS
             return terms[0] if is_whole else self.ufunc("rint", terms)

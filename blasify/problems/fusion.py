@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
 from blasify.problems.operators import REDUCTIONS
+
+# The position of a node, and where its value goes.
+Result: TypeAlias = tuple[int, View]
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,10 @@ class Fusion:
     @property
     def kept(self) -> range:
         return range(self.kept_rank)
+
+    @property
+    def kept_axes(self) -> list[Axis]:
+        return [Axis(axis, self.shape[axis]) for axis in self.kept]
 
     @property
     def reduced(self) -> range:
@@ -95,6 +102,17 @@ class Fusion:
         """Those that reduce. One more writes the results that have the reduced axes."""
         return max(self.stages)
 
+    @property
+    def rereads(self) -> bool:
+        """Whether more than one pass goes over the terms."""
+        return self.passes + any(map(self.is_long, self.outs)) > 1
+
+    @property
+    def rounds(self) -> bool:
+        """Whether any reduction gathers rounding errors."""
+        nodes = self.expression.nodes
+        return any(n.operator == "sum" and dtypes.kind(n.dtype) in "fc" for n in nodes)
+
     def totals(self, stage: int) -> list[int]:
         """The reductions that pass `stage` makes, counting from 1."""
         nodes = enumerate(self.expression.nodes)
@@ -103,6 +121,10 @@ class Fusion:
     def is_long(self, view: View) -> bool:
         """Whether `view` moves along the reduced axes."""
         return any(view.strides[self.kept_rank :])
+
+    def is_common(self, view: View) -> bool:
+        """Whether many rows have the same elements of `view`."""
+        return 4 * view.compact().size <= view.size
 
     def terms(self, roots: Sequence[int]) -> list[int]:
         """The varying nodes that a pass has to compute for the sake of `roots`, in order."""
@@ -126,10 +148,8 @@ class Fusion:
         reduced = merge(self.views, by_stride(reduced_guide, self.reduced))
         return self.regroup(kept or [Axis(0, 1)], reduced)
 
-    def giving(
-        self, results: Sequence[int], outs: Sequence[View], known: Mapping[int, Expression] = {}
-    ) -> "Fusion":
-        """Only what the nodes `results` need, with the nodes in `known` replaced."""
+    def giving(self, pairs: Sequence[Result], known: Mapping[int, Expression]) -> "Fusion":
+        """Only what these results need, with the nodes in `known` replaced."""
         builder, positions = Builder(), list[int]()
         for position, node in enumerate(self.expression.nodes):
             if position in known:
@@ -137,12 +157,12 @@ class Fusion:
             else:
                 arguments = tuple(positions[a] for a in node.arguments)
                 positions.append(builder.add(node._replace(arguments=arguments)))
-        expression, roots = builder.finish_all([positions[result] for result in results])
-        return Fusion(expression, roots, tuple(outs), self.kept_rank)
+        expression, roots = builder.finish_all([positions[result] for result, _ in pairs])
+        return Fusion(expression, roots, tuple(out for _, out in pairs), self.kept_rank)
 
     def parts(self) -> list["Fusion"]:
         """The results in groups that one kernel each can make, the largest last."""
-        groups: dict[Shape, list[tuple[int, View]]] = {}
+        groups: dict[Shape, list[Result]] = {}
         wanted = [(r, out) for r, out in zip(self.results, self.outs, strict=True) if out.size]
         reducing = {out.shape[: self.kept_rank] for result, out in wanted if self.stages[result]}
         for result, out in wanted:
@@ -158,8 +178,8 @@ class Fusion:
                 if node.operator in REDUCTIONS
             }
             if known and wanted:
-                return self.giving(*zip(*wanted, strict=True), known).parts()  # type: ignore[call-arg]
-        parts = [self.giving(*zip(*group, strict=True)) for group in groups.values()]
+                return self.giving(wanted, known).parts()
+        parts = [self.giving(group, {}) for group in groups.values()]
         return sorted(map(Fusion._stretched, parts), key=lambda part: math.prod(part.shape))
 
     def _stretched(self) -> "Fusion":

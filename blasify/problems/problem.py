@@ -1,4 +1,4 @@
-"""The kinds of problem, with Fusion in a file of its own. Each casts its result to the dtype of `out`."""
+"""The kinds of problem, apart from Fusion. Each casts its result to the dtype of `out`."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -134,6 +134,11 @@ class Traced:
             return self.tape.apply("square", self)
         return self.tape.apply("power", self, exponent)
 
+    def __rtruediv__(self, dividend: Any) -> "Traced":
+        if type(dividend) in (int, float) and dividend == 1 and self.tape.reduces:
+            return self.tape.apply("inverse", self)
+        return self.tape.apply("divide", dividend, self)
+
     real, imag = property(_method("real")), property(_method("imag"))
     conj = conjugate = _method("conjugate")
     __neg__, __pos__ = _method("negative"), _method("positive")
@@ -144,7 +149,7 @@ class Traced:
     __add__, __radd__ = _method("add"), _method("add", True)
     __sub__, __rsub__ = _method("subtract"), _method("subtract", True)
     __mul__, __rmul__ = _method("multiply"), _method("multiply", True)
-    __truediv__, __rtruediv__ = _method("divide"), _method("divide", True)
+    __truediv__ = _method("divide")
     __floordiv__, __rfloordiv__ = _method("floor_divide"), _method("floor_divide", True)
     __mod__, __rmod__ = _method("remainder"), _method("remainder", True)
     __rpow__ = _method("power", True)

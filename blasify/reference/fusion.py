@@ -18,7 +18,8 @@ class _Precise(np.ndarray[Any, Any]):
             dtype = plain[0].dtype if options.get("dtype") is None else np.dtype(options["dtype"])
             if is_inexact(dtype):
                 terms = doubled(plain[0].astype(dtype), dtype)
-                return _precise(ufunc.reduce(terms, **{**options, "dtype": None}).astype(dtype))
+                options["dtype"] = None
+                return _precise(ufunc.reduce(terms, **options).astype(dtype))
         return _precise(getattr(ufunc, method)(*plain, **options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:

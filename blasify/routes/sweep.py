@@ -1,23 +1,142 @@
-"""A Fusion in one kernel."""
+"""A Fusion in one kernel, or in stages where there are too few rows to fill the GPU.
 
+In stages, each pass of reductions is split in fixed parts that a second, small kernel joins in a
+fixed order, so results repeat bit for bit. A small input that many rows share is first packed in
+the order in which the threads read it.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
 from blasify.planning.draft import Draft, Search
-from blasify.problems.fusion import Fusion
+from blasify.problems.expression import Builder, Expression, Node
+from blasify.problems.fusion import Fusion, Result
+from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, round_up
 from blasify.problems.problem import Map
+from blasify.routes import sweep_schedule
 from blasify.steps import Refusal, Sweep
+
+# An input is packed if each of its elements is used this often, in at least so many terms in all.
+PACKING_USES = 32
+PACKING_TERMS = 1 << 24
 
 
 def propose(problem: Fusion, search: Search) -> Iterator[Draft | Refusal]:
-    draft = Draft(search)
-    outs = [
-        draft.temporary(out.shape, out.dtype) if number in problem.staged else out
-        for number, out in enumerate(problem.outs)
-    ]
+    draft = _solved(problem, Draft(search), False)
+    limit = search.workspace_limit
+    fits = limit is None or draft.peak_bytes <= limit
+    yield draft if fits else _solved(problem, Draft(search), True)
+
+
+def _solved(problem: Fusion, draft: Draft, is_lean: bool) -> Draft:
+    outs = list(problem.outs)
+    for number in sorted(problem.staged):
+        out = outs[number]
+        strides = dense_strides(out.shape, by_stride(out, range(out.rank)))
+        outs[number] = draft.temporary(out.shape, out.dtype, strides)
     for part in replace(problem, outs=tuple(outs)).parts():
-        guide = max(part.views, key=lambda view: view.nbytes)
-        draft.add(Sweep(part.ordered_like(guide, guide)))
+        with draft.scope():
+            _add(draft, part, is_lean)
     for number in sorted(problem.staged):
         draft.add(Map.copy(outs[number], problem.outs[number]))
-    yield draft
+    return draft
+
+
+def _add(draft: Draft, work: Fusion, is_lean: bool) -> None:
+    target = draft.search.target
+    if not work.passes and len(work.outs) == 1:
+        draft.add(Map(work.expression, work.out))
+        return
+    if not target.is_gpu:
+        guide = max(work.views, key=lambda view: view.nbytes)
+        draft.add(Sweep(work.ordered_like(guide, guide)))
+        return
+    work = work if is_lean else _packed(draft, work)
+    step = sweep_schedule.schedule(work, target)
+    if sweep_schedule.splits(step, target, is_lean) == 1:
+        draft.add(step)
+    else:
+        _in_stages(draft, step.work, is_lean)
+
+
+def _packed(draft: Draft, work: Fusion) -> Fusion:
+    terms = math.prod(work.shape)
+    if not sweep_schedule.reuses(work) or terms < PACKING_TERMS:
+        return work
+    work = sweep_schedule.ordered(work)
+    copies = {}
+    for view in filter(work.is_long, work.inputs):
+        # Neighbouring threads read neighbours; where they all read the same, one thread does.
+        axis = work.kept[-1] if view.strides[work.kept[-1]] else view.rank - 1
+        is_scattered = abs(view.strides[axis]) > 1 and view.shape[axis] >= 32
+        if is_scattered and view.compact().size * PACKING_USES <= terms:
+            copies[view] = draft.packed(view, [*(a for a in range(view.rank) if a != axis), axis])
+    return replace(work, expression=work.expression.with_views(lambda v: copies.get(v, v)))
+
+
+def _in_stages(draft: Draft, work: Fusion, is_lean: bool) -> None:
+    pairs = list(zip(work.results, work.outs, strict=True))
+    long = [pair for pair in pairs if work.is_long(pair[1])]
+    short = [pair for pair in pairs if pair not in long]
+    nodes, known = work.expression.nodes, dict[int, Expression]()
+    for stage in range(1, work.passes + 1):
+        totals = work.totals(stage)
+        parts = dict(zip(totals, _split(draft, work, totals, known, is_lean), strict=True))
+        joined = {total: _joined(nodes[total], view) for total, view in parts.items()}
+        if stage == work.passes and not long:
+            _join(draft, work, short, known | joined)
+            return
+        stored = [(t, _per_row(draft, work, nodes[t])) for t in totals]
+        _join(draft, work, stored, joined)
+        known |= {total: Expression.of(view, view.dtype) for total, view in stored}
+    # The long results may read what the short ones overwrite.
+    for group in filter(None, (long, short)):
+        rest = work.giving(group, known)
+        rest = rest if group is long else rest.regroup(work.kept_axes, [])
+        _add(draft, replace(rest, kept_rank=rest.out.rank), is_lean)
+
+
+def _per_row(draft: Draft, work: Fusion, total: Node) -> View:
+    kept, reduced = work.shape[: work.kept_rank], work.shape[work.kept_rank :]
+    return draft.temporary(kept, total.dtype).extended(reduced)
+
+
+def _split(
+    draft: Draft, work: Fusion, totals: list[int], known: dict[int, Expression], is_lean: bool
+) -> list[View]:
+    """Adds the step that makes the parts of `totals`, and gives them with the parts' axis last."""
+    kept, reduced = work.shape[: work.kept_rank], work.shape[work.kept_rank :]
+    types = [work.expression.nodes[total].dtype for total in totals]
+    # The parts cannot be given room until the schedule says how many there are.
+    stand_ins = [View(WORKSPACE, t, kept, dense_strides(kept)).extended(reduced) for t in types]
+    stage = work.giving(list(zip(totals, stand_ins, strict=True)), known)
+    step = sweep_schedule.schedule(stage, draft.search.target)
+    splits = sweep_schedule.splits(step, draft.search.target, is_lean)
+    stride = round_up(work.rows, 4) if step.kept_vector > 1 else work.rows
+    strides = (*dense_strides(kept), stride)
+    parts = [draft.temporary((*kept, splits), dtype, strides) for dtype in types]
+    pairs = zip(step.work.outs, parts, strict=True)
+    outs = tuple(replace(out, offset_bytes=view.offset_bytes) for out, view in pairs)
+    draft.add(replace(step, work=replace(step.work, outs=outs), splits=splits, split_stride=stride))
+    return parts
+
+
+def _joined(total: Node, parts: View) -> Expression:
+    builder = Builder()
+    whole = builder.load(parts, total.dtype)
+    is_split = parts.shape[-1] > 1
+    return builder.finish(builder.apply(total.operator, total.dtype, whole) if is_split else whole)
+
+
+def _join(draft: Draft, work: Fusion, pairs: list[Result], known: dict[int, Expression]) -> None:
+    """Adds the step that reduces the parts which `known` reads, in place of the terms."""
+    joining = work.giving(pairs, known)
+    rank = work.kept_rank
+    splits = max(view.shape[-1] if joining.is_long(view) else 1 for view in joining.inputs)
+
+    def over_parts(view: View) -> View:
+        short = replace(view, shape=view.shape[:rank], strides=view.strides[:rank])
+        return view if joining.is_long(view) else short.extended((splits,))
+
+    draft.add(sweep_schedule.schedule(joining.with_views(over_parts), draft.search.target))

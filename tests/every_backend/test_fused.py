@@ -6,8 +6,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import blasify
 from blasify import reference
+from blasify.backends.cuda.kernels import source
 from blasify.operations import dispatch
 from blasify.problems import dtypes
+from blasify.routes import sweep, sweep_schedule
 from tests.support.places import assert_agrees, get, poisoned, random
 
 
@@ -185,13 +187,16 @@ def test_other_overlaps_are_as_if_all_were_read_first(place, rng):
 
 
 @pytest.mark.parametrize(("n", "m", "k"), [(70, 132, 20), (33, 45, 7), (260, 5, 16), (64, 256, 64)])
-def test_squared_distances(place, rng, n, m, k):
+def test_squared_distances(place, rng, n, m, k, monkeypatch):
+    monkeypatch.setattr(sweep, "PACKING_TERMS", 0)
     p, c = random(rng, (n, 1, k)), random(rng, (1, m, k))
     check(place, lambda p, c: ((p - c) ** 2).sum(-1), p, c)
 
 
 @pytest.mark.parametrize("n", [77, 600])
-def test_n_body(place, rng, n):
+def test_n_body(place, rng, n, monkeypatch):
+    monkeypatch.setattr(sweep, "PACKING_TERMS", 100_000)
+
     def forces(x, y, z, xs, ys, zs, mass):
         dx, dy, dz = xs - x, ys - y, zs - z
         inverse = 1 / np.sqrt(dx * dx + dy * dy + dz * dz + 0.1)
@@ -226,6 +231,46 @@ def test_halves_accumulate_in_float32(place):
     check(place, lambda x: (x.sum(0), x.mean(0)), np.ones((5000, 2), np.float16))
 
 
+def test_a_long_sum_stays_accurate(place):
+    terms = np.broadcast_to(np.float32(0.1), (2, 3_000_000))
+    check(place, lambda x: x.sum(1), terms)
+
+
+def test_billions_of_terms(cupy):
+    n = 2**31 + 4
+    x = cupy.ones(n, np.uint8)
+    x[-1] = 9
+    total, top, tenths = blasify.fused(lambda x: (x.sum(), x.max(), (x * np.float32(0.1)).sum()), x)
+    assert (int(total), int(top)) == (n + 8, 9)
+    assert float(tenths) == pytest.approx(0.1 * n, rel=1e-5)
+    blasify.fused(lambda x: x.max(1, keepdims=True) - x, x.reshape(-1, 4), out=x.reshape(-1, 4))
+    assert x[-5:].tolist() == [0, 8, 8, 8, 0]
+
+
+def test_operators_keep_numpys_dtypes(place, rng):
+    def function(*arrays):
+        return tuple(result for x in arrays for result in (x**2, 1 / x, 1.0 / x))
+
+    arrays = [
+        random(rng, 9, dtype) for dtype in ("bool", "int8", "float16", "float32", "complex64")
+    ]
+    with np.errstate(all="ignore"):
+        expected = function(*arrays)
+    for actual, wanted in zip(
+        blasify.fused(function, *map(place.put, arrays)), expected, strict=True
+    ):
+        assert_agrees(actual, wanted)
+
+
+def test_the_least_short_integer_wraps_before_it_is_widened(place):
+    def function(x, y):
+        return abs(x).sum(), (-x).sum(), (y - (y + x)).astype(np.int32), -x < y
+
+    x = np.array([-32768, 5, -7], np.int16)
+    check(place, function, x, np.ones_like(x))
+    assert get(blasify.elementwise(lambda x: abs(x).astype(np.int64), place.put(x)))[0] == -32768
+
+
 def scattered(rng, shape, dtype, is_out=False):
     """An array with its axes in any order, with gaps, offsets and, in inputs, other directions."""
     order = rng.permutation(len(shape)) if rng.random() < 0.4 else np.arange(len(shape))
@@ -240,8 +285,13 @@ def scattered(rng, shape, dtype, is_out=False):
     ]
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_any_layout(place, seed):
+@pytest.mark.parametrize("seed", range(36))
+def test_any_layout(place, seed, monkeypatch):
+    if seed % 2:  # small arrays then get the schedules of large ones
+        monkeypatch.setattr(sweep_schedule, "WANTED_THREADS", 0.01)
+        monkeypatch.setattr(sweep, "PACKING_TERMS", 0)
+    if seed % 5 == 0:  # and the 64-bit indices of huge ones
+        monkeypatch.setattr(source, "_NARROW_LIMIT", 0)
     rng = np.random.default_rng(seed)
     shape = [int(n) for n in rng.choice([1, 2, 3, 4, 8, 13], rng.integers(1, 5))]
     shape[rng.integers(len(shape))] = int(rng.choice([5, 32, 100, 257]))
@@ -320,3 +370,19 @@ def test_elementwise_still_refuses_to_reduce():
     for function in (lambda x: x.sum(), np.max, np.fmax.reduce):
         with pytest.raises(blasify.BlasifyError, match="cannot be fused"):
             blasify.elementwise(function, SQUARE)
+
+
+def test_arrays_that_are_more_than_memory_are_refused():
+    torch, dask = pytest.importorskip("torch"), pytest.importorskip("dask.array")
+    jnp = pytest.importorskip("jax.numpy")
+    for x in (torch.ones(4, requires_grad=True), dask.ones(4), jnp.ones(4)):
+        with pytest.raises(blasify.BlasifyError, match="fused takes"):
+            blasify.fused(lambda x: x.sum(), x)
+
+
+def test_pytorch_learns_that_every_out_has_changed():
+    torch = pytest.importorskip("torch")
+    outs = torch.zeros(4), np.zeros(4, np.float32), torch.zeros(4)
+    blasify.fused(lambda x: (x + 1, x + 2, x + 3), torch.ones(4), out=outs)
+    assert [float(out[0]) for out in outs] == [2, 3, 4]
+    assert outs[0]._version and outs[2]._version

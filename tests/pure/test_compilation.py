@@ -6,7 +6,7 @@ import pytest
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.problems import dtypes
-from blasify.steps import Fft, FusedFilter, Gemm
+from blasify.steps import Fft, FusedFilter, Gemm, Sweep
 from tests.every_backend.test_operators import applicable
 from tests.support.cases import CASES
 from tests.support.plans import varied
@@ -44,6 +44,26 @@ def test_every_family_compiles_for_other_cards(capability, rng):
     kernels = {kernel.name: kernel for name in names for kernel in kernels_of(name, rng)}
     assert set(kernels) == {"map_direct", "map_tiled", "reduce", "product", "filter"}
     assert all(compiled(kernel, capability) for kernel in kernels.values())
+
+
+def _reductions(x):
+    top = x.max(1, keepdims=True)
+    return (x / np.sqrt(top - x)).sum(1, keepdims=True) + np.fmin.reduce(x, 1, keepdims=True)
+
+
+@pytest.mark.parametrize("capability", [75, 80, 89, 90, 100])
+def test_sweeps_compile(capability):
+    cases = [
+        (_reductions, hollow((4096, 4099))),
+        (_reductions, hollow((3, 1 << 31), "bfloat16")),
+        (lambda x: x - x.min(0), hollow((300, 4096), "int16")),
+        (lambda x: x.prod(1), hollow((1 << 20, 3), "bool")),
+        (lambda x, y: (x * y).mean(2), hollow((512, 1, 600), "complex128"), hollow((512, 600))),
+    ]
+    for case in cases:
+        steps = plans_of(blasify.fused, *case)[0].steps
+        assert Sweep in map(type, steps)
+        assert all(compiled(kernel_for(step), capability) for step in steps)
 
 
 @pytest.mark.parametrize("nx", [1024, 3000, 16384])

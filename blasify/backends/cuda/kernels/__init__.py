@@ -3,9 +3,8 @@
 Sizes and strides are arguments, so one compiled kernel serves every shape of its kind.
 """
 
-from blasify.backends.cuda.kernels import contractions, filters, maps
+from blasify.backends.cuda.kernels import contractions, filters, maps, sweeps
 from blasify.backends.cuda.kernels.source import Kernel
-from blasify.errors import UnavailableError
 from blasify.problems.problem import Map
 from blasify.steps import FusedFilter, Product, Reduce, Sweep
 
@@ -21,4 +20,4 @@ def kernel_for(step: Map | Reduce | Product | FusedFilter | Sweep) -> Kernel:
         case FusedFilter():
             return filters.filter_kernel(step)
         case Sweep():
-            raise UnavailableError("there is no GPU kernel for a Sweep yet")
+            return sweeps.sweep_kernel(step)

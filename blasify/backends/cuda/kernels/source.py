@@ -81,7 +81,9 @@ class Source:
         self.arrays = [out, *expression.views, *others]
         self.first_other = len(self.arrays) - len(others)
         reach = max((v.span[1] - v.span[0]) // v.dtype.itemsize for v in self.arrays)
-        self.bits = 32 if max(reach, out.size) < _NARROW_LIMIT else 64
+        self.bits = 32 if max(reach, out.compact().size) < _NARROW_LIMIT else 64
+        self._scalars = expression.scalars
+        self._numbers = [n.source for n in expression.nodes if isinstance(n.source, float)]
         self._definitions: list[str] = []
         self._fields: list[str] = []
         self._words: list[int] = []
@@ -147,18 +149,30 @@ class Source:
         value: DType = dtypes.BOOL,
     ) -> Kernel:
         """`accesses` says how each of the expression's views is loaded."""
-        scalars = self.expression.scalars
-        numbers = [n.source for n in self.expression.nodes if isinstance(n.source, float)]
+        inputs = enumerate(zip(self.expression.views, accesses, strict=True), 1)
+        each_input = " ".join(
+            f"X({number}, {c_type(v.dtype)}, {how})" for number, (v, how) in inputs
+        )
+        self.define(**{"EACH_INPUT(X)": each_input})
+        return self.assemble(name, [self._function(), template("inputs")], blocks, threads, value)
+
+    def assemble(
+        self,
+        name: str,
+        code: Sequence[str],
+        blocks: int,
+        threads: tuple[int, int],
+        value: DType = dtypes.BOOL,
+    ) -> Kernel:
+        """The kernel whose `code` stands between its parameters and its template."""
+        scalars, numbers = self._scalars, self._numbers
         count = len(self.arrays)
         fields = [f"char* address{number};" for number in range(count)]
         fields += [_scalar_field(number, scalar) for number, scalar in enumerate(scalars)]
         fields += [f"int64 offset{number};" for number in range(count)]
         fields += [f"double constant{number};" for number in range(len(numbers))]
-        inputs = enumerate(zip(self.expression.views, accesses, strict=True), 1)
-        each_input = " ".join(
-            f"X({number}, {c_type(v.dtype)}, {how})" for number, (v, how) in inputs
-        )
         pairs = {c_type(v.dtype): v.dtype for v in self.arrays if v.dtype.names}
+        has_shorts = any(node.dtype.name.endswith("int16") for node in self.expression.nodes)
         index, offset = (
             ("unsigned", "int") if self.bits == 32 else ("unsigned long long", "long long")
         )
@@ -166,13 +180,12 @@ class Source:
             f"typedef {index} index_t;\ntypedef {offset} offset_t;",
             template("types"),
             template("operators"),
+            *([template("shorts")] if has_shorts else []),
             *(f"typedef Pair<{d[0].name}, {+n.endswith('qi')}> {n};" for n, d in pairs.items()),
             f"typedef {c_type(self.arrays[0].dtype)} out_t;\ntypedef {c_type(value)} value_t;",
             *self._definitions,
-            f"#define EACH_INPUT(X) {each_input}",
             "struct Parameters {\n  " + "\n  ".join(fields + self._fields) + "\n};",
-            self._function(scalars, numbers),
-            template("inputs"),
+            *code,
             template(name),
         ]
         words = [word % (1 << self.bits) for word in self._words]
@@ -187,27 +200,29 @@ class Source:
         codes = ("Q",) * count + tuple(_scalar_code(scalar) for scalar in scalars)
         return Kernel(name, "\n".join(lines), blocks, threads, buffers, codes, constants)
 
-    def _function(self, scalars: list[Scalar], numbers: list[float]) -> str:
+    def text(self, node: Node, names: Sequence[str]) -> str:
+        """The value of a node that loads no array, from arguments called `names`."""
+        arguments = ", ".join(names)
+        if isinstance(node.source, Scalar):
+            name = f"p.scalar{self._scalars.index(node.source)}"
+            arguments = f"complex128{{{name}[0], {name}[1]}}" if node.dtype.kind == "c" else name
+        elif isinstance(node.source, float):
+            return f"p.constant{self._numbers.index(node.source)}"
+        elif node.operator == "value":
+            return "value"
+        elif node.operator != "cast":
+            arguments = f"op::{node.operator}({arguments})"
+            if node.dtype not in dtypes.HALVES or node.operator in _EXACT:
+                return arguments
+        return f"held(convert<{c_type(node.dtype)}>({arguments}))"
+
+    def _function(self) -> str:
         views = self.expression.views
 
         def text(node: Node) -> str:
-            arguments = ", ".join(f"v{position}" for position in node.arguments)
             if isinstance(node.source, View):
                 return f"held(x{views.index(node.source) + 1})"
-            if isinstance(node.source, Scalar):
-                name = f"p.scalar{scalars.index(node.source)}"
-                arguments = (
-                    f"complex128{{{name}[0], {name}[1]}}" if node.dtype.kind == "c" else name
-                )
-            elif node.source is not None:
-                return f"p.constant{numbers.index(node.source)}"
-            elif node.operator == "value":
-                return "value"
-            elif node.operator != "cast":
-                arguments = f"op::{node.operator}({arguments})"
-                if node.dtype not in dtypes.HALVES or node.operator in _EXACT:
-                    return arguments
-            return f"held(convert<{c_type(node.dtype)}>({arguments}))"
+            return self.text(node, [f"v{position}" for position in node.arguments])
 
         nodes = self.expression.nodes
         parameters = "".join(f", {c_type(v.dtype)} x{i}" for i, v in enumerate(views, 1))

@@ -1,0 +1,135 @@
+"""Writes the expression of a Sweep as one struct for each pass. sweep.cu says how they are used."""
+
+from collections.abc import Iterable, Sequence
+
+from blasify.backends.cuda.kernels.source import Source, c_type
+from blasify.problems import dtypes
+from blasify.problems.layout import View
+from blasify.problems.operators import REDUCTIONS
+from blasify.steps import Sweep
+
+_LOAD = "(const Parameters& p, Arrays& a, index_t k, int u)"
+_COMPUTE = "(const Parameters& p, Arrays& a, Row& r, int row, int u, int lane)"
+# Operators that pass on a relative error of their arguments, and make nothing more of it.
+_PROPORTIONAL = frozenset(("multiply", "divide", "square", "negative", "reciprocal"))
+
+
+class Passes:
+    def __init__(self, step: Sweep, source: Source) -> None:
+        self.step, self.work, self.source = step, step.work, source
+        self.nodes = step.work.expression.nodes
+        self.loaded: set[View] = set()
+        self.exact = self._exact()
+
+    def text(self) -> str:
+        work = self.work
+        members = [
+            f"  {self._type(position)} v{position};"
+            for position, varies in enumerate(work.varies)
+            if not varies
+        ]
+        passes = (self._pass(number) for number in range(work.passes + 2))
+        return "\n".join(["struct Row {", *members, "};", "template <int> struct Pass;", *passes])
+
+    def _pass(self, number: int) -> str:
+        work = self.work
+        totals = work.totals(number)
+        pairs = list(zip(work.results, work.outs, strict=True))
+        written = [pair for pair in pairs if number > work.passes and work.is_long(pair[1])]
+        roots = [self.nodes[total].arguments[0] for total in totals] + [r for r, _ in written]
+        terms = work.terms(roots)
+
+        visit = [f"const {self._type(p)} v{p} = {self._value(p)};" for p in terms]
+        visit += [f"r.v{total} = {self._accumulated(total)};" for total in totals]
+        settle = [
+            f"r.v{position} = {self._value(position)};"
+            for position, stage in enumerate(work.stages)
+            if stage == number and not work.varies[position] and position not in totals
+        ]
+        if number == work.passes:
+            settle += self._results(pair for pair in pairs if not work.is_long(pair[1]))
+        early, late = self._loads(number, terms)
+        each = [f"f({self.nodes[t].operator.title()}(), r.v{t}, other.v{t});" for t in totals]
+        functions = [
+            function(f"static FUNCTION void load{_LOAD}", early),
+            function(f"static FUNCTION void load_late{_LOAD}", late),
+            function(f"static FUNCTION void visit{_COMPUTE}", visit + self._results(written)),
+            function(f"static FUNCTION void settle{_COMPUTE}", settle),
+            function(
+                "template <class F> static FUNCTION void each_total(Row& r, Row& other, F f)", each
+            ),
+        ]
+        return "\n".join([f"template <> struct Pass<{number}> {{", *functions, "};"])
+
+    def _loads(self, number: int, terms: Sequence[int]) -> tuple[list[str], list[str]]:
+        """What to load at the start of a trip, and what only just before its use."""
+        work, step = self.work, self.step
+        sources = (self.nodes[position].source for position in terms)
+        views = [view for view in sources if isinstance(view, View)]
+        late = []
+        if number == 0:
+            views = [view for view in work.inputs if not work.is_long(view)]
+        elif step.resident:
+            # What the rows have in common is in the cache, and is not worth its registers.
+            late = [view for view in views if work.is_common(view) and step.reduced_threads > 1]
+            views = [view for view in views if view not in self.loaded and view not in late]
+            self.loaded.update(views)
+        early, later = (
+            [f"{self._array(v)}.load(p, k, u);" for v in each] for each in (views, late)
+        )
+        return early, later
+
+    def _array(self, view: View) -> str:
+        return f"a.x{self.source.arrays.index(view, 1)}"
+
+    def _type(self, position: int) -> str:
+        return c_type(dtypes.widened(self.nodes[position].dtype))
+
+    def _name(self, position: int) -> str:
+        return f"v{position}" if self.work.varies[position] else f"r.v{position}"
+
+    def _value(self, position: int) -> str:
+        node = self.nodes[position]
+        if isinstance(node.source, View):
+            return f"held({self._array(node.source)}.at(row, u, lane))"
+        names = [self._name(argument) for argument in node.arguments]
+        is_loose = node.dtype == dtypes.FLOAT32 and position not in self.exact
+        if is_loose and self.work.varies[position] and node.operator in ("divide", "reciprocal"):
+            divisor = self.nodes[node.arguments[-1]]
+            if divisor.operator == "sqrt":
+                root = f"quick::inverse_root({self._name(divisor.arguments[0])})"
+                return f"op::multiply({names[0]}, {root})" if len(names) == 2 else root
+        return self.source.text(node, names)
+
+    def _exact(self) -> set[int]:
+        """The nodes that have to round as NumPy's do: all but the factors of the terms of sums."""
+        exact = set(self.work.results)
+        for position, node in reversed(list(enumerate(self.nodes))):
+            is_factor = node.operator in _PROPORTIONAL and position not in exact
+            if node.operator != "sum" and not is_factor:
+                exact.update(node.arguments)
+        return exact
+
+    def _accumulated(self, total: int) -> str:
+        node = self.nodes[total]
+        assert node.operator in REDUCTIONS
+        term = self.nodes[node.arguments[0]]
+        if node.operator == "sum" and term.operator in ("multiply", "square"):
+            first, second = self._name(term.arguments[0]), self._name(term.arguments[-1])
+            return f"op::multiply_add({first}, {second}, r.v{total})"
+        return f"{node.operator.title()}::of(r.v{total}, {self._name(node.arguments[0])})"
+
+    def _results(self, pairs: Iterable[tuple[int, View]]) -> list[str]:
+        return [
+            f"a.x{out_number(self.source, out)}.at(row, u, lane) = "
+            f"convert<{c_type(out.dtype)}>({self._name(result)});"
+            for result, out in pairs
+        ]
+
+
+def out_number(source: Source, out: View) -> int:
+    return 0 if out == source.arrays[0] else source.arrays.index(out, source.first_other)
+
+
+def function(head: str, lines: Sequence[str]) -> str:
+    return "\n".join([f"  {head} {{", *(f"    {line}" for line in lines), "  }"])

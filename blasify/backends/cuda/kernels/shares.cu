@@ -1,0 +1,51 @@
+// The elements of one array that a thread of a Sweep holds: ROWS rows, by UNROLL vectors if the
+// array IS_LONG, which is to say that it moves along the reduced axes.
+
+constexpr int THREADS = KEPT_THREADS * REDUCED_THREADS;
+constexpr int KEPT_VECTOR = VECTOR_ALONG_TERMS ? 1 : VECTOR, TERM_VECTOR = VECTOR / KEPT_VECTOR;
+constexpr int STRIDE = REDUCED_THREADS * TERM_VECTOR;
+typedef decltype(Parameters().kept.at(0)) offsets_t;
+
+#define EACH(name, count) _Pragma("unroll") for (int name = 0; name < (count); ++name)
+
+// Strides of 0 and 1 are known to the compiler, which then folds offsets into its loads.
+constexpr int ANY = -1;
+
+// STEP is the stride within a vector, which moves in aligned pieces of PIECE elements. TERM_STEP is
+// the stride along the last reduced axis. A SHARED array is the same for all of a thread's rows.
+template <class T, int NUMBER, int PIECE, int STEP, int TERM_STEP, bool IS_LONG, bool SHARED, bool STREAM>
+struct Share {
+  static constexpr int HEIGHT = SHARED ? 1 : ROWS, WIDTH = STEP ? VECTOR : 1;
+  T* first[HEIGHT];
+  T values[HEIGHT][IS_LONG ? UNROLL : 1][WIDTH];
+
+  FUNCTION void aim(char* start, const offsets_t* rows) {
+    EACH(row, HEIGHT) first[row] = reinterpret_cast<T*>(start) + rows[row].of[NUMBER];
+  }
+
+  FUNCTION T& at(int row, int u, int lane) { return values[SHARED ? 0 : row][IS_LONG ? u : 0][STEP ? lane : 0]; }
+
+  FUNCTION T* address(const Parameters& p, int row, index_t k, int u, int lane) const {
+    const offset_t step = STEP != ANY ? STEP : (VECTOR_ALONG_TERMS ? p.terms.stride[0] : p.kept.stride[0]).of[NUMBER];
+    const offset_t term_step = TERM_STEP != ANY ? TERM_STEP : p.terms.stride[0].of[NUMBER];
+    T* const start = !IS_LONG       ? first[row]
+                     : TERM_RANK > 1 ? first[row] + p.terms.at(k + u * STRIDE).of[NUMBER]
+                                     : first[row] + offset_t(k) * term_step + u * STRIDE * term_step;
+    return start + lane * step;
+  }
+
+  FUNCTION void load(const Parameters& p, index_t k, int u) {
+    EACH(row, HEIGHT) EACH(piece, WIDTH / PIECE) {
+      const auto loaded = read<STREAM>(reinterpret_cast<const Vector<T, PIECE>*>(address(p, row, k, u, piece * PIECE)));
+      EACH(lane, PIECE) at(row, u, piece * PIECE + lane) = loaded.at[lane];
+    }
+  }
+
+  FUNCTION void save(const Parameters& p, int row, index_t k, int u) {
+    EACH(piece, WIDTH / PIECE) {
+      Vector<T, PIECE> results;
+      EACH(lane, PIECE) results.at[lane] = at(row, u, piece * PIECE + lane);
+      store(address(p, row, k, u, piece * PIECE), results);
+    }
+  }
+};

@@ -1,0 +1,109 @@
+// A Fusion in one kernel; `Sweep` in steps.py describes how threads share it.
+//
+// `Arrays` has a Share of each array, and `Row` the values that do not vary along the reduced axes.
+// Pass<0> works out those that need no reduction, Pass<1> to Pass<PASSES> reduce, and the one after
+// writes the long results. A thread reads all that it needs of an element before it writes there,
+// so an out may be an input.
+
+typedef Row Rows[ROWS][KEPT_VECTOR];
+#define EACH_ROW EACH(row, ROWS) EACH(lane, KEPT_VECTOR)
+
+struct Thread {
+  Arrays arrays;
+  bool present[ROWS];
+  index_t first, end;  // of its terms
+  int turn;            // the totals that it has exchanged
+};
+
+// UNROLL vectors of each row, of which the first SURE are known to lie inside it.
+template <int PASS, int SURE> FUNCTION void trip(const Parameters& p, Thread& thread, Rows& rows, index_t k) {
+  Arrays& arrays = thread.arrays;
+  const auto inside = [&](int u) { return u < SURE || (u < UNROLL && k + u * STRIDE < thread.end); };
+  EACH(u, UNROLL) {
+    if (inside(u)) Pass<PASS>::load(p, arrays, k, u);
+  }
+  EACH(u, AHEAD) {
+    if (inside(u)) Pass<PASS>::load_late(p, arrays, k, u);
+  }
+  EACH(u, UNROLL) {
+    if (inside(u + AHEAD)) Pass<PASS>::load_late(p, arrays, k, u + AHEAD);
+    if (!inside(u)) continue;
+    EACH(row, ROWS) {
+      EACH(lane, VECTOR) Pass<PASS>::visit(p, arrays, rows[row][VECTOR_ALONG_TERMS ? 0 : lane], row, u, lane);
+      if (PASS > PASSES && thread.present[row]) arrays.save_long(p, row, k, u);
+    }
+  }
+}
+
+template <int PASS, class F> FUNCTION void each_total(Rows& rows, Rows& others, F f) {
+  EACH_ROW Pass<PASS>::each_total(rows[row][lane], others[row][lane], f);
+}
+
+template <int PASS> FUNCTION void walk(const Parameters& p, Thread& thread, Rows& rows) {
+  index_t k = thread.first;
+  if constexpr (RESIDENT) {
+    trip<PASS, UNROLL - RAGGED>(p, thread, rows, k);
+  } else {
+    const auto is_whole = [&] { return k + (UNROLL - 1) * STRIDE < thread.end; };
+#pragma unroll 1
+    while (is_whole()) {
+      if constexpr (CHUNK && PASS <= PASSES) {
+        // A short sum of short sums rounds far less than one long one.
+        Rows chunk;
+        EACH_ROW chunk[row][lane] = rows[row][lane];
+        each_total<PASS>(chunk, chunk, Restart());
+#pragma unroll 1
+        for (int n = 0; n < CHUNK && is_whole(); ++n, k += UNROLL * STRIDE) trip<PASS, UNROLL>(p, thread, chunk, k);
+        each_total<PASS>(rows, chunk, Absorb());
+      } else {
+        trip<PASS, UNROLL>(p, thread, rows, k);
+        k += UNROLL * STRIDE;
+      }
+    }
+    if (RAGGED && UNROLL > 1 && k < thread.end) trip<PASS, 1>(p, thread, rows, k);
+  }
+}
+
+template <int PASS> FUNCTION void passes_from(const Parameters& p, Thread& thread, Rows& rows, Slots* slots) {
+  if constexpr (PASS > 0) {
+    each_total<PASS>(rows, rows, Restart());
+    walk<PASS>(p, thread, rows);
+    each_total<PASS>(rows, rows, Exchange{slots, thread.turn});
+  }
+  EACH_ROW Pass<PASS>::settle(p, thread.arrays, rows[row][lane], row, 0, lane);
+  if constexpr (PASS < PASSES) passes_from<PASS + 1>(p, thread, rows, slots);
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parameters p) {
+  index_t split = blockIdx.x;
+  const index_t tile = SPLIT ? p.tiles.take(split) : split;
+  Thread thread;
+  thread.turn = 0;
+  thread.first = (SPLIT ? split * p.part : 0) + reduced_thread() * TERM_VECTOR;
+  thread.end = SPLIT ? op::minimum(p.terms.size, (split + 1) * p.part) : p.terms.size;
+
+  // A thread past the end goes over the last row again, and stores nothing.
+  offsets_t offsets[ROWS];
+  index_t band = tile * KEPT_THREADS + kept_thread();
+  const index_t column = ROW_AXIS ? p.columns.take(band) : 0;
+  EACH(row, ROWS) {
+    const index_t x = (ROW_AXIS ? column : (tile * ROWS + row) * KEPT_THREADS + kept_thread()) * KEPT_VECTOR;
+    const index_t y = ROW_AXIS ? band * ROWS + row : 0;
+    thread.present[row] = ROW_AXIS ? y < p.rows.size : x < p.kept.size;
+    offsets[row] = p.kept.at(op::minimum(x, p.kept.size - KEPT_VECTOR));
+    if (ROW_AXIS) offsets[row] = offsets[row] + p.rows.at(op::minimum(y, p.rows.size - 1));
+  }
+  thread.arrays.aim(p, offsets, SPLIT ? int64(split) * p.split_stride : 0);
+  Pass<0>::load(p, thread.arrays, 0, 0);
+
+  __shared__ Slots slots[2];
+  Rows rows;
+  passes_from<0>(p, thread, rows, slots);
+  if constexpr (HAS_LONG) walk<PASSES + 1>(p, thread, rows);
+  if constexpr (HAS_SHORT) {
+    if (REDUCED_THREADS > 1) quick::warp_barrier();  // the row's other threads have read it
+    EACH(row, ROWS) {
+      if (reduced_thread() == 0 && thread.present[row]) thread.arrays.save_short(p, row);
+    }
+  }
+}

@@ -1,0 +1,99 @@
+"""Source and arguments for the Sweep kernel."""
+
+from blasify.backends.cuda.kernels.contractions import STREAM_BYTES
+from blasify.backends.cuda.kernels.passes import Passes, function
+from blasify.backends.cuda.kernels.source import Kernel, Source, c_type, template
+from blasify.problems import dtypes
+from blasify.problems.layout import VECTOR_BYTES, View, ceil_div, round_up
+from blasify.steps import Sweep
+
+# A thread adds up about this many terms, and then adds that to its total.
+CHUNK_TERMS = 256
+# The single elements of a late input that are on their way while earlier ones are used.
+AHEAD = 8
+
+
+def sweep_kernel(step: Sweep) -> Kernel:
+    work = step.work
+    source = Source(work.expression, work.out, work.outs[:-1])
+    source.count_up_to(max(work.rows, work.depth, step.splits * step.split_stride))
+    columns = source.axes("kept", work.kept[1:] if step.row_axis else work.kept)
+    source.axes("rows", [0] if step.row_axis else [])
+    source.axes("terms", work.reduced)
+    tiles = ceil_div(step.jobs, step.kept_threads)
+    trip = step.stride * step.unroll
+    source.divisors(tiles=tiles, columns=columns // step.kept_vector)
+    source.indices(part=round_up(ceil_div(work.depth, step.splits), trip))
+    source.offsets(split_stride=step.split_stride)
+
+    threads = step.kept_threads * step.reduced_threads
+    each = step.vector // step.kept_vector
+    chunks = work.rounds and step.loads * each > 2 * CHUNK_TERMS
+    source.define(
+        KEPT_THREADS=step.kept_threads,
+        REDUCED_THREADS=step.reduced_threads,
+        THREADS_ALONG_TERMS=step.threads_along_terms,
+        VECTOR_ALONG_TERMS=step.vector_along_terms,
+        VECTOR=step.vector,
+        ROWS=step.rows,
+        ROW_AXIS=step.row_axis,
+        UNROLL=step.unroll,
+        AHEAD=max(AHEAD // step.vector**2, 1),
+        TERM_RANK=len(work.reduced),
+        RESIDENT=step.resident,
+        RAGGED=work.depth % trip != 0,
+        SPLIT=step.splits > 1,
+        CHUNK=ceil_div(CHUNK_TERMS, step.unroll * each) if chunks else 0,
+        PASSES=work.passes,
+        HAS_LONG=any(map(work.is_long, work.outs)),
+        HAS_SHORT=not all(map(work.is_long, work.outs)),
+        # Two large blocks hide each other's barriers. 0 leaves the choice to the compiler.
+        BLOCKS=1024 // threads if threads > 256 else 0,
+    )
+    totals = [work.expression.nodes[t] for s in range(work.passes) for t in work.totals(s + 1)]
+    widest = max((dtypes.widened(node.dtype).itemsize for node in totals), default=1)
+    source.define(TOTAL_BYTES=widest)
+    code = [template("shares"), template("totals"), _arrays(step, source)]
+    return source.assemble(
+        "sweep", [*code, Passes(step, source).text()], tiles * step.splits, (threads, 1)
+    )
+
+
+def _arrays(step: Sweep, source: Source) -> str:
+    outs = [0, *range(source.first_other, len(source.arrays))]
+    members, aims, long, short = [], [], list[str](), list[str]()
+    for number, view in enumerate(source.arrays):
+        members.append(f"  Share<{_share(step, number, view, number in outs)}> x{number};")
+        part = f" + part * {view.dtype.itemsize}" if number in outs else ""
+        aims.append(f"x{number}.aim(p.address{number} + p.offset{number}{part}, rows);")
+        if number in outs and step.work.is_long(view):
+            long.append(f"x{number}.save(p, row, k, u);")
+        elif number in outs:
+            short.append(f"x{number}.save(p, row, 0, 0);")
+    functions = [
+        function("FUNCTION void aim(const Parameters& p, const offsets_t* rows, int64 part)", aims),
+        function("FUNCTION void save_long(const Parameters& p, int row, index_t k, int u)", long),
+        function("FUNCTION void save_short(const Parameters& p, int row)", short),
+    ]
+    return "\n".join(["struct Arrays {", *members, *functions, "};"])
+
+
+def _share(step: Sweep, number: int, view: View, is_out: bool) -> str:
+    """The arguments of the template `Share`."""
+    work = step.work
+    axis = view.rank - 1 if step.vector_along_terms else work.kept[-1]
+    piece = view.widest_vector(axis, step.vector & -step.vector)
+    while is_out and step.split_stride % piece:
+        piece //= 2
+    shared = not is_out and not any(view.strides[a] for a in ([0] if step.row_axis else work.kept))
+    streams = (
+        work.passes == 1
+        and not work.rereads
+        and not is_out
+        and view.nbytes == view.size * view.dtype.itemsize >= STREAM_BYTES
+        and piece * view.dtype.itemsize == VECTOR_BYTES
+        and step.threads_along_terms == step.vector_along_terms
+    )
+    steps = (view.strides[a] if view.strides[a] in (0, 1) else "ANY" for a in (axis, -1))
+    flags = (int(bool(flag)) for flag in (work.is_long(view), shared, streams))
+    return ", ".join(map(str, (c_type(view.dtype), number, piece, *steps, *flags)))

@@ -1,0 +1,111 @@
+// The reductions of a Sweep: where each starts, how it takes in a value, and how threads join theirs.
+
+// One instruction each, where the card has it.
+namespace quick {
+using op::add, op::multiply, op::maximum, op::minimum, op::fmax, op::fmin;
+#if __CUDA_ARCH__ >= 800
+FUNCTION float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+FUNCTION float minimum(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
+#ifdef __CUDA_ARCH__
+FUNCTION float fmax(float a, float b) { return ::fmaxf(a, b); }
+FUNCTION float fmin(float a, float b) { return ::fminf(a, b); }
+FUNCTION float inverse_root(float a) { return ::rsqrtf(a); }
+FUNCTION void warp_barrier() { __syncwarp(); }
+#else
+FUNCTION float inverse_root(float a) { return 1 / op::sqrt(a); }
+FUNCTION void warp_barrier() {}
+#endif
+}  // namespace quick
+
+template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
+template <class T> FUNCTION T highest() {
+  if constexpr (is_float<T>) return __uint_as_float(0x7f800000);
+  else return T(~uint64(0) >> (64 - 8 * sizeof(T) + op::is_signed<T>));
+}
+template <class T> FUNCTION T lowest() {
+  if constexpr (is_float<T>) return -highest<T>();
+  else return op::invert(highest<T>());
+}
+template <class T> FUNCTION T nan_or(T other) {
+  if constexpr (is_float<T>) return __uint_as_float(0x7fc00000);
+  else return other;
+}
+
+#define REDUCTION(Name, ufunc, start)                                                 \
+  struct Name {                                                                       \
+    template <class T> static FUNCTION T identity() { return start; }                 \
+    template <class T> static FUNCTION T of(T a, T b) { return quick::ufunc(a, b); }  \
+  };
+REDUCTION(Sum, add, T{})
+REDUCTION(Prod, multiply, T(1))
+REDUCTION(Max, maximum, lowest<T>())
+REDUCTION(Min, minimum, highest<T>())
+REDUCTION(Nanmax, fmax, nan_or(lowest<T>()))
+REDUCTION(Nanmin, fmin, nan_or(highest<T>()))
+
+// Of the threads that share a row, this many are in one warp, LANE_STEP lanes apart.
+constexpr int LANE_STEP = THREADS_ALONG_TERMS ? 1 : KEPT_THREADS;
+constexpr int IN_WARP = 32 % LANE_STEP ? 1 : REDUCED_THREADS < 32 / LANE_STEP ? REDUCED_THREADS : 32 / LANE_STEP;
+constexpr int WARPS = REDUCED_THREADS / IN_WARP;
+static_assert(REDUCED_THREADS % IN_WARP == 0 && (WARPS < IN_WARP || WARPS % IN_WARP == 0) && THREADS % 32 == 0);
+
+FUNCTION unsigned kept_thread() {
+  return KEPT_THREADS == 1 ? 0 : THREADS_ALONG_TERMS ? threadIdx.x / REDUCED_THREADS : threadIdx.x % KEPT_THREADS;
+}
+FUNCTION unsigned reduced_thread() {
+  return REDUCED_THREADS == 1 ? 0 : THREADS_ALONG_TERMS ? threadIdx.x % REDUCED_THREADS : threadIdx.x / KEPT_THREADS;
+}
+
+template <class How, class T> FUNCTION T across_warp(T value) {
+#pragma unroll
+  for (int mask = LANE_STEP; mask < LANE_STEP * IN_WARP; mask *= 2) {
+    int words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &value, sizeof(T));
+    EACH(i, (sizeof(T) + 3) / 4) words[i] = __shfl_xor_sync(0xffffffff, words[i], mask);
+    T other;
+    memcpy(&other, words, sizeof(T));
+    value = How::of(value, other);
+  }
+  return value;
+}
+
+// What is done to each total of a pass, given the same total of another Row.
+#define ACTION template <class How, class T> FUNCTION void operator()(How, T& total, T other) const
+
+struct Restart {
+  ACTION { total = How::template identity<T>(); }
+};
+
+struct Absorb {
+  ACTION { total = How::of(total, other); }
+};
+
+struct alignas(16) Slots { char bytes[WARPS * KEPT_THREADS * TOTAL_BYTES]; };
+
+// Leaves the whole total with every thread of the row. Totals take turns at two sets of slots, so
+// that one barrier each keeps them apart.
+struct Exchange {
+  Slots* slots;
+  int& turn;
+
+  ACTION {
+    total = across_warp<How>(total);
+    if constexpr (WARPS > 1) {
+      constexpr int WARP_STEP = THREADS_ALONG_TERMS ? 1 : KEPT_THREADS;
+      T* const own = reinterpret_cast<T*>(slots + turn++ % 2) + kept_thread() * (THREADS_ALONG_TERMS ? WARPS : 1);
+      const int lane = reduced_thread() % IN_WARP;
+      if (lane == 0) own[reduced_thread() / IN_WARP * WARP_STEP] = total;
+      __syncthreads();
+      total = lane < WARPS ? own[lane * WARP_STEP] : How::template identity<T>();
+      for (int warp = IN_WARP; warp < WARPS; warp += IN_WARP) total = How::of(total, own[(warp + lane) * WARP_STEP]);
+      total = across_warp<How>(total);
+    }
+  }
+};

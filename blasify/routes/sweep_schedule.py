@@ -1,0 +1,226 @@
+"""How the threads of a Sweep share a Fusion. The constants were fitted on an H100."""
+
+import math
+from dataclasses import replace
+
+from blasify.planning.target import Target
+from blasify.problems import dtypes
+from blasify.problems.fusion import Fusion
+from blasify.problems.layout import (
+    SECTOR_BYTES,
+    VECTOR_BYTES,
+    Axis,
+    View,
+    ceil_div,
+    power_of_two_above,
+    round_up,
+)
+from blasify.steps import Sweep
+
+THREADS = 256
+MOST_THREADS = 1024
+# Threads to launch for each multiprocessor before the terms stop being shared out.
+WANTED_THREADS = 2048
+# What a thread loads before it uses any: in a map, and in a reduction.
+MAP_BYTES = 16
+REDUCING_BYTES = 64
+# The most that a thread keeps in registers between passes.
+RESIDENT_BYTES = 128
+# The totals that a thread keeps where its rows share their inputs.
+TILE_TOTALS = 32
+# A window of up to this many terms is unrolled whole, which leaves no index to decode.
+WINDOW_TERMS = 32
+# Bounds the rounding error of one thread's sum, which it makes in two levels.
+LONGEST_CHAIN = 1 << 19
+
+
+def reuses(work: Fusion) -> bool:
+    """Whether each element that a reduction reads serves several of its many rows."""
+    long = [view for view in work.views if work.is_long(view)]
+    most = max((view.nbytes // view.dtype.itemsize for view in long), default=0)
+    return work.passes > 0 and work.rows >= 64 and 3 * most <= math.prod(work.shape)
+
+
+def _guide(work: Fusion) -> View:
+    """The array that it matters most to read or write in order."""
+    long = [view for view in work.views if work.is_long(view)]
+    return max(long or (work.views if work.passes else work.outs), key=lambda view: view.nbytes)
+
+
+def ordered(work: Fusion) -> Fusion:
+    guide = _guide(work)
+    kept_guide = max(work.outs, key=lambda view: view.nbytes) if reuses(work) else guide
+    return work.ordered_like(kept_guide, guide)
+
+
+def schedule(work: Fusion, target: Target) -> Sweep:
+    work = ordered(work)
+    if not work.passes or not work.reduced:
+        return _map(work)
+    wanted = target.multiprocessors * WANTED_THREADS
+    if reuses(work):
+        return _tiled(work, wanted)
+    guide, last = _guide(work), len(work.shape) - 1
+    if work.rows > 1 and guide.varying[-1:] != [last]:
+        return _across(work, wanted, False)
+    run_bytes = work.shape[last] * guide.dtype.itemsize
+    is_short_run = run_bytes < SECTOR_BYTES and work.shape[last] <= 8 and work.rows > 1
+    if is_short_run and (work.depth <= 8 or guide.varying[-2:-1] == [work.kept[-1]]):
+        return _across(work, wanted, True)
+    return _along(work, wanted)
+
+
+def splits(step: Sweep, target: Target, is_lean: bool) -> int:
+    """The parts to cut each row in. With `is_lean`, only as many as accuracy needs."""
+    chain = step.loads * step.vector // step.kept_vector
+    least = ceil_div(chain, LONGEST_CHAIN) if step.work.rounds else 1
+    threads = round_up(step.jobs, step.kept_threads) * step.reduced_threads
+    shortfall = target.multiprocessors * WANTED_THREADS / threads
+    trips = step.loads // step.unroll
+    # Stages read from memory again what one block would find in the cache.
+    if is_lean or shortfall < (2.5 if step.work.rereads else 0.5) or trips < 4:
+        return least
+    # Several waves of short blocks end more evenly than one, and the parts cost little.
+    wanted = max(shortfall, min(4 * shortfall, step.work.depth / 256))
+    return max(ceil_div(trips, max(ceil_div(trips, max(int(wanted), 1)), 2)), least)
+
+
+def _floor_power(value: int) -> int:
+    return 1 << max(value, 1).bit_length() - 1
+
+
+def _leading(work: Fusion) -> list[View]:
+    """The arrays that make up most of the traffic."""
+    views = [view for view in work.views if work.is_long(view)] or work.views
+    most = max(view.nbytes for view in views)
+    return [view for view in views if 4 * view.nbytes >= most]
+
+
+def _vector(work: Fusion, axis: int) -> int:
+    """Vectors of an array that is not aligned and dense would scatter a warp's accesses."""
+    moving = [view for view in _leading(work) if view.strides[axis]]
+    most = min(VECTOR_BYTES // max((v.dtype.itemsize for v in moving), default=VECTOR_BYTES), 8)
+    return min((view.widest_vector(axis, most) for view in moving), default=1)
+
+
+def _term_bytes(work: Fusion, is_held: bool = False) -> int:
+    """What is loaded for each term, or with `is_held` the registers that this takes."""
+    sizes = [view.dtype.itemsize for view in _leading(work) if view in work.inputs]
+    return max(sum(max(size, 4 if is_held else 2) for size in sizes), 4 if is_held else 2)
+
+
+def _total_words(work: Fusion) -> int:
+    nodes = (work.expression.nodes[t] for s in range(work.passes) for t in work.totals(s + 1))
+    return sum(max(dtypes.widened(node.dtype).itemsize // 4, 1) for node in nodes)
+
+
+def _with_row_axis(work: Fusion, axis: int) -> Fusion:
+    order = [axis, *(other for other in work.kept if other != axis)]
+    kept, reduced = ([Axis(a, work.shape[a]) for a in axes] for axes in (order, work.reduced))
+    return work.regroup(kept, reduced)
+
+
+def _map(work: Fusion) -> Sweep:
+    last = work.kept[-1]
+    for view in _leading(work):
+        if view.strides[last] and view.varying[-1] != last and work.shape[last] >= 32:
+            # It lies across the outs, so a thread takes a whole sector of it.
+            rows = min(max(SECTOR_BYTES // view.dtype.itemsize, 4), 8)
+            rows = min(rows, work.shape[view.varying[-1]])
+            return Sweep(_with_row_axis(work, view.varying[-1]), rows=rows, row_axis=True)
+    vector = _vector(work, last)
+    rows = min(_floor_power(MAP_BYTES // (vector * _term_bytes(work))), 8)
+    return Sweep(work, vector=vector, rows=rows if work.rows >= 1 << 14 else 1)
+
+
+def _along(work: Fusion, wanted: int) -> Sweep:
+    """Neighbouring threads take neighbouring terms of one row."""
+    vector = _vector(work, len(work.shape) - 1)
+    loads = work.depth // vector
+    each = min(_floor_power(REDUCING_BYTES // (vector * _term_bytes(work))), 16)
+    most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
+    each = min(each, most) if work.rereads else each
+    threads = power_of_two_above(ceil_div(loads, each))
+    # The threads of a short row still read whole sectors.
+    threads = max(threads, min(_floor_power(loads), 4 if vector > 1 else 8))
+    writes = any(map(work.is_long, work.outs))
+    if writes and vector * _guide(work).dtype.itemsize < VECTOR_BYTES:
+        # Narrow stores that start anywhere leave fewer sectors part full if they are long.
+        threads = max(threads, min(_floor_power(loads // 2), 32))
+        each = each // 2 if threads <= 32 and loads <= 16 * each else each
+    if threads > THREADS and work.rereads and loads <= most * MOST_THREADS:
+        threads = max(round_up(ceil_div(loads, most), 128), THREADS)
+    elif threads > THREADS:
+        threads = MOST_THREADS if work.rereads else THREADS
+        return Sweep(work, True, True, vector, 1, threads, unroll=each)
+    elif threads > 32:
+        threads = round_up(ceil_div(loads, each), 32)
+    unroll, kept_threads = ceil_div(loads, threads), max(THREADS // threads, 1)
+    rows = min(_floor_power(each // unroll), 4) if work.rows * threads >= 4 * wanted else 1
+    return Sweep(work, True, True, vector, kept_threads, threads, rows, unroll=unroll)
+
+
+def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
+    """Neighbouring threads take neighbouring rows; with `takes_runs`, a short last axis at once."""
+    vector = work.shape[-1] if takes_runs else _vector(work, work.kept[-1])
+    while not takes_runs and vector > 1 and vector * _total_words(work) > TILE_TOTALS:
+        vector //= 2
+    columns, loads = (
+        (work.rows, work.depth // vector) if takes_runs else (work.rows // vector, work.depth)
+    )
+    each = min(_floor_power(2 * REDUCING_BYTES // (vector * _term_bytes(work))), 16)
+    most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
+    across = min(power_of_two_above(columns), THREADS)
+    narrowest = min(max(_floor_power(128 // (vector * _guide(work).dtype.itemsize)), 8), 32)
+    if work.rereads and loads <= most * (MOST_THREADS // min(narrowest, across)):
+        threads = power_of_two_above(ceil_div(loads, most))
+        across = max(min(across, THREADS // threads), min(narrowest, across), 32 // threads)
+        unroll = ceil_div(loads, threads)
+    else:
+        while (
+            (work.rereads or columns * (THREADS // across) < wanted)
+            and loads >= 4 * (THREADS // across) * each
+            and across > 2 * narrowest
+        ):
+            across //= 2
+        threads = min(THREADS // across, _floor_power(loads))
+        across, unroll = THREADS // threads, min(each, ceil_div(loads, threads))
+    is_short = threads == 1 and columns >= 4 * wanted
+    rows = min(_floor_power(each // (2 * unroll)), 4) if is_short else 1
+    return Sweep(work, False, takes_runs, vector, across, threads, rows, unroll=unroll)
+
+
+def _tiled(work: Fusion, wanted: int) -> Sweep:
+    """A thread takes several rows, and loads once what they have in common."""
+    long = [view for view in work.inputs if work.is_long(view)]
+    lanes, room = work.kept[-1], max(TILE_TOTALS // _total_words(work), 1)
+    moving = [view for view in long if view.strides[lanes]]
+    vector = min(
+        (view.widest_vector(lanes, min(_floor_power(room), 4)) for view in moving), default=1
+    )
+    along_terms = vector == 1
+    if along_terms:
+        extent = work.shape[-1]
+        vector = extent if extent <= 8 else math.gcd(extent, 4)
+    rows = min(_floor_power(room // (1 if along_terms else vector)), 8)
+
+    def saving(axis: int) -> int:
+        return sum(1 + 3 * (view in moving) for view in long if not view.strides[axis])
+
+    axes = [axis for axis in work.kept[:-1] if work.shape[axis] >= 4 and saving(axis)]
+    axis = max(reversed(axes), key=saving, default=None)
+    if axis is None or not moving or any(view.strides[axis] for view in moving):
+        rows = min(rows, 4)  # each further row costs loads of its own
+    step = Sweep(work, False, along_terms, vector, rows=rows)
+    if axis is not None:
+        rows = ceil_div(work.shape[axis], ceil_div(work.shape[axis], rows))
+        step = replace(step, work=_with_row_axis(work, axis), rows=rows, row_axis=True)
+    unroll = min(max(4 // vector, 1) if along_terms else 4, step.loads)
+    if along_terms and len(work.reduced) > 1 and work.depth <= WINDOW_TERMS:
+        unroll = step.loads
+    while step.jobs * step.reduced_threads < wanted and step.kept_threads > 32:
+        if step.loads < 16 * unroll:
+            break
+        across = step.kept_threads // 2
+        step = replace(step, kept_threads=across, reduced_threads=THREADS // across)
+    return replace(step, unroll=unroll)
