@@ -121,6 +121,17 @@ def test_threads_leave_loops_at_different_turns():
     assert out.tolist() == [0, 1, 2, 23, 54, 54, -1, 54]
 
 
+def test_a_condition_that_assigns_keeps_each_threads_last_value():
+    source = """__global__ void k(int* out) {
+        int left, i = 0;
+        while ((left = threadIdx.x - 2 * i) > 0) i++;
+        out[threadIdx.x] = left;
+    }"""
+    out = np.ones(6, np.int32)
+    run(source, 1, 6, out)
+    assert out.tolist() == [0, -1, 0, -1, 0, -1]
+
+
 @pytest.mark.parametrize(
     ("call", "source_lane"),
     [

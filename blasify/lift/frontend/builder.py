@@ -165,9 +165,10 @@ class Builder:
         if not isinstance(address, Slot):
             return ir.Load(self.expression(address), dtype, self.line, alignment)
         variable = _variable(address, dtype)
+        held = address.storage.known.get(address.offset_bytes, variable)
         if variable.dtype == dtype:
-            return address.storage.known.get(address.offset_bytes, variable)
-        return arithmetic.reinterpret(variable, dtype)
+            return held
+        return arithmetic.reinterpret(self.expression(held), dtype)
 
     def store(
         self, address: Scalar, value: Scalar, alignment: int = 1, is_first: bool = False

@@ -35,6 +35,8 @@ def call(builder: Builder, node: Node) -> Result:
         this = builder.held(expressions.place(builder, target))
     elif is_member and callee.kind == "MemberRefExpr":
         this = builder.held(expressions.owner(builder, callee))
+    if function.name.startswith(("__builtin_nan", "__builtin_inf", "__builtin_huge_val")):
+        return expressions.literal(builder, node)
     if any(mark.startswith("blasify ") for mark in function.marks):
         return intrinsics.lower(builder, node, function, given)
     passed = arguments(builder, function, given)
@@ -130,8 +132,7 @@ def inline(
 def _body(builder: Builder, site: Node, function: Node, body: Node) -> Result:
     type = builder.types.decayed(builder.types.of(function.cursor.result_type))
     frame, inside = builder.frame, body.children
-    returns = [node for node in body.descendants() if node.kind == "ReturnStmt"]
-    if type.kind != "void" and inside and returns == inside[-1:]:
+    if type.kind != "void" and inside and body.returns == inside[-1:]:
         for statement in inside[:-1]:
             statements.lower(builder, statement)
         builder.line = inside[-1].line or builder.line

@@ -180,16 +180,19 @@ def _implicit(builder: Builder, node: Node) -> Result:
     if node.span != inner.span:
         return _refuse(builder, node)
     result = evaluate(builder, inner)
-    if type.kind == "void":
+    called = inner.referenced if inner.kind == "CallExpr" else None
+    if type.kind == "void" or (
+        called and called.kind == "CXXConversion" and inner.type == node.type
+    ):
         return result
     if not result.type.is_scalar and not type.is_scalar:
         return Place(type, result.address) if isinstance(result, Place) else result
     type = builder.types.decayed(type)
     # A read drops the qualifiers. Adding one, to bind a reference, keeps the object.
     is_qualified = node.type.is_const_qualified() or node.type.is_volatile_qualified()
-    if isinstance(result, Place) and result.type.is_scalar:
-        if type.kind == "closure" or (is_qualified and result.type.dtype == type.dtype):
-            return Place(type, result.address)
+    is_kept = type.kind == "closure" or (is_qualified and result.type.dtype == type.dtype)
+    if isinstance(result, Place) and result.type.is_scalar and is_kept:
+        return Place(type, result.address)
     return converted(builder, builder.read(result), type)
 
 

@@ -68,7 +68,11 @@ def _body(builder: Builder, function: Node, given: tuple[ir.Parameter, ...]) -> 
     builder.line = function.line
     frame = Frame(function, next(builder.labels))
     builder.frames.append(frame)
-    if builder.types.of(function.cursor.result_type).kind != "void":
+    assert function.body is not None
+    is_void = builder.types.of(function.cursor.result_type).kind == "void"
+    results = [node for statement in function.body.returns for node in statement.operands]
+    # A C function that always returns 0 has nothing to give back.
+    if not is_void and any(node.kind != "IntegerLiteral" or node.constant for node in results):
         raise CannotRewrite(
             f"{function.name} returns a value, which a launch cannot give back; store it through "
             "a pointer parameter"
@@ -85,7 +89,6 @@ def _body(builder: Builder, function: Node, given: tuple[ir.Parameter, ...]) -> 
             for at, variable in variables.items():
                 builder.store(builder.moved(place.address, at), variable)
         frame.places[node] = place
-    assert function.body is not None
     with statements.block(builder, frame.label):
         statements.lower(builder, function.body)
     body = (*builder.tables, *builder.statements)

@@ -30,7 +30,7 @@ _NUMBERS: dict[str, DType] = {
     }.items()
     for spelling in spellings.split(",")
 } | {"__bf16": BFLOAT16}
-_POINTER, _REFERENCES, _NULL, _RECORD, _ENUM, _FUNCTION = 101, (103, 104), 22, 105, 106, 111
+_POINTER, _REFERENCES, _NULL, _RECORD, _ENUM, _FUNCTION = 101, (103, 104), 24, 105, 106, 111
 _ARRAY, _OPEN_ARRAY, _VARIABLE_ARRAY = 112, 114, 115
 _METHODS = ("CXXConstructor", "CXXDestructor", "CXXMethod", "CXXConversion")
 _MEMBERS = (*_METHODS, "FieldDecl", "FunctionTemplate", "C++ base class specifier")
@@ -148,7 +148,8 @@ class Types:
         pattern = declaration
         while pattern.template and not any(c.kind in _MEMBERS for c in pattern.children):
             pattern = pattern.template.definition or pattern.template
-        members, written = [], set()
+        members: list[Member] = []
+        written: set[str] = set()
         for child in pattern.children:
             written |= _special(child, spelling)
             if child.kind == "C++ base class specifier":

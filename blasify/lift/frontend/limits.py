@@ -8,7 +8,7 @@ BRACKETS = 64
 # Of statements, expressions and inlined calls together.
 DEPTH = 150
 # Expressions and statements visited, with every call inlined.
-STEPS = 100_000
+STEPS = 40_000
 OBJECT_BYTES = 4096
 # For clang to expand macros and templates, which it cannot be asked to stop doing.
 CLANG_SECONDS = 3

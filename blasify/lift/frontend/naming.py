@@ -3,7 +3,7 @@
 import re
 
 from blasify.errors import ArgumentError, CannotRewrite
-from blasify.lift.frontend import limits
+from blasify.lift.frontend import limits, prelude
 from blasify.lift.frontend.outline import Declaration
 
 _NAME = re.compile(
@@ -55,14 +55,26 @@ def address(name: str, named: list[Declaration]) -> str:
         raise CannotRewrite(f"more than one kernel is named {bare}; name one, as {choices}")
     full = (scope or "".join(scopes)) + bare
     instances = [one for one in written if one.is_instantiation]
-    if arguments or not instances:
+    defined = [one for one in written if one.is_function]
+    if arguments:
         return full + arguments
     if len(instances) > 1:
         raise unnamed_template(full)
-    tokens = instances[0].tokens
-    rest = re.sub(r"(?<!\w) | (?!\w)", "", " ".join(tokens[tokens.index(bare) + 1 : -1]))
+    if instances:
+        return _singled_out(full, instances[0].tokens)
+    if len(defined) == 1 and defined[0].tokens[0] == "template":
+        return f"{full}<>"
+    if len(defined) == 1 and defined[0].is_kernel and prelude.is_built_in(bare):
+        return _singled_out(full, defined[0].tokens)
+    return full
+
+
+def _singled_out(name: str, tokens: list[str]) -> str:
+    """By the template arguments that a declaration has, or else by its parameters."""
+    rest = " ".join(tokens[tokens.index(name.rpartition(":")[2]) + 1 :])
+    rest = re.split(r"[{;]", re.sub(r"(?<!\w) | (?!\w)", "", rest))[0]
     arguments, _, parameters = rest.partition("(")
-    return full + arguments if arguments[1:-1] else f"static_cast<void (*)({parameters}>({full})"
+    return name + arguments if arguments[1:-1] else f"static_cast<void (*)({parameters}>({name})"
 
 
 def unnamed_template(name: str) -> CannotRewrite:

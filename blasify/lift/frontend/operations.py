@@ -1,6 +1,7 @@
 """Lowers C's operators. Clang has already converted their operands."""
 
 from functools import partial
+from itertools import islice
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
@@ -31,8 +32,8 @@ _BINARY = {
     ">=": "greater_equal",
 }
 _UNARY = {"-": "negative", "~": "invert", "!": "logical_not"}
-# A long sum is cut into pieces of this many terms, so that nothing has to recurse far.
-_CHAIN = 24
+# A long sum is cut into pieces of this many nodes, so that nothing has to recurse far.
+_PIECE = 120
 
 
 def binary(builder: Builder, node: Node) -> Result:
@@ -49,8 +50,8 @@ def binary(builder: Builder, node: Node) -> Result:
     while (first := chain[-1].operands[0]).kind == "BinaryOperator" and first.operator in _BINARY:
         chain.append(first)
     total = expressions.value(builder, first)
-    for count, link in enumerate(reversed(chain), 1):
-        if count % _CHAIN == 0:
+    for link in reversed(chain):
+        if total.type.kind == "number" and _is_long(builder.expression(total.scalar)):
             total = Value(total.type, builder.frozen(total.scalar))
         left, right = builder.in_order(
             partial(builder.read, total), partial(expressions.value, builder, link.operands[1])
@@ -58,6 +59,10 @@ def binary(builder: Builder, node: Node) -> Result:
         scalar = _combined(builder, link.operator, builder.read(left), builder.read(right))
         total = Value(builder.types.decayed(builder.type_of(link)), scalar)
     return total
+
+
+def _is_long(expression: ir.Expression) -> bool:
+    return any(islice(arithmetic.parts(expression), _PIECE, None))
 
 
 def _combined(builder: Builder, symbol: str, left: Value, right: Value) -> Scalar:

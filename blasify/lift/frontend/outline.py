@@ -7,14 +7,14 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 from blasify.lift.frontend.text import DIRECTIVE, TOKEN, blanked
 
-_NOT_NAMES = frozenset(
-    """__attribute__ __launch_bounds__ __align__ __declspec alignas decltype noexcept template const
-    void struct class union enum final throw int float double char bool long short unsigned
-    __cluster_dims__ __maxnreg__""".split()
-)
+_KEYWORDS = """__attribute__ __launch_bounds__ __align__ __declspec __cluster_dims__ __maxnreg__
+    alignas decltype noexcept template const void struct class union enum final throw int float
+    double char bool long short unsigned"""
+_NOT_NAMES = frozenset(_KEYWORDS.split())
 _CLOSERS = {"(": ")", "[": "]", "{": "}", "<": ">"}
 Macros = dict[str, list[str]]
 
@@ -78,9 +78,7 @@ class Declaration:
         head = " ".join(self.tokens).partition("{")[0]
         hidden = re.findall(r"\( [*&] (?:const )?(\w+) [)\[]", head)
         if "operator" in self.outer or self.is_function:
-            hidden += [a for a, b in zip(self.outer, self.outer[1:], strict=False) if b == "::"][
-                -1:
-            ]
+            hidden += [a for a, b in pairwise(self.outer) if b == "::"][-1:]
         return self._declared | (set(hidden) - {"std", "torch", "at"})
 
     @property
@@ -169,15 +167,13 @@ def _opens_function(tokens: list[str]) -> bool:
     outer = _outer(tokens)
     if "operator" in outer:
         return True
-    calls = [a for a, b in zip(outer, outer[1:], strict=False) if b == "(" and a not in _NOT_NAMES]
+    calls = [a for a, b in pairwise(outer) if b == "(" and a not in _NOT_NAMES]
     is_type = {"struct", "class", "union", "enum"} & set(outer) and outer[-1] not in ("(", "const")
     return bool(calls) and "=" not in outer and not is_type
 
 
 def _is_whole(tokens: list[str], macros: Macros) -> bool:
-    if tokens[0] in macros:
-        return macros[tokens[0]][-1:] in (["}"], [";"]) and tokens[1] == "("
-    return tokens[0].isupper() and _outer(tokens) == [tokens[0], "("]
+    return macros.get(tokens[0], [])[-1:] in (["}"], [";"]) and _outer(tokens) == [tokens[0], "("]
 
 
 def needed(found: list[Declaration], roots: Iterable[str]) -> list[Declaration]:

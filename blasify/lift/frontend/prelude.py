@@ -9,7 +9,7 @@ from functools import cache
 from importlib.resources import files
 
 _VECTORS = r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]$"
-_HALVES = r"half|bfloat"
+_HALVES = r"^half2?$|^__\w*half|^make_half2$|bfloat16|^__h(?:add|sub|mul|div|fma)"
 _COMPLEX = r"^complex$|^thrust$"
 _CU_COMPLEX = r"cu\w*Complex|^cuC|^cufft"
 _GROUPS = r"^cooperative_groups$"
@@ -27,12 +27,13 @@ _FOR_CLANG = {
     "groups": _GROUPS,
 }
 _FOR_NVRTC = {
+    "nvrtc_halves": _HALVES,
+    "nvrtc_groups": _GROUPS,
+    "nvrtc_math": "",
     "types": "",
     "standard": _STANDARD,
     "cu_complex": _CU_COMPLEX,
     "complex": _COMPLEX,
-    "nvrtc_halves": _HALVES,
-    "nvrtc_groups": _GROUPS,
 }
 # Words that a part itself uses.
 _IMPLIED = {
@@ -96,7 +97,11 @@ def own_constants(text: str, words: Set[str]) -> set[str]:
 
 def is_built_in(function: str) -> bool:
     """Whether NVRTC has a function of that name with no include."""
-    built_in = _part_words("math") | _part_words("warps")
-    is_listed = function in built_in or function.removesuffix("f") in built_in
-    declares = rf"\b{function}\(|^[A-Z_]+\((?:\w+, )?{function.removesuffix('f')}[,)]"
-    return is_listed and bool(re.search(declares, _header("math") + _header("warps"), re.MULTILINE))
+    return bool({function, function.removesuffix("f")} & _built_ins())
+
+
+@cache
+def _built_ins() -> frozenset[str]:
+    code = re.sub(r"//.*", "", _header("math") + _header("warps"))
+    listed = re.findall(r"\b(?:UNARY|BINARY|EXTREME|FAST|ON_INTEGERS|ATOMIC)\((\w+)", code)
+    return frozenset(listed + re.findall(r"\b(\w+)(?:##f)?\(", code))

@@ -8,6 +8,7 @@ import json
 import re
 import subprocess
 import sys
+from itertools import pairwise
 
 from blasify.errors import CannotRewrite
 from blasify.lift.frontend import limits, outline, syntax
@@ -56,13 +57,24 @@ def _may_grow(code: str) -> bool:
     aliases = sum(token in ("template", "typedef", "using", "auto") for token in tokens)
     if (templates and aliases > 3 * _SAFE_TEMPLATES) or len(templates) > _SAFE_TEMPLATES:
         return True
-    if any(sum(one.tokens.count(name) for name in one.names) > 1 for one in templates):
+    if any(map(_may_use_itself, templates)):
         return True
     if sum(not one.is_instantiation for one in templates) > len(
         {frozenset(one.names) for one in templates}
     ):
         return True
     return _expanded_size(code) > _SAFE_TOKENS
+
+
+def _may_use_itself(template: outline.Declaration) -> bool:
+    if "template" in template.tokens[1:] or template.is_generated:
+        return True
+    if template.is_function:
+        return sum(token in template.names for token in template.tokens) > 1
+    uses = sum(
+        token in template.names and after == "<" for token, after in pairwise(template.tokens)
+    )
+    return uses > template.is_instantiation
 
 
 def _expanded_size(code: str) -> float:

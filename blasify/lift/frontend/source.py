@@ -19,6 +19,7 @@ _BARE_KEYWORD = re.compile(
 _HINTS = {
     r"[\u2018\u2019\u201c\u201d]": "the line has curly quotes, as a forum makes them; retype them",
     r"[\u2013\u2014\u2212]": "the line has a typographic dash; retype it as - or --",
+    r"\b(?:at|torch|c10)::": "PyTorch's types are not understood; pass pointers and sizes",
     r"<<<": "a kernel cannot launch another here; launch both from Python",
     r"\b(?:tex\w*Fetch|tex\dD\w*|texture|surf\dD\w*|cuda(?:Texture|Surface)Object_t)\b": (
         "textures and surfaces are not understood; read through a pointer"
@@ -48,7 +49,11 @@ class Source:
         parsed = self._unit
         headers = prelude.for_nvrtc(parsed.words, parsed.hidden)
         launcher = "" if self.is_global else self._launcher()
-        return f'{headers}{self._renames()}#line 1 "kernel.cu"\n{parsed.code}\n{launcher}'
+        code, own = f"{parsed.code}\n{launcher}", self._redefined()
+        for name in own:
+            code = re.sub(rf"(?<![\w.])(?<!::)(?<!->){name}(?=\s*\()", f"blasify_own_{name}", code)
+        forwards = "".join(f"BLASIFY_FORWARD({name})\n" for name in own)
+        return f'{headers}{forwards}#line 1 "kernel.cu"\n{code}'
 
     def _launcher(self) -> str:
         """A kernel in which one thread calls the plain function. A reference takes a pointer."""
@@ -64,31 +69,25 @@ class Source:
             f"    if (blasify_is_first_thread()) {self._unit.address}({', '.join(passed)});\n}}\n"
         )
 
-    def _renames(self) -> str:
+    def _redefined(self) -> list[str]:
         """NVRTC will not let one of its own functions be defined again, so the user's is renamed.
 
         Calls that it does not fit exactly go on to NVRTC's.
         """
-        own = {
+        names = {
             name
             for one in outline.declarations(self._unit.code)
             if one.is_function and not (one.is_kernel or one.is_generated or one.scope)
-            if "template" not in one.outer
-            and f"std :: {min(one.names, default='')}" not in self._spaced
+            if not {"template", "::"} & set(one.outer)
             for name in one.names
-            if prelude.is_built_in(name)
         }
-        return "".join(f"BLASIFY_FORWARD({n})\n#define {n} blasify_own_{n}\n" for n in sorted(own))
-
-    @cached_property
-    def _spaced(self) -> str:
-        return " ".join(text.TOKEN.findall(self._unit.code))
+        return sorted(filter(prelude.is_built_in, names))
 
     def _parsed(self, code: str, name: str) -> unit.Unit:
         try:
             return unit.parse(code, name)
         except CannotRewrite as error:
-            if bare := _BARE_KEYWORD.search(code):
+            if bare := _BARE_KEYWORD.search(re.sub(r'".*"', lambda m: " " * len(m[0]), code)):
                 word, line = bare[1] or bare[2], text.line_at(code, bare.end(bare.lastindex or 0))
                 raise CannotRewrite(
                     f"`{word}` has lost its underscores, as a forum strips them; write __{word}__",

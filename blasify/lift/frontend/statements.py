@@ -1,5 +1,6 @@
 """Lowers statements to If, While, and blocks that can be left."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,9 +20,8 @@ _REFUSED = {
     "IndirectGotoStmt": _JUMPS,
     "GCCAsmStmt": "inline assembly is not understood; write the operation in C",
     "AsmStmt": "inline assembly is not understood; write the operation in C",
-    "CaseStmt": "a case is nested inside another statement; put it directly in its switch",
-    "DefaultStmt": "a case is nested inside another statement; put it directly in its switch",
 }
+_LABELS = ("CaseStmt", "DefaultStmt")
 
 
 def lower(builder: Builder, node: Node) -> None:
@@ -109,9 +109,8 @@ def _if(builder: Builder, node: Node) -> None:
     declared = [parts.pop(0)] if parts[0].kind == "VarDecl" else []
     if not parts[0].is_expression or builder.type_of(parts[0]).dtype != BOOL or len(parts) == 4:
         declared.insert(0, parts.pop(0))
-    elif len(parts) == 3 and node.tree.text[parts[0].span[1] :].lstrip(" \n").startswith(";"):
-        if parts[1].is_expression and builder.type_of(parts[1]).dtype == BOOL:
-            raise CannotRewrite("this `if` may begin with a statement; put that before the `if`")
+    elif len(parts) == 3 and _may_have_initializer(builder, *parts[:2]):
+        raise CannotRewrite("this `if` may begin with a statement; put that before the `if`")
     _sequence(builder, declared)
     test, *sides = parts
     condition = expressions.number(builder, test)
@@ -122,6 +121,16 @@ def _if(builder: Builder, node: Node) -> None:
     with builder.aside() as otherwise:
         _sequence(builder, sides[1:])
     builder.emit(ir.If(condition, tuple(then), tuple(otherwise), line))
+
+
+def _may_have_initializer(builder: Builder, first: Node, second: Node) -> bool:
+    """libclang shows `if (a = b; c) d;` as it does `if (a = b) c; else d;`."""
+    if not second.is_expression or builder.type_of(second).dtype != BOOL:
+        return False
+    code = first.tree.text
+    if code[first.span[1] : second.span[0]].strip() == ")":
+        return False
+    return re.search(r"\bif\s*\([^;{}]*;(?!\s*else\b)", code) is not None
 
 
 @contextmanager
@@ -210,12 +219,14 @@ def _switch(builder: Builder, node: Node) -> None:
     line = builder.line
     if len(node.children) != 2 or node.children[1].kind != "CompoundStmt":
         raise CannotRewrite("this switch declares in its head or has no braces; write it plainly")
+    labels = sum(one.kind in _LABELS for one in node.children[1].descendants("SwitchStmt"))
     selector = builder.pinned(expressions.number(builder, node.children[0]))
     inside: list[Node] = []
     entries: dict[int, ir.Expression] = {}
     default = None
     for statement in node.children[1].children:
-        while statement.kind in ("CaseStmt", "DefaultStmt"):
+        while statement.kind in _LABELS:
+            labels -= 1
             *values, statement = statement.children
             if len(values) > 1:
                 raise CannotRewrite("a case has a range; list its values")
@@ -227,6 +238,8 @@ def _switch(builder: Builder, node: Node) -> None:
             before = entries.get(len(inside), arithmetic.FALSE)
             entries[len(inside)] = arithmetic.choose(before, arithmetic.TRUE, matches)
         inside.append(statement)
+    if labels:
+        raise CannotRewrite("a case is nested in another statement; put it directly in its switch")
     if builder.depth + len(entries) > limits.DEPTH:
         raise limits.too_deep()
     with _breakable(builder):

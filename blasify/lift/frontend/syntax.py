@@ -247,8 +247,14 @@ class Node:
         clang.clang_EvalResult_dispose(result)
         return value
 
-    def descendants(self) -> Iterator["Node"]:
+    def descendants(self, skip: str = "") -> Iterator["Node"]:
+        """Itself and all below it, but for what is inside nodes of the kind `skip`."""
         pending = [self]
         while pending:
             yield (node := pending.pop())
-            pending += reversed(node.children)
+            if node.kind != skip:
+                pending += reversed(node.children)
+
+    @cached_property
+    def returns(self) -> list["Node"]:
+        return [node for node in self.descendants("LambdaExpr") if node.kind == "ReturnStmt"]

@@ -17,6 +17,9 @@ _OPAQUE = re.compile(
     r'//.*|/\*(?s:.*?)(?:\*/|\Z)|\b(?:u8|[uUL])?R"([^\s()\\]{0,16})\((?s:.*?)(?:\)\1"|\Z)'
     rf"|{_STRING}|{_CHARACTER}"
 )
+# NVRTC is given these, so that the original is as fast as it was. Clang is stricter about them.
+UNROLL = re.compile(r"^#pragma[^\S\n]+(?:no)?unroll\b.*", re.MULTILINE)
+_LASTING = re.compile(r"#(?!pragma\s+(?:no)?unroll)")
 _SPLICE = re.compile(r"\\[^\S\n]*\n")
 # Stands for a line break inside a logical line, until it is known whether that is a directive.
 _JOINED = "\0"
@@ -36,6 +39,7 @@ def scrubbed(source: str) -> str:
     """ASCII with no comments, no directive that could open a file, and one line to a directive."""
     text = _OPAQUE.sub(_plain, _spliced(source.translate(_BLANKS)))
     text = "\n".join(map(_logical_line, text.split("\n")))
+    text = _SPLICE.sub("`\n", text)  # a backslash that had a comment after it
     text = re.sub(r"\b__has_include(?:_next)?[^\S\n]*\([^()\n]*\)", "0", text)
     # Letters beyond ASCII may be in names. Whatever else is beyond it becomes an error.
     text = re.sub(r"[^\0-\x7f]", lambda m: f"_u{ord(m[0]):x}" if m[0].isalpha() else "`", text)
@@ -50,7 +54,7 @@ def _spliced(text: str) -> str:
         if joined[-1].endswith("\n"):
             lines.append("".join(joined) + "\n" * (len(joined) - 1))
             joined = []
-    return "".join(lines + joined).replace("\\\n", " \n")
+    return "".join(lines + joined)
 
 
 def _plain(match: re.Match[str]) -> str:
@@ -108,7 +112,7 @@ def blanked(text: str, spans: Iterable[tuple[int, int]], keep_directives: bool =
     for start, end in sorted(spans):
         start, end = max(start, done), max(end, done)
         lines = text[start:end].split("\n")
-        kept = (x if keep_directives and x.startswith("#") else " " * len(x) for x in lines)
+        kept = (x if keep_directives and _LASTING.match(x) else " " * len(x) for x in lines)
         pieces += [text[done:start], "\n".join(kept)]
         done = end
     return "".join(pieces) + text[done:]

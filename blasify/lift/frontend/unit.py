@@ -6,6 +6,7 @@ rest is parsed again.
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 
 from blasify.errors import CannotRewrite
 from blasify.lift.frontend import naming, outline, prelude, rehearsal, text
@@ -14,6 +15,7 @@ from blasify.lift.frontend.syntax import Diagnostic, Node, Tree
 
 _ENTRY = "\nauto* const blasify_entry = "
 _CLASH = re.compile(r"redefinition|conflicts with|cannot be referenced with|is ambiguous")
+_USABLE_FROM_HOST = {"constexpr", "typedef", "using"}
 _ROUNDS = 8
 
 
@@ -30,6 +32,7 @@ def parse(code: str, name: str) -> Unit:
     words = set(text.TOKEN.findall(f"{code} {name}"))
     hidden = prelude.own_constants(code, words)
     code = _without_conditionals(code, words, hidden)
+    code = _without_host_filled_constants(code)
     found = outline.declarations(code)
     named = naming.matching(name, found)
     address = naming.address(name, named)
@@ -63,8 +66,8 @@ def parse(code: str, name: str) -> Unit:
     if error.offsets and error.offsets[0] > len(code):
         if not named or "no member named" in error.message or f"'{bare}'" in error.message[:30]:
             raise naming.missing(name, found)
-        if "overloaded function type" in error.message and "<" not in name:
-            raise naming.unnamed_template(address)
+        if "<" not in name:
+            raise naming.unnamed_template(name)
         raise CannotRewrite(
             f"{name} does not fit the template; check its arguments: {error.message}"
         )
@@ -73,6 +76,7 @@ def parse(code: str, name: str) -> Unit:
 
 
 def _parsed(code: str, headers: str, record_directives: bool = False) -> Tree:
+    code = text.UNROLL.sub(lambda match: " " * len(match[0]), code)
     rehearsal.rehearse(code, headers)
     return Tree(code, headers, record_directives)
 
@@ -94,6 +98,13 @@ def _without_conditionals(code: str, words: set[str], hidden: set[str]) -> str:
         if "#endif without #if" not in error.message and error.offsets:
             raise CannotRewrite(error.message, text.line_at(code, error.offsets[0]))
     return text.blanked(code, conditionals + tree.skipped(), keep_directives=False)
+
+
+def _without_host_filled_constants(code: str) -> str:
+    """A table that host code copies to is a variable, whatever it was initialized with."""
+    for name in set(re.findall(r"MemcpyToSymbol\w*\s*\(\s*[\"&]?(\w+)", code)):
+        code = re.sub(rf"\b__constant__(?=[^;={{}}]*\b{name}\b)", "__device__", code)
+    return code
 
 
 def _function(entry: Node) -> Node | None:
@@ -133,17 +144,31 @@ def _host_spans(
             continue
         others = {name for one in kept if one is not owner for name in one.names}
         has_stand_in = any(name in others or prelude.has_word(name) for name in owner.names)
-        is_host_function = is_global and owner.is_function and "constexpr" not in owner.words
+        is_code = owner.is_function or owner.is_generated
+        is_host_function = is_global and is_code and not _USABLE_FROM_HOST & owner.words
         if owner.is_unnamed and not owner.is_generated:
             is_removable = owner.tokens[0] == "using" or is_global or "ostream" in owner.words
         else:
-            is_removable = is_host_function or not has_stand_in
+            is_removable = not has_stand_in or (
+                is_host_function and not _may_be_for_device(owner, kept, tree.text, at)
+            )
         if not owner.is_function and (body := _host_method_body(tree, at, is_global)):
             spans.add(body)
-        elif is_removable and not owner.is_for_device:
+        elif (is_removable and not owner.is_for_device) or (owner.is_kernel and owner.is_function):
             spans.add(owner.span)
             dropped |= {name: error for name in owner.names if name not in dropped}
     return spans
+
+
+def _may_be_for_device(function: Declaration, kept: list[Declaration], code: str, at: int) -> bool:
+    """An unknown word before a function that the device calls may have stood for __device__."""
+    if (
+        not re.match(r"\w+\s+\w[^(]*\(", code[at : function.span[1]])
+        or "(" in code[function.span[0] : at]
+    ):
+        return False
+    pairs = (pair for one in kept if one.is_for_device for pair in pairwise(one.tokens))
+    return any(name in function.names and after in "(<" for name, after in pairs)
 
 
 def _host_method_body(tree: Tree, offset: int, is_global: bool) -> tuple[int, int] | None:

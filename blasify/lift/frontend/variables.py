@@ -23,25 +23,18 @@ def _made(builder: Builder, node: Node) -> Place:
     place = builder.frame.places[node] = builder.allocate(node, type, node.name)
     if given is None:
         return place
-    start, end = given.span
-    is_unsaid = start == node.cursor.location.offset and end == node.span[1] == start + len(
-        node.name
+    # `T x;` and `T x[2];` call a constructor too, but do not ask for zeros.
+    at = node.cursor.location.offset
+    is_bare = given.kind == "CallExpr" and (
+        type.kind == "array" or given.span == (at, at + len(node.name))
     )
-    objects.initialize(
-        builder, place, given, zeroes=not is_unsaid and not _is_bare(given, type.kind)
-    )
-    last = builder.statements[-1] if builder.statements else None
-    if node.type.is_const_qualified() and isinstance(place.address, Slot) and type.is_scalar:
+    objects.initialize(builder, place, given, zeroes=not is_bare)
+    if node.type.is_const_qualified() and type.is_scalar and isinstance(place.address, Slot):
         storage = place.address.storage
-        is_assigned = isinstance(last, ir.Assign) and last.variable is storage.variables[0]
-        if is_assigned and isinstance(last, ir.Assign) and isinstance(last.value, ir.Constant):
-            storage.known[0] = last.value
+        match builder.statements[-1:]:
+            case [ir.Assign(variable, ir.Constant() as value)] if variable is storage.variables[0]:
+                storage.known[0] = value
     return place
-
-
-def _is_bare(given: Node, kind: str) -> bool:
-    """An array that is given a value has braces."""
-    return kind == "array" and given.kind == "CallExpr"
 
 
 def _is_pointer(builder: Builder, given: Node) -> bool:
@@ -93,12 +86,13 @@ def _static(builder: Builder, node: Node) -> Place:
         node = node.definition or node
     given = node.initializer
     is_fixed = node.type.is_const_qualified() or "constant" in node.marks
-    if given is None or not is_fixed or (given.kind == "CallExpr" and not given.children):
-        if not (is_fixed and type.kind == "struct" and not type.scalars and given):
-            raise CannotRewrite(
-                f"{node.name} is a variable outside the kernel, whose value is not in the source; "
-                "pass it, or a pointer to it, as a parameter"
-            )
+    is_unset = given is None or (given.kind == "CallExpr" and not given.children)
+    is_empty = type.kind == "struct" and not type.members
+    if (is_unset or not is_fixed) and not is_empty:
+        raise CannotRewrite(
+            f"{node.name} is a variable outside the kernel, whose value is not in the source; "
+            "pass it, or a pointer to it, as a parameter"
+        )
     if type.kind == "number" and node.constant is not None:
         place = builder.allocate(node, type, node.name)
         value = arithmetic.constant(node.constant, type.dtype)

@@ -34,7 +34,7 @@ def execute(
     """Runs a launch in place. For each pointer written through, it gives a mask of the bytes.
 
     An argument is a flat array for a pointer, None for a null one, or a tuple with a scalar for
-    each field. `blocks` picks blocks by their (x, y, z). `budget` is in seconds, which are estimated
+    each field. `blocks` picks blocks by their (x, y, z). `budget` is in seconds, estimated
     from the steps taken and not read from a clock. A mask's untouched pages take no memory.
     """
     if not kernel.is_global:

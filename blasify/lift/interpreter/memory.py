@@ -111,6 +111,7 @@ class Memory:
         self, pointer: Any, mask: Mask, size: int, alignment: int, line: int
     ) -> Iterator[tuple[Region, Any, Mask]]:
         """Each region that is reached, an index for each thread that reaches it, and their mask."""
+        active: Any
         if type(pointer) is np.ndarray:
             active = pointer if mask is None else pointer[mask]
             low, high = int(active.min()), int(active.max())

@@ -133,8 +133,10 @@ class Program:
             return mask
 
         def assign(mask: Mask) -> Mask:
-            is_whole = mask is None or mask is cell.owner
-            cell.value = value(mask) if is_whole else np.where(mask, value(mask), cell.value)
+            if mask is None or mask is cell.owner:
+                cell.value = value(mask)
+            else:
+                cell.value = np.where(mask, value(mask), cell.value)
             return mask
 
         return define if id(node) in self._definitions else assign
@@ -165,7 +167,7 @@ class Program:
             size, given, wanted = dtype.itemsize, value(mask), expected(mask)
             found = list(self._memory.accesses(pointer(mask), mask, size, size, node.line))
             for region, index, lanes in found:
-                count = self._lanes if lanes is None else np.count_nonzero(lanes)
+                count = self._lanes if lanes is None else int(np.count_nonzero(lanes))
                 where, new, compared = (
                     np.broadcast_to(one, count)
                     for one in (index, among(given, lanes), among(wanted, lanes))
@@ -180,7 +182,7 @@ class Program:
                 if np.unique(where).size == count:
                     data[where] = updated(old, new, compared)
                 else:
-                    self._spend(int(count) * _SERIAL_ATOMIC_SECONDS)
+                    self._spend(count * _SERIAL_ATOMIC_SECONDS)
                     for lane, at in enumerate(where.tolist()):
                         old[lane] = data[at]
                         data[at] = updated(old[lane], new[lane], compared[lane])
@@ -228,7 +230,8 @@ class Program:
         nodes = _nodes((node,)) + _nodes(node.body)
 
         def run(mask: Mask) -> Mask:
-            inside, done, has_exit = mask, _NOBODY, False
+            done: Mask = _NOBODY
+            inside, has_exit = mask, False
             while True:
                 inside, leaving = _split(inside, test(inside))
                 if leaving is not _NOBODY:

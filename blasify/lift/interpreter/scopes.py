@@ -39,6 +39,8 @@ def definitions(kernel: ir.Kernel) -> set[int]:
                 first[statement.variable] = None if statement.variable in first else id(statement)
                 defined.append(statement.variable)
                 open_scopes.add(statement.variable)
+            elif isinstance(statement, ir.Assign) and first[statement.variable] == id(statement):
+                first[statement.variable] = None  # a loop's condition has it in two places
             elif isinstance(statement, ir.If):
                 visit(statement.then)
                 visit(statement.otherwise)
