@@ -10,6 +10,7 @@ SUITES = {
     "permute": "contractions.permutations",
     "gemm": "contractions.gemm",
     "fused": "fused.cases",
+    "rewrite": "rewrites.cases",
     "filter": "filters.last_axis",
     "shapes": "filters.many_shapes",
     "stream": "filters.streamed",

@@ -130,7 +130,12 @@ def _module() -> Any:
 
 
 def _against_hand(
-    name: str, function: Callable[..., Any], arrays: list[Any], out: Any, launch: tuple[Any, ...]
+    name: str,
+    function: Callable[..., Any],
+    arrays: list[Any],
+    out: Any,
+    launch: tuple[Any, ...],
+    flops: int,
 ) -> Case:
     """`launch` is the grid, the block, and the arguments after `out` of the kernel by hand."""
     grid, block, *rest = launch
@@ -150,7 +155,10 @@ def _against_hand(
         return cupy.stack(rows, 1) if isinstance(rows, tuple) else rows
 
     contestants = {"blasify": by_blasify, "hand": by_hand}
-    return Case(name, contestants, expected, sample=lambda result: result[:_CHECKED_ROWS])
+    nbytes = out.nbytes + sum(a.nbytes for a in rest if not isinstance(a, int))
+    return Case(
+        name, contestants, expected, nbytes, flops, sample=lambda result: result[:_CHECKED_ROWS]
+    )
 
 
 def _with_reuse() -> Iterator[Case]:
@@ -158,15 +166,19 @@ def _with_reuse() -> Iterator[Case]:
     p, c, out = noise((n, k)), noise((n, k)), cupy.empty((n, n), np.float32)
     launch: tuple[Any, ...] = (n // 256, n), (256,), p, c, n, n, k
     name = f"squared distances, {n} x {n} x {k}"
-    yield _against_hand(name, distances, [p[:, None], c[None]], out, launch)
+    yield _against_hand(name, distances, [p[:, None], c[None]], out, launch, 3 * n * n * k)
 
     for count in (16384, 131072):
         bodies, pulls = noise((count, 4)), cupy.empty((count, 3), np.float32)
         arrays = [*bodies.T[:3, :, None], *bodies.T[:, None, :]]
         launch = (count // 256,), (256,), bodies, count
-        yield _against_hand(f"forces on {count} bodies", forces, arrays, pulls, launch)
+        yield _against_hand(
+            f"forces on {count} bodies", forces, arrays, pulls, launch, 20 * count**2
+        )
 
     image, weights = noise((n + 4, n + 4)), noise((5, 5))
     windows = cupy.lib.stride_tricks.as_strided(image, (n, n, 5, 5), image.strides * 2)
     launch = (n // 32, n // 8), (32, 8), image, weights, n, n
-    yield _against_hand(f"5 x 5 convolution, {n} x {n}", convolve, [windows, weights], out, launch)
+    yield _against_hand(
+        f"5 x 5 convolution, {n} x {n}", convolve, [windows, weights], out, launch, 50 * n * n
+    )

@@ -149,7 +149,10 @@ def _along(work: Fusion, wanted: int) -> Sweep:
         threads = max(threads, min(_floor_power(loads // 2), 32))
         each = each // 2 if threads <= 32 and loads <= 16 * each else each
     if threads > THREADS and work.rereads and loads <= most * MOST_THREADS:
-        threads = max(round_up(ceil_div(loads, most), 128), THREADS)
+        threads = max(
+            round_up(ceil_div(loads, most), 128),
+            min(round_up(ceil_div(loads, each), 32), 2 * THREADS),
+        )
     elif threads > THREADS:
         threads = MOST_THREADS if work.rereads else THREADS
         return Sweep(work, True, True, vector, 1, threads, unroll=each)
@@ -215,7 +218,7 @@ def _tiled(work: Fusion, wanted: int) -> Sweep:
     if axis is not None:
         rows = ceil_div(work.shape[axis], ceil_div(work.shape[axis], rows))
         step = replace(step, work=_with_row_axis(work, axis), rows=rows, row_axis=True)
-    unroll = min(max(4 // vector, 1) if along_terms else 4, step.loads)
+    unroll = min(max((4 if step.row_axis else 8) // vector, 1) if along_terms else 4, step.loads)
     if along_terms and len(work.reduced) > 1 and work.depth <= WINDOW_TERMS:
         unroll = step.loads
     while step.jobs * step.reduced_threads < wanted and step.kept_threads > 32:

@@ -8,6 +8,13 @@ typedef decltype(Parameters().kept.at(0)) offsets_t;
 
 #define EACH(name, count) _Pragma("unroll") for (int name = 0; name < (count); ++name)
 
+// Has a value worked out by this point, so that the stores that fill a sector follow one another.
+template <class T> FUNCTION void pin(T value) {
+  uint32 words[(sizeof(T) + 3) / 4] = {};
+  memcpy(words, &value, sizeof(T));
+  EACH(i, (sizeof(T) + 3) / 4) asm volatile("" ::"r"(words[i]) : "memory");
+}
+
 // Strides of 0 and 1 are known to the compiler, which then folds offsets into its loads.
 constexpr int ANY = -1;
 
@@ -42,6 +49,7 @@ struct Share {
   }
 
   FUNCTION void save(const Parameters& p, int row, index_t k, int u) {
+    if (WIDTH > PIECE && PIN > 1) EACH(lane, WIDTH) pin(at(row, u, lane));
     EACH(piece, WIDTH / PIECE) {
       Vector<T, PIECE> results;
       EACH(lane, PIECE) results.at[lane] = at(row, u, piece * PIECE + lane);

@@ -15,6 +15,12 @@ struct Thread {
   int turn;            // the totals that it has exchanged
 };
 
+// Left alone, the compiler moves each load down to its first use, past the branches of a division or
+// a root, and the thread then waits for one load after another.
+FUNCTION void pin_loads() {
+  if (PIN) asm volatile("" ::: "memory");
+}
+
 // UNROLL vectors of each row, of which the first SURE are known to lie inside it.
 template <int PASS, int SURE> FUNCTION void trip(const Parameters& p, Thread& thread, Rows& rows, index_t k) {
   Arrays& arrays = thread.arrays;
@@ -27,6 +33,7 @@ template <int PASS, int SURE> FUNCTION void trip(const Parameters& p, Thread& th
   }
   EACH(u, UNROLL) {
     if (inside(u + AHEAD)) Pass<PASS>::load_late(p, arrays, k, u + AHEAD);
+    pin_loads();
     if (!inside(u)) continue;
     EACH(row, ROWS) {
       EACH(lane, VECTOR) Pass<PASS>::visit(p, arrays, rows[row][VECTOR_ALONG_TERMS ? 0 : lane], row, u, lane);
@@ -95,6 +102,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
   }
   thread.arrays.aim(p, offsets, SPLIT ? int64(split) * p.split_stride : 0);
   Pass<0>::load(p, thread.arrays, 0, 0);
+  pin_loads();
 
   __shared__ Slots slots[2];
   Rows rows;
