@@ -61,7 +61,8 @@ MEANINGS = {
     "switch": (
         "",
         "for (int i = 0; i < 6; i++) { switch (i) { case 0: o[i] += 1; case 1: case 5: o[i] += 2;"
-        "break; default: o[i] += 4; case 3: { o[i] += 8; break; } case 4: continue; } o[i] += 16; }",
+        "break; default: o[i] += 4; case 3: { o[i] += 8; break; } case 4: continue; "
+        "} o[i] += 16; }",
         [19, 18, 28, 24, 0, 18],
     ),
     "if_heads": (
@@ -97,16 +98,20 @@ MEANINGS = {
         "struct P { int a; float b[2]; int c = a + 4; }; __constant__ int T[2][3] = {1, 2, 3, 4};"
         "const P G = {7};",
         "P p = {1, 2.5, 3}, q{2}, r = P(); float z[9] = {1}; int m[][2] = {{1}, {2, 3}};"
-        "o[0] = p.b[0] + p.c; o[1] = q.c + q.b[1] + r.c; o[2] = z[0] + z[8]; o[3] = m[0][1] + m[1][1];"
-        "o[4] = T[1][0] + T[1][2]; o[5] = G.c; o[6] = int() + float{2}; for (int x : m[1]) o[7] += x;",
+        "o[0] = p.b[0] + p.c; o[1] = q.c + q.b[1] + r.c; o[2] = z[0] + z[8]; "
+        "o[3] = m[0][1] + m[1][1];"
+        "o[4] = T[1][0] + T[1][2]; o[5] = G.c; o[6] = int() + float{2}; "
+        "for (int x : m[1]) o[7] += x;",
         [7.5, 10, 1, 3, 4, 11, 2, 5],
     ),
     "classes": (
         "struct B { int z; __device__ B(int z) : z(z) {} };"
         "struct V : B { float x, y; __device__ V(float a, float b = 2) : y(x + b), x(a), B(7) {}"
-        "__device__ V() : V(1, 1) {} __device__ V& operator+=(const V& v) { x += v.x; return *this; }"
+        "__device__ V() : V(1, 1) {} __device__ V& operator+=(const V& v) { x += v.x; "
+        "return *this; }"
         "__device__ operator float() const { return x * 10 + this->y; }"
-        "__device__ static int one() { return 1; } __device__ float& operator[](int) { return y; } };",
+        "__device__ static int one() { return 1; "
+        "} __device__ float& operator[](int) { return y; } };",
         "V a(n), b, c = a, d[2]; (c += b) += c; o[0] = a; o[1] = c; b = a; b[0] = 0; o[2] = b;"
         "o[3] = a.z + a.one() + V::one(); o[4] = d[1]; V* p = &a; o[5] = p->x;",
         [35, 85, 30, 9, 12, 3],
@@ -131,12 +136,15 @@ MEANINGS = {
     ),
     "templates": (
         "template <int N> __device__ int sum(int x) { if constexpr (N == 0) return x;"
-        "else return N + sum<N - 1>(x); } constexpr int lg(int n) { return n < 2 ? 0 : 1 + lg(n / 2); }"
+        "else return N + sum<N - 1>(x); "
+        "} constexpr int lg(int n) { return n < 2 ? 0 : 1 + lg(n / 2); }"
         "template <class T, int N> struct A { T v[N]; int s = N; static constexpr int size = N; };"
-        "enum class E { a = 2, b }; template <class... T> __device__ int all(T... t) { return (t + ...); }"
+        "enum class E { a = 2, b }; "
+        "template <class... T> __device__ int all(T... t) { return (t + ...); }"
         "template <class T> struct Z { __device__ T f() { return T(1); } };"
         "template <> struct Z<int> { __device__ int f() { return 2; } };",
-        "o[0] = sum<3>(n); o[1] = lg(32); A<short, 3> a{}; o[2] = sizeof(a) + a.size + a.s + a.v[2];"
+        "o[0] = sum<3>(n); o[1] = lg(32); A<short, 3> a{}; "
+        "o[2] = sizeof(a) + a.size + a.s + a.v[2];"
         "o[3] = (int)E::b; o[4] = all(1, 2, n); o[5] = Z<int>().f() + Z<float>().f();",
         [9, 5, 18, 3, 6, 3],
     ),
@@ -144,9 +152,11 @@ MEANINGS = {
         "template <class F> __device__ int twice(F f, int x) { return f(f(x)); }"
         "__device__ int inc(int x) { return x + 1; }"
         "__device__ auto adder(int a) { return [=](int x) { return x + a; }; }",
-        "int a = 1, b = 1; auto r = [&](int x) { return x + a; }; auto c = [=](auto x) { return x + a; };"
+        "int a = 1, b = 1; auto r = [&](int x) { return x + a; }; "
+        "auto c = [=](auto x) { return x + a; };"
         "auto m = [a, &b] { b += a; }; a = 10; m(); o[0] = r(0); o[1] = c(0); o[2] = b;"
-        "o[3] = twice(r, n); o[4] = twice(inc, n); auto f = adder(1), g = adder(2); o[5] = f(0) + g(0);",
+        "o[3] = twice(r, n); o[4] = twice(inc, n); auto f = adder(1), g = adder(2); "
+        "o[5] = f(0) + g(0);",
         [10, 1, 2, 23, 5, 3],
     ),
     "mathematics": (
@@ -278,7 +288,8 @@ CALLS = "".join(
     f"__device__ int f{i + 1}(int n) {{ return f{i}(n) + f{i}(n); }}" for i in range(25)
 )
 TREE = (
-    "template <int N, long M> struct T { enum { v = T<N - 1, 2 * M>::v | T<N - 1, 2 * M + 1>::v }; };"
+    "template <int N, long M> struct T { enum { v = T<N - 1, 2 * M>::v | T<N - "
+    "1, 2 * M + 1>::v }; };"
     "template <long M> struct T<0, M> { enum { v = 1 }; };"
 )
 HUGE = {
@@ -319,6 +330,7 @@ struct Scale {
 };
 std::ostream& operator<<(std::ostream& out, Scale s) { return out << s.by; }
 float sum(std::vector<float>& v) { return std::accumulate(v.begin(), v.end(), 0.f); }
+k<<<1, 2>>>(data, scale);
 namespace outer { namespace {
 extern "C" __global__ void k(float* data, Scale scale) {
     float sum = scale(data[threadIdx.x]);
@@ -340,7 +352,7 @@ def test_host_code_changes_nothing():
     data = np.array([1, 2], np.float32)
     run(HOSTED, 1, 2, data, np.float32(3))
     assert data.tolist() == [3, 6]
-    assert parse(HOSTED, "outer::k").lower().body[-1].line == 19
+    assert parse(HOSTED, "outer::k").lower().body[-1].line == 20
 
 
 @pytest.mark.parametrize("directive", ["#include", "# /**/ include", "#inc\\\nlude", "%:import"])

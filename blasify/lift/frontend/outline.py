@@ -73,6 +73,8 @@ class Declaration:
     @cached_property
     def names(self) -> set[str]:
         """What it may declare."""
+        if "< < <" in " ".join(self.tokens).partition("{")[0]:  # a launch, pasted on its own
+            return set()
         if self.is_generated or "enum" in self.outer:
             return {word for word in self.words - _NOT_NAMES if word.isidentifier()}
         head = " ".join(self.tokens).partition("{")[0]

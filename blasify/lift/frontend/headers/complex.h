@@ -58,7 +58,8 @@ __device__ complex<T> operator/(complex<A> a, complex<B> b) {
     T scale = ::fabs(b.re) + ::fabs(b.im);
     return a / scale * conj(b / scale) / norm(b / scale);
 }
-template <class T> __device__ complex<T> operator/(typename complex<T>::value_type a, complex<T> b) {
+template <class T>
+__device__ complex<T> operator/(typename complex<T>::value_type a, complex<T> b) {
     return complex<T>(a) / b;
 }
 }

@@ -1,4 +1,4 @@
-// cuda_fp16.h and cuda_bf16.h. An operation is done in float and rounded, which gives the same bits.
+// cuda_fp16.h and cuda_bf16.h. Arithmetic is done in float and then rounded.
 #define BINARY(H, op, name) \
     BLASIFY_FUNCTION H name(H a, H b) { return (float)a op (float)b; } \
     BLASIFY_FUNCTION H##2 name##2(H##2 a, H##2 b) { return {name(a.x, b.x), name(a.y, b.y)}; } \

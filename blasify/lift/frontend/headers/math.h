@@ -87,7 +87,9 @@ FOR_REAL(float) FOR_REAL(double)
     BLASIFY_FUNCTION T rnorm3d##f(T x, T y, T z) { return 1 / hypot(hypot(x, y), z); } \
     BLASIFY_FUNCTION T fdim##f(T x, T y) { return x <= y ? T(0) : x - y; } \
     BLASIFY_FUNCTION T normcdf##f(T x) { return erfc(x * T(-0.70710678118654752440)) / 2; } \
-    BLASIFY_FUNCTION T ldexp##f(T x, int n) { return x * exp2(double(n / 2)) * exp2(double(n - n / 2)); } \
+    BLASIFY_FUNCTION T ldexp##f(T x, int n) { \
+        return x * exp2(double(n / 2)) * exp2(double(n - n / 2)); \
+    } \
     BLASIFY_FUNCTION T scalbn##f(T x, int n) { return ldexp##f(x, n); } \
     BLASIFY_FUNCTION T modf##f(T x, T* whole) { \
         *whole = trunc(x); \
@@ -141,7 +143,9 @@ BLASIFY_APPLY(reinterpret) long long __double_as_longlong(double);
 BLASIFY_APPLY(reinterpret) double __longlong_as_double(long long);
 
 // Only the low 24 bits of each factor count. A remainder says so in terms that ranges can settle.
-BLASIFY_FUNCTION unsigned __umul24(unsigned a, unsigned b) { return a % 0x1000000 * (b % 0x1000000); }
+BLASIFY_FUNCTION unsigned __umul24(unsigned a, unsigned b) {
+    return a % 0x1000000 * (b % 0x1000000);
+}
 BLASIFY_FUNCTION int blasify_low_24(int a) {
     return a >= -0x800000 && a < 0x800000 ? a : (int)((unsigned)a << 8) >> 8;
 }
@@ -149,7 +153,9 @@ BLASIFY_FUNCTION int __mul24(int a, int b) { return blasify_low_24(a) * blasify_
 BLASIFY_FUNCTION int __mulhi(int a, int b) { return (long)a * b >> 32; }
 BLASIFY_FUNCTION unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long)a * b >> 32; }
 BLASIFY_FUNCTION unsigned __sad(int a, int b, unsigned c) { return c + max(a, b) - min(a, b); }
-BLASIFY_FUNCTION unsigned __usad(unsigned a, unsigned b, unsigned c) { return c + max(a, b) - min(a, b); }
+BLASIFY_FUNCTION unsigned __usad(unsigned a, unsigned b, unsigned c) {
+    return c + max(a, b) - min(a, b);
+}
 BLASIFY_FUNCTION int __popc(unsigned x) {
     x -= x >> 1 & 0x55555555;
     x = (x & 0x33333333) + (x >> 2 & 0x33333333);

@@ -33,7 +33,8 @@ template <bool c, class T = void> using enable_if_t = typename enable_if<c, T>::
 template <bool, class A, class B> struct conditional { typedef A type; };
 template <class A, class B> struct conditional<false, A, B> { typedef B type; };
 template <bool c, class A, class B> using conditional_t = typename conditional<c, A, B>::type;
-template <class T, class... Among> constexpr bool blasify_is = (is_same_v<const T, const Among> || ...);
+template <class T, class... Among>
+constexpr bool blasify_is = (is_same_v<const T, const Among> || ...);
 template <class T> constexpr bool is_floating_point_v = blasify_is<T, float, double>;
 template <class T>
 constexpr bool is_integral_v =
