@@ -86,7 +86,8 @@ class TorchKind(Kind):
             torch.cuda.empty_cache()
 
     def read(self, array: Any) -> tuple[Signature, int]:
-        if array.is_conj() or array.is_neg():
+        dtype = array.dtype
+        if (dtype.is_complex and array.is_conj()) or array.is_neg():
             raise NeedsCopy
         if (array.requires_grad or forward_ad._current_level >= 0) and self.is_recorded(array):
             raise _recorded()
@@ -98,7 +99,7 @@ class TorchKind(Kind):
             raise ArgumentTypeError(
                 f"a tensor has no strided memory ({error}); make it dense"
             ) from error
-        return (self, array.device, array.dtype, array.shape, strides, address & 15), address
+        return (self, array.device, dtype, array.shape, strides, address & 15), address
 
     def describe(self, signature: Signature) -> Spec:
         _, device, dtype, shape, strides, residue = signature

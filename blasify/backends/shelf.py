@@ -23,10 +23,15 @@ class Shelf(Generic[Item]):
 
     def find(self, key: Hashable) -> Item | None:
         with self._lock:
-            if key in self.items:
-                self.items.move_to_end(key)
-                return self.items[key]
-            return self._alive.get(key)
+            item = self.items.get(key)
+            if item is None:
+                return self._alive.get(key)
+            self.items.move_to_end(key)
+            return item
+
+    def held(self, key: Hashable) -> Item:
+        """The item, which the caller knows to be alive."""
+        return self._alive[key]
 
     def add(self, key: Hashable, item: Item) -> Item:
         """Returns `item`, or the one that another thread added first."""

@@ -230,11 +230,17 @@ class Call:
         if not bound:
             return None
         low, high = self.problem.out.span
-        _stand_in, address = self._bytes_allocator(high - low + 32)()
+        sizes = high - low + 32, max(e.workspace_bytes for _, e in bound) + 1
+        try:
+            (_stand_in, address), (_workspace, workspace) = (
+                self._bytes_allocator(nbytes)() for nbytes in sizes
+            )
+        except self.kind.allocation_errors:
+            raise OutOfMemoryError(
+                f"{backends.device_name(self.device_index)} is out of memory: tuning {self.title} "
+                f"needs {sum(sizes):,} bytes; set a workspace_limit, or leave tune out"
+            ) from None
         address += -low + (self.problem.out.residue + low - address) % 16
-        _workspace, workspace = self._bytes_allocator(
-            max(e.workspace_bytes for _, e in bound) + 1
-        )()
         trial_values, stream = [*values[: len(self.specs)], address, workspace], self.stream()
         trials = [partial(executable.run, trial_values, stream) for _, executable in bound]
         return bound[tuning.fastest(trials, self.device, stream)][0]

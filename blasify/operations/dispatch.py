@@ -33,7 +33,9 @@ class Dispatcher:
         if is_compiling():
             from blasify.frameworks import torch_compile
 
-            return torch_compile.run(self.run, request, operands, out)
+            if self is DEFAULT:  # a plan's limits and checks have no place in the operator
+                return torch_compile.run(self.run, request, operands, out)
+            return torch_compile.eagerly(self.run, request, operands, out)
         key, values = [request], []
         try:
             for operand in operands:

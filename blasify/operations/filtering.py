@@ -231,7 +231,7 @@ def pulse_compress(
     axis = _integer(axis, "axis")
     weights = () if window is None else (windows.weights(window, replica, axis),)
     formula, operands = traced(epilogue, (x, replica, *weights))
-    settings = (axis, _permutation(transpose), formula, mode, bool(weights), bool(normalize))
+    settings = (axis, _permutation(transpose), formula, mode, window is not None, bool(normalize))
     return run_on((pose_replica, route, *settings), operands, out, device, progress)
 
 

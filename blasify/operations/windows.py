@@ -39,9 +39,9 @@ def weights(window: Any, replica: Any, axis: int) -> Any:
         # Keyed by content, so that a host window is copied once, and again if it changes.
         given = arrays.addressable(np.asarray(window))
         return _kept((given.tobytes(), given.dtype, given.shape), lambda: given, kind, device)
-    if frameworks.is_lent(replica) and not hasattr(replica, "shape"):
-        replica = frameworks.for_planning(replica)
-    length = _length(tuple(np.shape(replica)), axis)
+    has_shape = hasattr(replica, "shape")
+    shape = replica.shape if has_shape else np.shape(frameworks.for_planning(replica))
+    length = _length(shape, axis)
     if isinstance(window, tuple):
         window = tuple(tuple(part) if np.ndim(part) else part for part in window)
     return _kept((window, length), partial(named, window, length), kind, device)
@@ -70,12 +70,12 @@ def _kept(key: Hashable, make: Callable[[], NDArray[Any]], kind: Kind, index: in
     if window is None:
         if capture is not None:
             raise CaptureError("the window has to be copied to the GPU")
-        memory = kind.from_host(make(), index)
-        # Any stream may be reading it, and an allocator orders reuse only on the one that asked.
-        view = memory[...]
-        weakref.finalize(view, device.retire, memory).atexit = False
-        window = _windows.add(key, view)
         with backends.current(device):
+            memory = kind.from_host(make(), index)
+            # Any stream may be reading it, and an allocator orders reuse only on its own.
+            view = memory[...]
+            weakref.finalize(view, device.retire, memory).atexit = False
+            window = _windows.add(key, view)
             device.sweep()
     if capture is not None:
         capture.keep(window)

@@ -53,6 +53,9 @@ def test_a_leaner_plan_then_an_error_then_all_is_well(room, rng, is_in_place):
     with pytest.raises(blasify.BlasifyError, match="51,200 bytes for its result"):
         blasify.fft_filter(x, spectrum)
 
+    with pytest.raises(MemoryError, match="tuning einsum"):
+        blasify.plan(blasify.einsum, "ij,kj", x, x, tune=True)
+
     room["bytes"] = np.inf
     assert_agrees(blasify.fft_filter(source, spectrum, **options), expected)
 

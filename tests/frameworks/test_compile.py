@@ -85,6 +85,7 @@ def test_functions_and_plans_run_outside_the_graph(noise):
     def function(x):
         y = blasify.elementwise(lambda v: np.where(v < 0, v * 0.5, v), x + 1)
         y = blasify.einsum("ij,jk", y, y, epilogue=lambda s: np.maximum(s, 0) + bias)
+        y = blasify.fused(lambda v: v - v.max(-1, keepdims=True), y)
         return planned(planned(y, x), x, out=torch.empty_like(x)) * 2
 
     compiled = torch.compile(function, backend="aot_eager")

@@ -76,7 +76,7 @@ def test_streams_are_ordered_both_ways(cupy, lend):
     theirs, ours = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
     with theirs:
         x, out = cupy.zeros(1000, "f4"), cupy.zeros(1000, "f4")
-        x.fill(0), out.copy()
+        x.fill(1), out.copy()  # loading a kernel would wait for the device
     with ours:
         blasify.add(x, 1.0), blasify.add(x, 1.0, out=out)
     device.synchronize()

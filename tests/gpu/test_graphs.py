@@ -4,9 +4,9 @@ import contextlib
 import gc
 import subprocess
 import sys
-import threading
 import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -32,7 +32,6 @@ class Library:
 
     @contextlib.contextmanager
     def capturing(self):
-        """In the strictest mode, where any thread's allocation or wait spoils the capture."""
         backends.device(0).synchronize()
         if self.is_torch:
             self.graph = self.xp.cuda.CUDAGraph()
@@ -118,13 +117,12 @@ def test_plain_calls_once_made_can_be_captured_from_a_new_thread(library, rng):
         return [getattr(blasify, name)(*a, **options) for name, a, options in steps(*arrays)]
 
     def capture():
-        with library.capturing():
+        with backends.current(backends.device(0)), library.capturing():
             results.extend(call_all())
 
     call_all()
-    thread = threading.Thread(target=capture)
-    thread.start()
-    thread.join()
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(capture).result()
     library.replay()
     assert_right(results, values)
 
@@ -169,6 +167,31 @@ def test_a_call_that_would_plan_says_so_and_the_capture_goes_on(library):
     library.replay()
     assert get(y).tolist() == [0, 2, 4, 6, 8, 10]
     assert (get(out) == 7).all()
+
+
+def test_graphs_and_plain_calls_that_run_at_once_share_no_scratch(library, rng):
+    """A deep product is split by cuBLAS, in a workspace that is not blasify's."""
+    inputs = [library.put(random(rng, (32, 200_000))) for _ in range(3)]
+    backends.device(0).synchronize()
+    planned = blasify.plan(blasify.einsum, "ik,jk", inputs[0], inputs[0], route="cublas")
+    with library.on(library.stream):
+        expected = [get(planned(x, x)) for x in inputs]
+    graphs, results = [], []
+    for x in inputs[1:]:
+        with library.capturing():
+            results.append([planned(x, x) for _ in range(100)])
+        graphs.append(library.graph)
+    streams = [library.new_stream() for _ in graphs]
+    for _ in range(3):
+        for graph, stream in zip(graphs, streams, strict=True):
+            with library.on(stream):
+                graph.replay() if library.is_torch else graph.launch(stream)
+        with library.on(library.stream):
+            plain = [planned(inputs[0], inputs[0]) for _ in range(100)]
+        backends.device(0).synchronize()
+        for each, answer in zip([plain, *results], expected, strict=True):
+            for result in each:
+                assert_agrees(result, answer)
 
 
 def test_what_a_graph_held_goes_with_it(library):

@@ -2,7 +2,6 @@
 
 import threading
 import weakref
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +25,8 @@ _CALLBACK_NAME = np.array(b"store_with_gain", "S16")
 
 
 def version() -> str:
-    return str(cufft.get_version())
+    number = cufft.get_version()
+    return f"{number // 1000}.{number % 1000 // 100}.{number % 100}"
 
 
 class _Key(NamedTuple):
@@ -92,13 +92,23 @@ class PlanCache(Shelf[_Plan]):
         return plan
 
 
+class _Need(NamedTuple):
+    """Gives a step's plan. Steps that share one have equal needs."""
+
+    plans: PlanCache
+    key: _Key
+
+    def __call__(self, stream: int) -> _Plan:
+        return self.plans.get(self.key, stream)
+
+
 def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) -> Executable:
     data, direction = step.data, _INVERSE if step.inverse else _FORWARD
     callback = b"" if step.gain is None else compiler.ltoir(gain_callback(step), capability)
     key = _Key(data.shape, data.dtype, callback)
 
     def run(values: list[Any], stream: int) -> None:
-        plan = plans.get(key, stream)
+        plan = plans.held(key)  # by whoever asked for the resources
         address = values[data.buffer] + data.offset_bytes
         with plan.lock:
             cufft.set_stream(plan.handle, stream)
@@ -107,6 +117,6 @@ def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) 
             cufft.xt_exec(plan.handle, address, address, direction)
 
     try:
-        return Executable(run, plans.get(key, 0).work_area_bytes, None, partial(plans.get, key))
+        return Executable(run, plans.get(key, 0).work_area_bytes, None, _Need(plans, key))
     except (cufft.cuFFTError, RuntimeError) as error:  # the latter: no LTO callbacks
         raise UnavailableError(f"cuFFT cannot plan {step}: {error}") from error

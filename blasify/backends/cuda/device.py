@@ -65,10 +65,9 @@ class CudaDevice:
         runners = [step.run for step in bound]
         work_area_bytes = max((step.workspace_bytes for step in bound), default=0)
         nbytes = work_area_offset + work_area_bytes if work_area_bytes else plan.workspace_bytes
-        if len(bound) == 1:
+        getters = list(dict.fromkeys(step.resources for step in bound if step.resources))
+        if len(bound) == 1 and not getters:
             return bound[0]._replace(workspace_bytes=nbytes)
-
-        getters = [step.resources for step in bound if step.resources is not None]
 
         def resources(stream: int) -> object:
             return [get(stream) for get in getters]
