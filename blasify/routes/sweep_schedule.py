@@ -64,7 +64,9 @@ def schedule(work: Fusion, target: Target) -> Sweep:
     if work.rows > 1 and guide.varying[-1:] != [last]:
         return _across(work, wanted, False)
     run_bytes = work.shape[last] * guide.dtype.itemsize
-    is_short_run = run_bytes < SECTOR_BYTES and work.shape[last] <= 8 and work.rows > 1
+    # A thread that stores a run of its own scatters its warp's stores, the more the longer it is.
+    longest = SECTOR_BYTES * 3 // 4 if any(map(work.is_long, work.outs)) else SECTOR_BYTES - 1
+    is_short_run = run_bytes <= longest and work.shape[last] <= 8 and work.rows > 1
     if is_short_run and (work.depth <= 8 or guide.varying[-2:-1] == [work.kept[-1]]):
         return _across(work, wanted, True)
     return _along(work, wanted)
@@ -129,7 +131,7 @@ def _map(work: Fusion) -> Sweep:
             rows = min(rows, work.shape[view.varying[-1]])
             return Sweep(_with_row_axis(work, view.varying[-1]), rows=rows, row_axis=True)
     vector = _vector(work, last)
-    rows = min(_floor_power(MAP_BYTES // (vector * _term_bytes(work))), 8)
+    rows = min(power_of_two_above(ceil_div(MAP_BYTES, vector * _term_bytes(work))), 8)
     return Sweep(work, vector=vector, rows=rows if work.rows >= 1 << 14 else 1)
 
 
@@ -147,7 +149,7 @@ def _along(work: Fusion, wanted: int) -> Sweep:
     if writes and vector * _guide(work).dtype.itemsize < VECTOR_BYTES:
         # Narrow stores that start anywhere leave fewer sectors part full if they are long.
         threads = max(threads, min(_floor_power(loads // 2), 32))
-        each = each // 2 if threads <= 32 and loads <= 16 * each else each
+        each = (each - 1) // 2 if threads <= 32 else each  # which leaves a thread fewer rows
     if threads > THREADS and work.rereads and loads <= most * MOST_THREADS:
         threads = max(
             round_up(ceil_div(loads, most), 128),

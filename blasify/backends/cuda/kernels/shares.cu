@@ -49,7 +49,7 @@ struct Share {
   }
 
   FUNCTION void save(const Parameters& p, int row, index_t k, int u) {
-    if (WIDTH > PIECE && PIN > 1) EACH(lane, WIDTH) pin(at(row, u, lane));
+    if (WIDTH > PIECE) EACH(lane, WIDTH) pin(at(row, u, lane));
     EACH(piece, WIDTH / PIECE) {
       Vector<T, PIECE> results;
       EACH(lane, PIECE) results.at[lane] = at(row, u, piece * PIECE + lane);

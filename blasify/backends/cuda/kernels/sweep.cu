@@ -17,9 +17,7 @@ struct Thread {
 
 // Left alone, the compiler moves each load down to its first use, past the branches of a division or
 // a root, and the thread then waits for one load after another.
-FUNCTION void pin_loads() {
-  if (PIN) asm volatile("" ::: "memory");
-}
+FUNCTION void pin_loads() { asm volatile("" ::: "memory"); }
 
 // UNROLL vectors of each row, of which the first SURE are known to lie inside it.
 template <int PASS, int SURE> FUNCTION void trip(const Parameters& p, Thread& thread, Rows& rows, index_t k) {
@@ -33,7 +31,7 @@ template <int PASS, int SURE> FUNCTION void trip(const Parameters& p, Thread& th
   }
   EACH(u, UNROLL) {
     if (inside(u + AHEAD)) Pass<PASS>::load_late(p, arrays, k, u + AHEAD);
-    pin_loads();
+    if (RESIDENT) pin_loads();
     if (!inside(u)) continue;
     EACH(row, ROWS) {
       EACH(lane, VECTOR) Pass<PASS>::visit(p, arrays, rows[row][VECTOR_ALONG_TERMS ? 0 : lane], row, u, lane);

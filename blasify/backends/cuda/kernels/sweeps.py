@@ -11,7 +11,6 @@ from blasify.steps import Sweep
 CHUNK_TERMS = 256
 # The single elements of a late input that are on their way while earlier ones are used.
 AHEAD = 8
-PIN = 2
 
 
 def sweep_kernel(step: Sweep) -> Kernel:
@@ -35,7 +34,6 @@ def sweep_kernel(step: Sweep) -> Kernel:
         REDUCED_THREADS=step.reduced_threads,
         THREADS_ALONG_TERMS=step.threads_along_terms,
         VECTOR_ALONG_TERMS=step.vector_along_terms,
-        PIN=PIN,
         VECTOR=step.vector,
         ROWS=step.rows,
         ROW_AXIS=step.row_axis,
