@@ -70,7 +70,8 @@ def run(plain: Run, request: Request, operands: Sequence[Any], out: Any) -> Any:
         raise ArgumentTypeError(
             "out is a JAX array, and those are immutable; leave out out, and use the result"
         )
-    device, *_ = (_device(x) for x in map(raw, operands) if is_jax(x))
+    devices = [_device(x) for x in map(raw, operands) if is_jax(x)]
+    device = min(devices, key=lambda device: device.platform == "cpu")
 
     def on_gpu(request: Request, operands: Sequence[Any], out: Any) -> Any:
         with _allocating_from(device):
@@ -80,6 +81,8 @@ def run(plain: Run, request: Request, operands: Sequence[Any], out: Any) -> Any:
     result = lent.run(plain if is_host else on_gpu, request, operands, out, borrowed)
     if out is not None:
         return out
+    if is_host and not isinstance(result, np.ndarray | np.generic):
+        return result  # another library's array decided its kind
     if jax.dtypes.canonicalize_dtype(result.dtype) != result.dtype:
         raise ArgumentTypeError(
             f"the result has dtype {result.dtype}, by NumPy's promotion, and JAX would narrow it; "

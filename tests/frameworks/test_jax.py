@@ -70,6 +70,13 @@ def test_what_is_refused(put):
         blasify.abs(x)
 
 
+def test_beside_a_tensor_that_requires_a_gradient():
+    weight = pytest.importorskip("torch").ones(2, requires_grad=True)
+    x = jax.device_put(np.array([2, 3], "f4"), jax.devices("cpu")[0])
+    blasify.multiply(x, weight).sum().backward()
+    assert weight.grad.tolist() == [2, 3]
+
+
 def test_a_sharded_array_is_refused():
     script = """
 import jax, blasify

@@ -242,10 +242,10 @@ def test_compiled_graphs_with_reduced_overhead(torch):
         return blasify.einsum("ij,kj->ik", blasify.abs(y), x, route="cublas") + 1
 
     compiled = torch.compile(function, fullgraph=True, mode="reduce-overhead")
-    for _ in range(5):
+    for number in range(5):
         inputs = torch.randn(8, 50, device="cuda"), torch.randn(7, device="cuda")
         torch.testing.assert_close(compiled(*inputs), function(*inputs))
-        if _ > 1:
+        if number > 1:  # it has been captured by now
             blasify.clear_caches()
 
 

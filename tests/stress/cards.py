@@ -30,7 +30,8 @@ def _target(capability):
 def sources(capability):
     """Each source that this card's own plans have, and its family."""
     target = _target(capability)
-    copier = template("pitched") + "__device__ void* instance = (void*)pitched_copy<int4>;"
+    copier = template("pitched")
+    copier += "__global__ void use(void** p) { *p = (void*)pitched_copy<int4>; }"
     found = {template("hold"): "hold", copier: "copier"}
     for case in [*CASES.values(), *FAMILIES["sweep"]]:
         name, arguments, options = case(np.random.default_rng(0))

@@ -2,6 +2,7 @@
 
 import threading
 import weakref
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +93,8 @@ class PlanCache(Shelf[_Plan]):
         return plan
 
 
-class _Need(NamedTuple):
+@dataclass(frozen=True)
+class _Need:
     """Gives a step's plan. Steps that share one have equal needs."""
 
     plans: PlanCache
