@@ -2,7 +2,8 @@
 
 from blasify import dropin, reference
 from blasify.arrays.iq import iq
-from blasify.errors import BlasifyError
+from blasify.arrays.views import view
+from blasify.errors import BlasifyError, CannotRewrite
 from blasify.measuring.agreement import compare
 from blasify.measuring.timing import benchmark
 from blasify.operations.contraction import einsum, leaky_contract, tensordot, transpose
@@ -10,11 +11,13 @@ from blasify.operations.elementwise import abs, add, ceil, elementwise, multiply
 from blasify.operations.filtering import fft_filter, lags, pulse_compress
 from blasify.operations.fused import fused
 from blasify.operations.planned import clear_caches, plan
+from blasify.operations.rewriting import rewrite
 
 __version__ = "0.1.0"
 
 __all__ = [
     "BlasifyError",
+    "CannotRewrite",
     "abs",
     "add",
     "benchmark",
@@ -33,6 +36,8 @@ __all__ = [
     "plan",
     "pulse_compress",
     "reference",
+    "rewrite",
     "tensordot",
     "transpose",
+    "view",
 ]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from blasify import arrays
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.problems.layout import Shape, dense_strides
 
@@ -25,6 +26,11 @@ def view(
     `buffer` is a NumPy or CuPy array, taken as the memory that a pointer to it would reach, in
     elements of `dtype`. Nothing is copied. The default strides are those of C order.
     """
+    kind = arrays.kind_of_type(type(buffer))
+    if kind is None or kind.name == "PyTorch":
+        raise ArgumentTypeError(
+            f"the buffer is a {type(buffer).__name__}; pass a NumPy or CuPy array"
+        )
     nbytes = reach(buffer)
     dtype = buffer.dtype if dtype is None else np.dtype(dtype)
     try:
@@ -36,8 +42,9 @@ def view(
             "sequences of integers and an integer"
         ) from None
     if not isinstance(buffer, np.ndarray):
-        address = buffer.data + start * dtype.itemsize
-        return sys.modules["cupy"].ndarray(shape, dtype, address, steps)
+        return sys.modules["cupy"].ndarray(
+            shape, dtype, buffer.data + start * dtype.itemsize, steps
+        )
     if buffer.dtype.hasobject or dtype.hasobject:
         raise ArgumentTypeError("view cannot take Python objects as memory; pass numbers")
     first = buffer[(*[slice(1)] * buffer.ndim, None)].reshape(-1).view(np.uint8)
@@ -45,18 +52,18 @@ def view(
     return np.ndarray(shape, dtype, memory, start * dtype.itemsize, steps)
 
 
+def address(buffer: Any) -> int:
+    return int(buffer.ctypes.data if isinstance(buffer, np.ndarray) else buffer.data.ptr)
+
+
 def reach(buffer: Any) -> int:
     """The bytes from an array's first element to the end of its last."""
-    if not isinstance(buffer, (np.ndarray, getattr(sys.modules.get("cupy"), "ndarray", ()))):
-        raise ArgumentTypeError(
-            f"a buffer is a {type(buffer).__name__}; pass a NumPy or CuPy array"
-        )
     if buffer.flags.c_contiguous:
         return int(buffer.nbytes)
     spans = [(size - 1) * stride for size, stride in zip(buffer.shape, buffer.strides, strict=True)]
     if min(spans) < 0:
         raise ArgumentError(
-            f"a buffer has strides {buffer.strides}, and a pointer cannot run backwards; pass a copy"
+            f"a buffer has strides {buffer.strides}, and none may be negative; pass a copy"
         )
     return int(sum(spans) + buffer.itemsize)
 

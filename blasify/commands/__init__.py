@@ -43,6 +43,26 @@ def _parser() -> argparse.ArgumentParser:
         metavar="PEER",
         help="leave out a peer, such as jax.jit",
     )
+
+    lifting = commands.add_parser(
+        "rewrite",
+        help="print a kernel as Python that calls the libraries",
+        epilog="example: blasify rewrite gemm.cu n=512 a=n*n b=n*n c=n*n "
+        "--grid n/16,n/16 --block 16,16",
+    )
+    lifting.add_argument("file", type=Path, metavar="FILE.cu")
+    lifting.add_argument(
+        "arguments",
+        nargs="*",
+        metavar="NAME=VALUE",
+        help="each integer's value, and the number of elements behind each pointer",
+    )
+    lifting.add_argument("--kernel", help="its name; default: the only one in the file")
+    lifting.add_argument("--grid", default="1", metavar="X,Y,Z")
+    lifting.add_argument("--block", default="1", metavar="X,Y,Z")
+    lifting.add_argument("--shared-mem", default="0", metavar="BYTES")
+    lifting.add_argument("--device", choices=["cuda", "cpu"], help="default: a GPU if there is one")
+    lifting.add_argument("--out", type=Path, metavar="FILE.py", help="default: standard output")
     return parser
 
 
@@ -52,6 +72,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments.command == "info":
             return info.run()
+        if arguments.command == "rewrite":
+            from blasify.commands import rewrite
+
+            return rewrite.run(arguments)
         if arguments.command == "verify":
             return verify.run(arguments.device)
         return bench.run(arguments.suites, arguments.out, arguments.skip)

@@ -1,12 +1,12 @@
 """A kernel as typed, structured statements on scalars: what the front end gives.
 
 Calls are inlined, templates instantiated, and structs taken apart into their fields. Expressions
-have no side effects. Every conversion is written out, so the arguments of an operator have one type.
+have no side effects. Every conversion is written out, so an operator's arguments have one type.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -192,6 +192,7 @@ class Parameter:
     # For a pointer, the type of the scalars that it points at: float32 for float4. It is None if
     # they differ, or for void.
     points_at: DType | None = None
+    pointee_bytes: int = 1  # the size of what it points at
 
     @property
     def is_pointer(self) -> bool:
@@ -214,3 +215,17 @@ def walk(body: Body) -> Iterator[Statement]:
             yield from walk(statement.then + statement.otherwise)
         elif isinstance(statement, While | Block):
             yield from walk(statement.body)
+
+
+def parts(node: Statement | Expression) -> list[Expression]:
+    """The expressions directly inside it."""
+    if isinstance(node, Apply):
+        return list(node.arguments)
+    return [value for value in vars(node).values() if isinstance(value, Expression)]
+
+
+def nodes(node: Any) -> Iterator[Any]:
+    """A statement or an expression, and every expression inside it."""
+    yield node
+    for part in parts(node):
+        yield from nodes(part)

@@ -47,6 +47,11 @@ def _axis_order(views: Sequence[View], rank: int) -> list[int]:
 
 def elementwise(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     """`function(*operands)` in one pass. `function` is plain elementwise NumPy."""
+    for operand in operands:
+        if type(operand) is tracing.Traced and out is None:  # inside an epilogue, so it joins that
+            return function(
+                *[tracing.Traced(operand.tape, operand.tape.position(x)) for x in operands]
+            )
     formula, traced = outside_graph(tracing.trace, function, operands, False)
     return run((pose_map, None, formula), traced, out)
 

@@ -58,6 +58,15 @@ def _fused(function: Callable[..., Any], operands: tuple[Any, ...], out: Any) ->
     return outs if is_tuple else outs[0]
 
 
+def prepared(
+    function: Callable[..., Any], *operands: Any, out: Any
+) -> tuple[Call, list[Any], list[Any]]:
+    """The call that `fused` would make, its values, and the arrays and numbers that they are of."""
+    formula, results, _, traced = tracing.trace_results(function, operands)
+    given = dispatch.readable([*traced, *(out if isinstance(out, tuple) else (out,))])
+    return (*_DISPATCHER.prepare((_pose, "fused", formula, results), given[:-1], given[-1]), given)
+
+
 def _run(request: Request, operands: list[Any], outs: tuple[Any, ...]) -> tuple[Any, ...]:
     key: list[Any] = [request]
     values = []

@@ -3,12 +3,12 @@
 import runpy
 from pathlib import Path
 
-from . import layouts, maps, norms, products, reductions, signals, traps
+from . import layouts, maps, norms, products, reductions, signals, suites, suites_more, traps
 from .build import Case
 
 __all__ = ["CASES", "Case", "shared_cases"]
 
-FAMILIES = (maps, layouts, products, reductions, norms, signals, traps)
+FAMILIES = (maps, layouts, products, reductions, norms, signals, suites, suites_more, traps)
 CASES: dict[str, Case] = {case.name: case for family in FAMILIES for case in family.KERNELS}
 assert len(CASES) == sum(len(family.KERNELS) for family in FAMILIES), "two kernels share a name"
 

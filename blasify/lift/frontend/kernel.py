@@ -25,18 +25,18 @@ def parameters(function: Node, types: Types) -> tuple[ir.Parameter, ...]:
         except CannotRewrite as error:
             raise CannotRewrite(error.reason, node.line) from None
         declared = node.cursor.type.spelling
-        made.append(ir.Parameter(name, declared, type.nbytes, fields, _points_at(type)))
+        made.append(ir.Parameter(name, declared, type.nbytes, fields, *_pointee(type)))
     return tuple(made)
 
 
-def _points_at(type: Type) -> DType | None:
+def _pointee(type: Type) -> tuple[DType | None, int]:
     if type.kind not in ("pointer", "reference"):
-        return None
+        return None, 1
     try:
         dtypes = _dtypes(type.target)
+        return dtypes.pop() if len(dtypes) == 1 else None, type.target.nbytes or 1
     except CannotRewrite:  # it is refused if the kernel ever follows the pointer
-        return None
-    return dtypes.pop() if len(dtypes) == 1 else None
+        return None, 1
 
 
 def _dtypes(type: Type) -> set[DType]:

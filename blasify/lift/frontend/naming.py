@@ -26,13 +26,18 @@ def split(name: str) -> tuple[str, str, str]:
     return match[1], match[2], arguments
 
 
-def missing(name: str, found: list[Declaration]) -> CannotRewrite:
+def kernels(found: list[Declaration]) -> list[str]:
     functions = [one for one in found if one.is_function and not one.is_generated]
     listed = [one for one in functions if one.is_kernel] or functions
     names = dict.fromkeys(
         "::".join((*one.scope, word)) for one in listed for word in sorted(one.names)
     )
-    has = f"it has {', '.join(list(names)[:20])}" if names else "it has no function"
+    return list(names)
+
+
+def missing(name: str, found: list[Declaration]) -> CannotRewrite:
+    names = kernels(found)
+    has = f"it has {', '.join(names[:20])}" if names else "it has no function"
     return CannotRewrite(f"the source has no kernel named {name}; {has}")
 
 

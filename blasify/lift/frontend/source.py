@@ -118,3 +118,8 @@ def parse(source: str, name: str) -> Source:
             raise ArgumentTypeError(f"the {label} is a {type(given).__name__}; pass a str")
     naming.split(name)
     return Source(source, name.strip())
+
+
+def kernels_in(source: str) -> list[str]:
+    """The names of the kernels, or of the functions if there is no kernel."""
+    return naming.kernels(outline.declarations(text.scrubbed(text.normalized(source))))

@@ -1,0 +1,54 @@
+"""Kernels as people write them, before and after `rewrite`."""
+
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import cupy
+import numpy as np
+
+import blasify
+from blasify.bench.harness import Case
+from blasify.bench.launches import Array, Launch, launches
+from blasify.bench.peers import hand_source, noise
+
+
+def cases() -> Iterator[Case]:
+    source = hand_source("to_rewrite")
+    names = tuple({launch.kernel for launch in launches()})
+    module = cupy.RawModule(
+        code=source.replace("INFINITY", "__int_as_float(0x7f800000)"), name_expressions=names
+    )
+    for launch in launches():
+        yield _case(launch, source, module.get_function(launch.kernel))
+
+
+def _argument(given: Any) -> Any:
+    if not isinstance(given, Array):
+        return np.int32(given) if isinstance(given, int) else np.float32(given)
+    if given.dtype == np.uint8:
+        return noise((given.size,), np.int16).astype(np.uint8)
+    return noise((given.size,), given.dtype)
+
+
+def _case(launch: Launch, source: str, original: Any) -> Case:
+    first = [_argument(given) for given in launch.args]
+
+    def contestant(kernel: Any) -> Any:
+        args = tuple(x.copy() if isinstance(x, cupy.ndarray) else x for x in first)
+
+        def run() -> Any:
+            kernel(launch.grid, launch.block, args)
+            return args[launch.result]
+
+        return run
+
+    start = time.perf_counter()
+    rewritten = blasify.rewrite(source, launch.kernel)
+    contestant(rewritten)()
+    note = f"first call {time.perf_counter() - start:.1f} s, with its check"
+    sizes = ", ".join(str(given) for given in launch.args if isinstance(given, int))
+    contestants = {"blasify": contestant(rewritten), "original": contestant(original)}
+    return Case(
+        f"{launch.kernel} {sizes}", contestants, contestant(original), tolerance=1e-3, note=note
+    )

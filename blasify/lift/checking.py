@@ -1,0 +1,187 @@
+"""Runs a rewrite and its original side by side on random copies, at a cost that stays bounded."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blasify import backends
+from blasify.errors import ArgumentError, CannotRewrite
+from blasify.lift import ir, terms, trials
+from blasify.lift.arguments import Arguments
+from blasify.lift.launch import Dim3
+from blasify.lift.original import Original
+from blasify.lift.program import Program
+from blasify.lift.terms import volume
+from blasify.lift.trials import Copies
+from blasify.problems import dtypes
+from blasify.steps import Plan
+
+# All are estimated from counts of statements, so the same launch always gets the same check.
+_GPU_SECONDS, _INTERPRETER_SECONDS = 3.0, 0.4
+_SAMPLED_BLOCKS = 12
+_MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 33  # that a rewrite may work through on a CPU
+_TWO_TRIALS_BYTES = 1 << 26
+
+
+class Check(NamedTuple):
+    summary: str
+    plans: list[Plan]  # of its calls, as they ran
+
+
+def check(program: Program, original: Original, arguments: Arguments) -> Check:
+    """Raises CannotRewrite unless the two agree."""
+    launch, given = program.launch, arguments.values
+    blocks = math.prod(launch.grid)
+    if arguments.device != backends.HOST and is_quick_on_gpu(program):
+        import cupy
+
+        try:
+            run = partial(original.on_gpu, launch, arguments.device)
+            return _compared(
+                program,
+                cupy,
+                given,
+                run,
+                "the whole launch, against the original compiled by NVRTC",
+            )
+        except MemoryError:
+            pass  # no room for the copies; the host has the last word
+
+    def interpreted(kernel: Program, chosen: Sequence[Dim3] | None, what: str) -> Check:
+        def run(values: list[Any]) -> dict[int, Any] | None:
+            written = original.interpreted(kernel.kernel, kernel.launch, values, chosen)
+            return None if chosen is None else written
+
+        done = _compared(kernel, np, given, run, f"{what}, against the interpreted original")
+        return (
+            done
+            if kernel is program and arguments.device == backends.HOST
+            else done._replace(plans=[])
+        )
+
+    if _interpreter_seconds(program, blocks) <= _INTERPRETER_SECONDS:
+        return interpreted(program, None, "the whole launch")
+    if program.effect.blocks_are_independent and _is_affordable(program):
+        for count in (_SAMPLED_BLOCKS, 2):
+            if _interpreter_seconds(program, count) <= _INTERPRETER_SECONDS:
+                chosen = _sampled(launch.grid, count)
+                return interpreted(
+                    program, chosen, f"what {len(chosen)} of the {blocks:,} blocks write"
+                )
+    grid = min(launch.grid[0], 3), min(launch.grid[1], 2), min(launch.grid[2], 2)
+    most = next(
+        (1 << bits) + 1
+        for bits in range(20, -1, -1)
+        if not bits
+        or _interpreter_seconds(program, math.prod(grid), 1 << bits) <= _INTERPRETER_SECONDS
+    )
+    long = {loop for nest in program.effect.work for loop, passes in nest if passes > most}
+    kernel = dataclasses.replace(program.kernel, body=_shortened(program.kernel.body, long, most))
+    try:
+        smaller = Program(kernel, launch._replace(grid=grid), program.dtypes)
+    except CannotRewrite as error:
+        raise CannotRewrite(
+            f"the launch is too large to check whole, and in a part of it {error.reason}",
+            error.line,
+        ) from None
+    loops = f" and loops cut to {most} passes" if long else ""
+    return interpreted(
+        smaller, None, f"a rewrite for the same sizes with the grid cut to {grid}{loops}"
+    )
+
+
+def is_quick_on_gpu(program: Program) -> bool:
+    threads = math.prod((*program.launch.grid, *program.launch.block))
+    return program.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
+
+
+def _interpreter_seconds(program: Program, blocks: int, most_passes: float = math.inf) -> float:
+    threads = blocks * math.prod(program.launch.block)
+    return program.steps(most_passes) * (1e-6 if threads == 1 else 1e-5 + threads * 1e-8)
+
+
+def _is_affordable(program: Program) -> bool:
+    sums = terms.find((statement.value for statement in program.effect.statements), "reduce")
+    products = sum(volume(total.free) * volume(total.args[2:]) for total in sums)
+    return program.script.work <= _MOST_TERMS and products <= _MOST_PRODUCTS
+
+
+def _sampled(grid: Dim3, count: int) -> list[Dim3]:
+    """The first block, the last, and others at random."""
+    last = math.prod(grid) - 1
+    ranks = {0, last, *map(int, np.random.default_rng(0).integers(0, last + 1, count - 2))}
+    return [(r % grid[0], r // grid[0] % grid[1], r // grid[0] // grid[1]) for r in sorted(ranks)]
+
+
+def _shortened(body: ir.Body, loops: set[int], most: int) -> ir.Body:
+    result: list[ir.Statement] = []
+    for statement in body:
+        is_long = id(statement) in loops
+        for part in ("body", "then", "otherwise"):
+            if hasattr(statement, part):
+                inner: Any = {part: _shortened(getattr(statement, part), loops, most)}
+                statement = dataclasses.replace(statement, **inner)
+        if is_long and isinstance(statement, ir.While):
+            count, line = ir.Variable("passes", dtypes.INT64), statement.line
+            zero, one, limit = (ir.Constant(n, dtypes.INT64) for n in (0, 1, most))
+            has_room = ir.Apply("less", dtypes.BOOL, (count, limit))
+            condition = ir.Choose(
+                has_room, statement.condition, ir.Constant(False, dtypes.BOOL), dtypes.BOOL
+            )
+            step = ir.Assign(count, ir.Apply("add", dtypes.INT64, (count, one)), line)
+            result.append(ir.Assign(count, zero, line))
+            statement = ir.While(condition, (step, *statement.body), line)
+        result.append(statement)
+    return tuple(result)
+
+
+def _compared(
+    program: Program,
+    xp: Any,
+    given: list[Any],
+    original: Callable[[list[Any]], dict[int, Any] | None],
+    what: str,
+) -> Check:
+    def shaken(seed: int, other: int, size: float) -> Copies:
+        copies = trials.drawn(program, xp, given, seed, (other, size))
+        program.run(*copies.arguments)
+        return copies
+
+    nbytes = sum(buffer.nbytes for buffer in program.launch.buffers.values())
+    seeds, worst = range(2 if xp is not np or nbytes <= _TWO_TRIALS_BYTES else 1), 0.0
+    for seed in seeds:
+        wanted = trials.drawn(program, xp, given, seed)
+        got = wanted.twin()
+        with np.errstate(all="ignore"):
+            written = original(wanted.arguments)
+            try:
+                program.run(*got.arguments)
+            except ArgumentError as error:  # such as too many operands for one kernel
+                raise CannotRewrite(f"its calls cannot run: {error}") from None
+            try:
+                marks = None if written is None else _by_group(wanted, written)
+                worst = max(worst, trials.difference(got, wanted, marks, partial(shaken, seed)))
+            except trials.Disagreement as error:
+                statements = program.effect.statements
+                raise CannotRewrite(
+                    f"on random data the rewrite differs from the original: {error}",
+                    statements[0].line if statements else 0,
+                ) from None
+    calls = [site.prepared.call for site in program.sites if site.prepared]
+    verdict = f"they differ by at most {worst:.1e} of the values' size" if worst else "they agree"
+    return Check(
+        f"{what}, on {len(seeds)} set{'s' * (len(seeds) > 1)} of random data: {verdict}",
+        [call.solution.plan for call in calls],
+    )
+
+
+def _by_group(copies: Copies, written: dict[int, Any]) -> dict[int, Any]:
+    marks = {group: np.zeros(content.size, np.bool_) for group, content in copies.groups.items()}
+    for number, mask in written.items():
+        buffer = copies.program.launch.buffers[number]
+        marks[buffer.group][buffer.start : buffer.start + buffer.nbytes] |= mask
+    return marks

@@ -1,0 +1,321 @@
+"""The lines of a generated function, and the arrays that they name."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from blasify.errors import CannotRewrite
+from blasify.lift import indices, ir, values
+from blasify.lift.indices import coefficients, of
+from blasify.lift.launch import Launch, Memory
+from blasify.lift.spelling import Names, Speller, dtype_name
+from blasify.lift.terms import Term, extent, make, subterms, volume
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+
+_LEAST_ROOM = 1 << 30
+_ARRAYS = ("load", "current", "stored")
+
+
+def stored(name: str, dtype: DType, axes: Sequence[Term]) -> Term:
+    """The elements of a temporary array."""
+    return make("stored", dtype, tuple(map(of, axes)), name)
+
+
+def axes_of(temporary: Term) -> list[Term]:
+    return [argument.args[0] for argument in temporary.args]
+
+
+def in_order(variables: frozenset[Term]) -> list[Term]:
+    """A statement's axes, then those of its sums from the outermost in."""
+
+    def place(v: Term) -> tuple[int, int, int]:
+        serial = v.data[2]
+        return (1, -serial[0], serial[1]) if isinstance(serial, tuple) else (0, 0, serial)
+
+    return sorted(variables, key=place)
+
+
+def leaves_of(roots: Sequence[Term]) -> list[Term]:
+    """The arrays and the variables whose values `roots` are computed from."""
+    found: dict[Term, None] = {}
+
+    def enter(term: Term) -> bool:
+        if term.op in (*_ARRAYS, "variable", "scalar"):
+            found[term] = None
+        elif term.op == "reduce":  # its variables are leaves only if their values are used
+            found.update(dict.fromkeys(leaves_of(term.args[:2])))
+        else:
+            return True
+        return False
+
+    subterms(roots, enter)
+    return list(found)
+
+
+class Step(NamedTuple):
+    """Lines of code. If it ends in a `call` of blasify, they serve that call alone."""
+
+    lines: list[str]
+    call: list[str]
+
+
+class Script:
+    def __init__(
+        self, kernel: ir.Kernel, launch: Launch, buffer_dtypes: Sequence[DType | None]
+    ) -> None:
+        self.names, self.steps, self.launch = Names(), list[Step](), launch
+        self.function = self.names.fresh(kernel.name)
+        self.parameters = [
+            self.names.fresh(p.name or f"arg{n}") for n, p in enumerate(kernel.parameters)
+        ]
+        self._kernel, self._dtypes = kernel, buffer_dtypes
+        self._sources = {number: self.parameters[number] for number in launch.buffers}
+        self.arrays = list(self._sources.values())  # the names of those that own their memory
+        self.scalars: dict[Term, str] = {}
+        self.touched: set[int] = set()
+        self.written: set[int] = set()
+        self._like = self.parameters[next(iter(launch.buffers), 0)] if kernel.parameters else ""
+        self._room = max(_LEAST_ROOM, 4 * sum(buffer.nbytes for buffer in launch.buffers.values()))
+        self.line = 0
+        self.work = 0  # the elements that calls other than products and transforms go through
+        self._counters: dict[str, str] = {}
+        self._counter_type = ""
+
+    def leaves(self, roots: Sequence[Term]) -> list[Term]:
+        """The arrays that one function takes. It counts in 32 bits if that is enough."""
+        sizes = [
+            abs(indices.offset(x))
+            + sum(abs(a) * max(-v.low, v.high) for v, a in coefficients(x).items())
+            for x in subterms(roots, lambda term: term.op not in _ARRAYS)
+            if x.op == "affine"
+        ]
+        self._counter_type = "np.int32" if max(sizes, default=0) < 2**31 else "np.int64"
+        found = [leaf for leaf in leaves_of(roots) if leaf.op != "scalar"]
+        return sorted(found, key=lambda leaf: leaf.op != "variable")  # before a gather's own
+
+    @property
+    def lines(self) -> list[str]:
+        return [line for step in self.steps for line in (*step.lines, *step.call)]
+
+    def assign(self, wish: str, text: str) -> str:
+        """The name of a new array."""
+        self.arrays.append(self.names.fresh(wish))
+        self.steps.append(Step([f"{self.arrays[-1]} = {text}"], []))
+        return self.arrays[-1]
+
+    def named(self, wish: str, view: str, lines: list[str]) -> str:
+        if view.isidentifier():
+            return view
+        lines.append(f"{(name := self.names.fresh(wish))} = {view}")
+        return name
+
+    def temporary(self, wish: str, dtype: DType, axes: Sequence[Term]) -> Term:
+        self.reserve(volume(axes) * dtype.itemsize)
+        return stored(
+            self.assign(wish, f"np.empty({_shape(axes)}, {dtype_name(dtype)}, like={self._like})"),
+            dtype,
+            axes,
+        )
+
+    def reserve(self, nbytes: int) -> None:
+        if nbytes > self._room:
+            raise CannotRewrite(
+                f"as library calls it would need a temporary array of {nbytes:,} bytes; the limit "
+                "is 1 GiB, or four times the arguments",
+                self.line,
+            )
+
+    def snapshot(self, memory: Memory) -> None:
+        """From here on, the first contents of `memory` are read from copies."""
+        for number, buffer in self.launch.buffers.items():
+            name = self.parameters[number]
+            if buffer.group == memory.group and self._sources[number] == name:
+                self._sources[number] = self.assign(f"old_{name}", f"{name}.copy()")
+
+    def scalar(self, term: Term) -> str:
+        if term not in self.scalars:
+            number, place = term.data
+            name, fields = self.parameters[number], self._kernel.parameters[number].fields
+            self.scalars[term] = (
+                name if len(fields) == 1 else self.names.fresh(fields[place].variable.name)
+            )
+        return self.scalars[term]
+
+    def holder(self, term: Term) -> tuple[int, bool]:
+        """The argument that holds most of what `term` addresses, and whether it holds all."""
+        low, high = term.args[0].low, term.args[0].high + term.dtype.itemsize
+        held = {
+            number: min(high, buffer.start + buffer.nbytes) - max(low, buffer.start)
+            for number, buffer in self.launch.buffers.items()
+            if buffer.group == term.data.group
+        }
+        number = max(held, key=held.__getitem__)
+        if held[number] < high - low and len({self.launch.buffers[n] for n in held}) > 1:
+            raise CannotRewrite("one view would span two arguments that partly overlap", self.line)
+        self.touched.add(number)
+        return number, held[number] == high - low
+
+    def name_of(self, leaf: Term) -> str:
+        if leaf.op in ("load", "current"):
+            return self.parameters[self.holder(leaf)[0]]
+        return str(leaf.data) if leaf.op == "stored" else "index"
+
+    def target(self, term: Term, axes: Sequence[Term | None]) -> str:
+        """The view of `out`."""
+        if term.op != "stored":
+            number, is_held = self.holder(term)
+            if not is_held:
+                raise CannotRewrite(
+                    "its stores are masked, and their box passes the buffer's end", self.line
+                )
+            self.written.add(number)
+        return self.array(term, axes)
+
+    def array(self, leaf: Term, axes: Sequence[Term | None], is_full: bool = False) -> str:
+        """`leaf` as an array over `axes`, of size 1 along those it lacks unless `is_full`."""
+        shape = tuple(extent(v) if v and (is_full or v in leaf.free) else 1 for v in axes)
+        if leaf.op == "variable":
+            counter = f"np.arange({extent(leaf)}, dtype={self._counter_type}, like={self._like})"
+            if counter not in self._counters:
+                self._counters[counter] = self.assign("count", counter)
+            return _arranged(self._counters[counter], [leaf], axes, shape)
+        if leaf.op == "stored":
+            return _arranged(leaf.data, axes_of(leaf), axes, shape)
+        number, is_held = self.holder(leaf)
+        buffer, size = self.launch.buffers[number], leaf.dtype.itemsize
+        name = self._sources[number] if leaf.op == "load" else self.parameters[number]
+        dtype = "" if self._dtypes[number] == leaf.dtype else f", dtype={dtype_name(leaf.dtype)}"
+        place = indices.floor(indices.minus(leaf.args[0], buffer.start), size)
+        count = buffer.nbytes // size
+        if any(atom.op != "variable" for atom in place.args):
+            own = in_order(place.free)
+            clipped = indices.least(
+                indices.greatest(place, indices.number(0)), indices.number(count - 1)
+            )
+            positions = self.temporary("positions", dtypes.INT64, own)
+            self.compute([(positions, values.typed(clipped, dtypes.INT64))], own)
+            name = self.assign(
+                "gathered", f"np.take(blasify.view({name}, ({count},){dtype}), {positions.data})"
+            )
+            return _arranged(name, own, axes, shape)
+        if not is_held:  # a mask hides what lies outside
+            first, stop = max(place.low, 0), max(min(place.high + 1, count), place.low, 0)
+            self.reserve((place.high - place.low) * size)
+            source = f"blasify.view({name}, ({stop - first},), start={first}{dtype})"
+            layout = f"{place.high + 1 - place.low}, {dtype_name(leaf.dtype)}"
+            name = self.assign("padded", f"np.zeros({layout}, like={self._like})")
+            if stop > first:
+                inner = _view(name, (stop - first,), [1], first - place.low)
+                self.call("blasify.elementwise", ["lambda x: x", source, f"out={inner}"], [])
+            place, dtype = indices.minus(place, place.low), ""
+        weights = coefficients(place)
+        return _view(
+            name, shape, [weights.get(v, 0) if v else 0 for v in axes], indices.offset(place), dtype
+        )
+
+    def function_of(
+        self,
+        roots: Sequence[Term],
+        leaves: dict[Term, str],
+        given: Sequence[str],
+        lines: list[str],
+        axis: str = "",
+    ) -> str:
+        """A function of `given` that computes `roots`: a lambda, or one defined in `lines`."""
+        leaves = leaves | {x: self.scalar(x) for x in leaves_of(roots) if x.op == "scalar"}
+        speller = Speller(leaves, Names([*self.names.taken, *leaves.values()]), axis)
+        result = ", ".join(speller.results(roots))
+        if speller.lines and speller.lines[-1].startswith(f"{result} = "):
+            result = speller.lines.pop().removeprefix(f"{result} = ")
+        short = f"lambda {', '.join(given)}: {result}"
+        if not speller.lines and len(roots) == 1 and len(short) < 72 and len(given) < 4:
+            return short
+        name = self.names.fresh("formula")
+        body = [*speller.lines, f"return {result}"]
+        lines += [f"def {name}({', '.join(given)}):", *(f"    {line}" for line in body), ""]
+        return name
+
+    def epilogue(self, root: Term, value: Term, axes: Sequence[Term], lines: list[str]) -> str:
+        """A function of `value` alone that computes `root`."""
+        arrays = [leaf for leaf in self.leaves([root]) if leaf is not value]
+        views = [self.named(f"{self.name_of(x)}_view", self.array(x, axes), lines) for x in arrays]
+        s = Names(list(self.names.taken)).fresh("s")
+        leaves = {value: s, **dict(zip(arrays, views, strict=True))}
+        parts = subterms([root], lambda term: term not in leaves)
+        if all(
+            value in found or not set(found) & set(arrays)
+            for found in (leaves_of([x]) for x in parts)
+        ):
+            return self.function_of([root], leaves, [s], lines)
+        # Arithmetic among closed-over arrays would be a pass of their library's own.
+        inner = self.function_of([root], leaves, [s, *views], lines)
+        return f"lambda {s}: blasify.elementwise({', '.join([inner, s, *views])})"
+
+    def call(self, function: str, arguments: Sequence[str], lines: list[str]) -> None:
+        line = f"{function}({', '.join(arguments)})"
+        spread = [f"{function}(", *(f"    {argument}," for argument in arguments), ")"]
+        self.steps.append(Step(lines, [line] if len(line) <= 92 else spread))
+
+    def compute(
+        self,
+        results: Sequence[tuple[Term, Term]],
+        axes: Sequence[Term],
+        summed: Sequence[Term] = (),
+    ) -> None:
+        """One call that stores each value in its target. `summed` stand for the last of `axes`."""
+        targets, roots = zip(*results, strict=True)
+        self.work += volume(axes)
+        arrays = self.leaves(roots) or [targets[0]]  # a fill takes its shape from an operand
+        outs = [self.target(x, [v if v in x.free else None for v in axes]) for x in targets]
+        is_full = any(target.free != value.free for target, value in results)
+        local = Names([self.scalar(x) for x in leaves_of(roots) if x.op == "scalar"])
+        by_view: dict[str, str] = {}
+        leaves, lines = {}, list[str]()
+        for leaf in arrays:
+            is_inner = not leaf.free.isdisjoint(summed)
+            view = self.array(
+                leaf, [*axes[: len(axes) - len(summed)], *summed] if is_inner else axes, is_full
+            )
+            if view not in by_view:
+                by_view[view] = local.fresh(self.name_of(leaf))
+            leaves[leaf] = by_view[view]
+        axis = str(-1 if len(summed) == 1 else tuple(range(-len(summed), 0)))
+        function = self.function_of(roots, leaves, list(by_view.values()), lines, axis)
+        if len(outs) > 1 and sum(map(len, outs)) > 72:
+            outs = [
+                self.named(f"new_{self.name_of(x)}", out, lines)
+                for x, out in zip(targets, outs, strict=True)
+            ]
+        out = outs[0] if len(outs) == 1 else f"({', '.join(outs)})"
+        operation = "fused" if summed or len(results) > 1 else "elementwise"
+        self.call(f"blasify.{operation}", [function, *by_view, f"out={out}"], lines)
+
+
+def _shape(axes: Sequence[Term]) -> tuple[int, ...]:
+    return tuple(map(extent, axes))
+
+
+def _dense(shape: Sequence[int]) -> list[int]:
+    strides, step = list[int](), 1
+    for size in reversed(shape):
+        strides.insert(0, step if size > 1 else 0)
+        step *= size
+    return strides
+
+
+def _view(
+    name: str, shape: tuple[int, ...], strides: list[int], start: int = 0, dtype: str = ""
+) -> str:
+    text = f"blasify.view({name}, {shape}"
+    text += "" if strides == _dense(shape) else f", {tuple(strides)}"
+    return text + (f", start={start}" if start else "") + f"{dtype})"
+
+
+def _arranged(
+    name: str, own: Sequence[Term], axes: Sequence[Term | None], shape: tuple[int, ...]
+) -> str:
+    """A dense array over `own`, seen over `axes`."""
+    if list(own) == list(axes):
+        return name
+    strides = dict(zip(own, _dense(_shape(own)), strict=True))
+    return _view(name, shape, [strides.get(v, 0) if v else 0 for v in axes])
