@@ -71,4 +71,13 @@ def launches() -> list[Launch]:
         *(_line("fir", n, 2, big, Array(taps), big, taps, n) for taps in (9, 48, 511)),
         Launch("dft", (4, n // 4096), (256,), (*[Array(n // 4, np.complex64)] * 2, 1024), 1),
         _square("distances", side, (32, 8), 2, Array(32 * side), Array(32 * side), big, side, 32),
+        _square("upsample", side, (32, 8), 1, Array(n // 4), big, side),
+        _square("pad", side, (32, 8), 1, Array((side - 6) ** 2), big, side),
+        _line("reverse", n, 1, big, big, n),
+        _line("particles", n // 4, 0, Array(3 * n // 4), Array(3 * n // 4), 1e-3, n // 4),
+        _square(
+            "rank_8_update", side, (32, 8), 2, Array(8 * side), Array(8 * side), big, 0.5, side
+        ),
+        _line("planes_to_pixels", n // 4, 1, Array(3 * n // 4), Array(3 * n // 4), n // 4),
+        Launch("moments", (1056,), (256,), (big, Array(2), n), 1),
     ]

@@ -239,3 +239,50 @@ __global__ void distances(const float* points, const float* centres, float* out,
   }
   out[i * n + j] = sum;
 }
+
+__global__ void upsample(const float* in, float* out, int n) {
+  int x = ID, y = ROW;
+  if (x < n && y < n) out[y * n + x] = in[y / 2 * (n / 2) + x / 2];
+}
+
+__global__ void pad(const float* in, float* out, int n) {
+  int x = ID, y = ROW;
+  if (x >= n || y >= n) return;
+  bool inside = x >= 3 && y >= 3 && x < n - 3 && y < n - 3;
+  out[y * n + x] = inside ? in[(y - 3) * (n - 6) + x - 3] : 0;
+}
+
+__global__ void reverse(const float* in, float* out, int n) {
+  int i = ID;
+  if (i < n) out[i] = in[n - 1 - i];
+}
+
+__global__ void particles(float3* place, float3* speed, float step, int n) {
+  int i = ID;
+  if (i >= n) return;
+  float3 p = place[i], v = speed[i];
+  v.z -= 9.8f * step;
+  place[i] = make_float3(p.x + step * v.x, p.y + step * v.y, p.z + step * v.z);
+  speed[i].z = v.z;
+}
+
+__global__ void rank_8_update(const float* u, const float* v, float* c, float beta, int n) {
+  int j = ID, i = ROW;
+  if (i >= n || j >= n) return;
+  float sum = 0;
+  for (int k = 0; k < 8; k++) sum += u[i * 8 + k] * v[k * n + j];
+  c[i * n + j] = sum + beta * c[i * n + j];
+}
+
+__global__ void planes_to_pixels(const float* in, float* out, int n) {
+  int i = ID;
+  if (i < n)
+    for (int c = 0; c < 3; c++) out[3 * i + c] = in[c * n + i];
+}
+
+__global__ void moments(const float* x, float* totals, int n) {
+  float sum = 0, squares = 0;
+  for (int i = ID; i < n; i += gridDim.x * blockDim.x) sum += x[i], squares += x[i] * x[i];
+  sum = warp_sum(sum), squares = warp_sum(squares);
+  if (threadIdx.x % 32 == 0) atomicAdd(totals, sum), atomicAdd(totals + 1, squares);
+}

@@ -12,6 +12,7 @@ import numpy as np
 from blasify import arrays, backends
 from blasify.arrays import views
 from blasify.arrays.kind import Kind, Spec
+from blasify.backends import Capture
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.lift import ir, values
 from blasify.lift.launch import Buffer, Dim3, Launch
@@ -33,16 +34,31 @@ class Arguments(NamedTuple):
     values: list[Any]  # NumPy or CuPy arrays, and NumPy scalars of the declared types
     kind: Kind | None  # the library that the arrays came from
 
-    def is_capturing(self) -> bool:
-        device = backends.device(self.device)
-        with backends.current(device):
-            return (
-                self.kind is not None
-                and device.capture(self.kind.stream_getter(self.device)()) is not None
-            )
+    def capture(self) -> Capture | None:
+        if self.kind is None or self.device == backends.HOST:
+            return None
+        return backends.device(self.device).capture(self.kind.stream_getter(self.device)())
+
+    def keeping(self, capture: Capture) -> AbstractContextManager[object]:
+        """CuPy would give a temporary's memory to another array, and each replay would write it."""
+        import cupy
+
+        allocator = cupy.cuda.get_allocator()
+
+        def allocate(nbytes: int) -> Any:
+            capture.keep(memory := allocator(nbytes))
+            return memory
+
+        keeping: AbstractContextManager[object] = cupy.cuda.using_allocator(allocate)
+        return _AS_IT_IS if self.kind and self.kind.knows_graphs else keeping
+
+    def _allocate(self, nbytes: int) -> Any:
+        assert self.kind is not None
+        owner, address = self.kind.allocator(self.device, dtypes.UINT8, (nbytes,), (1,))()
+        return _pointer(address, nbytes, owner, self.device)
 
     def current(self) -> AbstractContextManager[object]:
-        """Puts CuPy on the arrays' device, and on the stream of their own library."""
+        """Gives CuPy the arrays' device, and the stream and the allocator of their own library."""
         if self.kind is None or self.device == backends.HOST:
             return _AS_IT_IS
         import cupy
@@ -54,6 +70,8 @@ class Arguments(NamedTuple):
         stream = self.kind.stream_getter(self.device)()
         if stream != cupy.cuda.get_current_stream().ptr:
             stack.enter_context(cupy.cuda.Stream.from_external(_Stream(stream)))
+        if self.kind.name != "CuPy":
+            stack.enter_context(cupy.cuda.using_allocator(self._allocate))
         return stack
 
 
@@ -299,10 +317,14 @@ def _borrowed(owner: Any, spec: Spec, address: int) -> Any:
         return spec.kind.unwrap(owner)
     import cupy
 
-    nbytes = View(0, spec.dtype, spec.shape, spec.strides).span[1]
-    memory = cupy.cuda.MemoryPointer(
-        cupy.cuda.UnownedMemory(address, nbytes, owner, spec.device), 0
+    memory = _pointer(
+        address, View(0, spec.dtype, spec.shape, spec.strides).span[1], owner, spec.device
     )
-    return cupy.ndarray(
-        spec.shape, spec.dtype, memory, [s * spec.dtype.itemsize for s in spec.strides]
-    )
+    strides = [stride * spec.dtype.itemsize for stride in spec.strides]
+    return cupy.ndarray(spec.shape, spec.dtype, memory, strides)
+
+
+def _pointer(address: int, nbytes: int, owner: Any, device: int) -> Any:
+    import cupy
+
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, owner, device), 0)

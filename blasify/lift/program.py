@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
 from blasify.errors import CannotRewrite
 from blasify.lift import ir, statements, terms
 from blasify.lift.launch import Launch
@@ -38,7 +40,8 @@ class Program:
             )
         self.angle_error = schedule.angle_error
         self.sites: list[Site] = []
-        self.run = self._compiled()
+        self.has_temporaries = len(self.script.arrays) > len(launch.buffers)
+        self.run = np.errstate(all="ignore")(self._compiled())
 
     def steps(self, most_passes: float = math.inf) -> int:
         """The statements that one thread of the original runs, at most."""

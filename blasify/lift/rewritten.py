@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from blasify import arrays, backends
 from blasify.bench.harness import medians
 from blasify.errors import ArgumentError, CannotRewrite, CaptureError
@@ -65,8 +63,7 @@ class RewrittenKernel:
             if isinstance(found, _Rewrite) and not found.is_set_aside:
                 written = found.program.script.written
                 self._check_writeable(given, written)
-                with np.errstate(all="ignore"):
-                    found.program.run(*given.values)
+                self._run(found.program, given)
             else:
                 written = set(given.launch.buffers)
                 self._run_original(given)
@@ -101,7 +98,7 @@ class RewrittenKernel:
         key = given[:3]
         found = self._rewrites.get(key)
         if found is None:
-            if given.is_capturing():
+            if given.capture() is not None:
                 raise CaptureError(f"{self.name} has not been rewritten for these arguments")
             with self._lock:
                 found = self._rewrites.get(key) or self._rewritten(given)
@@ -146,14 +143,27 @@ class RewrittenKernel:
             "original": partial(self._original.on_gpu, program.launch, given.device, values),
             "rewrite": partial(program.run, *values),
         }
-        with np.errstate(all="ignore"):
-            return Times(*medians(runs).values(), floor, backends.device(given.device).target.name)  # type: ignore[call-arg, arg-type]
+        seconds = medians(runs)
+        card = backends.device(given.device).target.name
+        return Times(seconds["original"], seconds["rewrite"], floor, card)
 
     def _check_writeable(self, given: Arguments, written: set[int]) -> None:
         for number in written if given.device == backends.HOST else ():
             if not given.values[number].flags.writeable:
                 name = self._source.parameters[number].name
                 raise ArgumentError(f"the kernel writes `{name}`, which is read-only; pass a copy")
+
+    def _run(self, program: Program, given: Arguments) -> None:
+        capture = given.capture() if program.has_temporaries else None
+        if capture is None:
+            return program.run(*given.values)
+        if program.angle_error:
+            raise ArgumentError(
+                f"{self.name} uses an FFT plan from CuPy's cache, which a CUDA graph could "
+                "outlive; call it outside the capture"
+            )
+        with given.keeping(capture):
+            program.run(*given.values)
 
     def _run_original(self, given: Arguments) -> None:
         if given.device != backends.HOST:

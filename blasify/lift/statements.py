@@ -17,6 +17,7 @@ from blasify.lift.terms import Term, extent, make, variable, volume
 from blasify.problems.layout import VECTOR_BYTES
 
 _MOST_STEPS, _MOST_ROUNDS = 45_000, 4
+_MOST_FIELDS = 4
 
 
 class Statement(NamedTuple):
@@ -197,14 +198,16 @@ def _rolled(statements: list[Statement]) -> Iterator[Statement]:
             axes = (*first.axes, counter) if counter else first.axes
             write = Write(first.memory, target.args[0], TRUE, summed, first.line, 0)
             parts = list(_boxes(Region(axes, TRUE, (write.address, summed)), write))
-        # Results that share a reduction, as a force's components do, are best left to one call.
-        is_shared = (
-            counter
-            and parts
-            and len(parts[0].axes) > len(first.axes) > 0
-            and any(counter not in total.free for total in terms.find([value], "reduce"))
-        )
-        yield from parts if 0 < len(parts) <= len(run) + 2 and not is_shared else kept
+        is_apart = counter and parts and len(parts[0].axes) > len(first.axes) > 0
+        if is_apart and len(run) <= _MOST_FIELDS:
+            # The fields of a struct are best stored by one call, with whatever else it stores.
+            totals = terms.find([value], "reduce")
+            weights = {v: abs(a) for v, a in coefficients(target.args[0]).items()}
+            is_field = min(weights, key=weights.__getitem__) is counter
+            is_own = [counter in total.free for total in totals]
+            if not all(is_own) or (is_field and not totals):
+                parts = []
+        yield from parts if 0 < len(parts) <= len(run) + 2 else kept
 
 
 def _abutted(statements: list[Statement]) -> list[Statement]:

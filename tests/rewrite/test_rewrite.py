@@ -402,6 +402,21 @@ def test_it_runs_on_the_current_stream_of_torch_and_in_its_graphs(torch):
     assert bool((c == 4 * n).all())
 
 
+def test_a_graph_of_cupy_keeps_its_temporaries(cupy):
+    kernel = line_kernel("if (i < n) y[i] = x[i] + i;")
+    x, y = cupy.ones(1000, np.float32), cupy.zeros(1000, np.float32)
+    with cupy.cuda.Stream() as stream:
+        kernel(4, 256, (x, y, 1000))
+        stream.begin_capture()
+        kernel(4, 256, (x, y, 1000))
+        graph = stream.end_capture()
+        others = [cupy.full(1000, 7, np.int32) for _ in range(8)]
+        x += 1
+        graph.launch()
+        assert y.tolist() == list(range(2, 1002))
+        assert all(bool((other == 7).all()) for other in others)
+
+
 def test_explain_times_both_with_cupy(cupy):
     args = [*(cupy.zeros(512 * 512, np.float32) for _ in range(3)), 0.5, 512]
     text = blasify.rewrite(GEMM, "gemm").explain((32, 32), (16, 16), args)

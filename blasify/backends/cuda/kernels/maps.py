@@ -73,6 +73,8 @@ def _direct(step: Map) -> Kernel:
 
     loaded = sum(view.dtype.itemsize for view in step.inputs if view.strides[last])
     in_flight = vector * max(loaded, out.dtype.itemsize)
+    if vector == 1 and len(step.inputs) > 2:
+        in_flight = ceil_div(in_flight, 4)  # as in a stencil, where most of them hit the cache
     unroll = min(max(BYTES_IN_FLIGHT // in_flight, 1), 8) if out.size >= SMALL else 1
     vectors = (out.size - head - tail) // vector
     source = Source(step.expression, out)
