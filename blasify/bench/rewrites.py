@@ -8,19 +8,18 @@ import cupy
 import numpy as np
 
 import blasify
+from blasify.backends.cuda import original
 from blasify.bench.harness import Case
 from blasify.bench.launches import Array, Launch, launches
 from blasify.bench.peers import hand_source, noise
+from blasify.lift import frontend
 
 
 def cases() -> Iterator[Case]:
     source = hand_source("to_rewrite")
-    names = tuple({launch.kernel for launch in launches()})
-    module = cupy.RawModule(
-        code=source.replace("INFINITY", "__int_as_float(0x7f800000)"), name_expressions=names
-    )
     for launch in launches():
-        yield _case(launch, source, module.get_function(launch.kernel))
+        parsed = frontend.parse(source, launch.kernel)
+        yield _case(launch, source, original.function(parsed.device_source, parsed.entry, 0))
 
 
 def _argument(given: Any) -> Any:
@@ -31,7 +30,7 @@ def _argument(given: Any) -> Any:
     return noise((given.size,), given.dtype)
 
 
-def _case(launch: Launch, source: str, original: Any) -> Case:
+def _case(launch: Launch, source: str, compiled: Any) -> Case:
     first = [_argument(given) for given in launch.args]
 
     def contestant(kernel: Any) -> Any:
@@ -48,7 +47,7 @@ def _case(launch: Launch, source: str, original: Any) -> Case:
     contestant(rewritten)()
     note = f"first call {time.perf_counter() - start:.1f} s, with its check"
     sizes = ", ".join(str(given) for given in launch.args if isinstance(given, int))
-    contestants = {"blasify": contestant(rewritten), "original": contestant(original)}
+    contestants = {"blasify": contestant(rewritten), "original": contestant(compiled)}
     return Case(
-        f"{launch.kernel} {sizes}", contestants, contestant(original), tolerance=1e-3, note=note
+        f"{launch.kernel} {sizes}", contestants, contestant(compiled), tolerance=1e-3, note=note
     )

@@ -21,9 +21,10 @@ from blasify.problems import dtypes
 from blasify.steps import Plan
 
 # All are estimated from counts of statements, so the same launch always gets the same check.
-_GPU_SECONDS, _INTERPRETER_SECONDS = 3.0, 0.4
+_GPU_SECONDS, _WHOLE_SECONDS, _PART_SECONDS = 3.0, 0.4, 0.2
+_MOST_SECONDS = 30.0  # whatever the estimate
 _SAMPLED_BLOCKS = 12
-_MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 33  # that a rewrite may work through on a CPU
+_MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 31  # that a rewrite may work through on a CPU
 _TWO_TRIALS_BYTES = 1 << 26
 
 
@@ -53,7 +54,9 @@ def check(program: Program, original: Original, arguments: Arguments) -> Check:
 
     def interpreted(kernel: Program, chosen: Sequence[Dim3] | None, what: str) -> Check:
         def run(values: list[Any]) -> dict[int, Any] | None:
-            written = original.interpreted(kernel.kernel, kernel.launch, values, chosen)
+            written = original.interpreted(
+                kernel.kernel, kernel.launch, values, chosen, _MOST_SECONDS
+            )
             return None if chosen is None else written
 
         done = _compared(kernel, np, given, run, f"{what}, against the interpreted original")
@@ -63,11 +66,11 @@ def check(program: Program, original: Original, arguments: Arguments) -> Check:
             else done._replace(plans=[])
         )
 
-    if _interpreter_seconds(program, blocks) <= _INTERPRETER_SECONDS:
+    if _interpreter_seconds(program, blocks) <= _WHOLE_SECONDS:
         return interpreted(program, None, "the whole launch")
     if program.effect.blocks_are_independent and _is_affordable(program):
         for count in (_SAMPLED_BLOCKS, 2):
-            if _interpreter_seconds(program, count) <= _INTERPRETER_SECONDS:
+            if _interpreter_seconds(program, count) <= _PART_SECONDS:
                 chosen = _sampled(launch.grid, count)
                 return interpreted(
                     program, chosen, f"what {len(chosen)} of the {blocks:,} blocks write"
@@ -76,8 +79,7 @@ def check(program: Program, original: Original, arguments: Arguments) -> Check:
     most = next(
         (1 << bits) + 1
         for bits in range(20, -1, -1)
-        if not bits
-        or _interpreter_seconds(program, math.prod(grid), 1 << bits) <= _INTERPRETER_SECONDS
+        if not bits or _interpreter_seconds(program, math.prod(grid), 1 << bits) <= _PART_SECONDS
     )
     long = {loop for nest in program.effect.work for loop, passes in nest if passes > most}
     kernel = dataclasses.replace(program.kernel, body=_shortened(program.kernel.body, long, most))
@@ -101,7 +103,7 @@ def is_quick_on_gpu(program: Program) -> bool:
 
 def _interpreter_seconds(program: Program, blocks: int, most_passes: float = math.inf) -> float:
     threads = blocks * math.prod(program.launch.block)
-    return program.steps(most_passes) * (1e-6 if threads == 1 else 1e-5 + threads * 1e-8)
+    return program.steps(most_passes) * (2e-6 if threads == 1 else 1e-5 + threads * 1e-8)
 
 
 def _is_affordable(program: Program) -> bool:

@@ -102,10 +102,10 @@ def _speed(program: Program, times: Times | None) -> str:
         sums = terms.find((statement.value for statement in program.effect.statements), "reduce")
         if program.effect.is_coalesced and not sums and math.prod(program.launch.block) >= 32:
             return (
-                "Not timed, with no GPU. The original makes one coalesced pass, so on a large "
+                "Not timed on a GPU. The original makes one coalesced pass, so on a large "
                 "array it is already at the limit of memory, and there is nothing to gain."
             )
-        return "Not timed, with no GPU."
+        return "Not timed on a GPU."
     before, after, floor = (f"{seconds * 1e6:,.1f} us" for seconds in times[:3])
     text = (
         f"On {times.card}: before {before}, after {after}, which is "

@@ -190,4 +190,5 @@ class Races:
 def skipped_when(accesses: Iterable[Access], condition: Term) -> list[Access]:
     """`accesses`, for those threads that do not pass a barrier under `condition`."""
     rest = indices.on_indices(negation(condition))
-    return [access._replace(guard=both(access.guard, rest)) for access in accesses]
+    guarded = (access._replace(guard=both(access.guard, rest)) for access in accesses)
+    return [access for access in guarded if facts.possible(access.guard)]

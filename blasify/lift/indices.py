@@ -155,7 +155,7 @@ def at_least(a: Term, b: Term | int) -> Term:
 
 
 def below(a: Term, b: Term | int) -> Term:
-    return negation(at_least(a, b))
+    return nonneg(linear([(-1, minus(a, b))], -1))
 
 
 def same(a: Term, b: Term | int) -> Term:

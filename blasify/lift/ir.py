@@ -226,6 +226,7 @@ def parts(node: Statement | Expression) -> list[Expression]:
 
 def nodes(node: Any) -> Iterator[Any]:
     """A statement or an expression, and every expression inside it."""
-    yield node
-    for part in parts(node):
-        yield from nodes(part)
+    pending = [node]
+    while pending:
+        yield (found := pending.pop())
+        pending += parts(found)

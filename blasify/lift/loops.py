@@ -6,13 +6,13 @@ there are. The real execution then proves both. A short loop with no such form i
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, reduce
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blasify.errors import CannotRewrite
 from blasify.lift import facts, indices, ir, values
 from blasify.lift.arithmetic import Nonlinear, blame
-from blasify.lift.hazards import Access
+from blasify.lift.hazards import Access, skipped_when
 from blasify.lift.indices import (
     FALSE,
     TRUE,
@@ -75,34 +75,39 @@ class _Passes(NamedTuple):
     def at(self, position: Term) -> Term:
         return values.substituted(self.condition, {self.counter: position})
 
-    def total(self) -> Term | None:
-        """For how many values they hold, or None if that is all."""
-        k, total, steady = self.counter, None, []
-        for part in conjuncts(self.condition):
-            if k in part.free:
-                step = -indices.coefficients(part.args[0])[k]
-                own = plus(indices.floor(plus(part.args[0], k, step), step), 1)
-                total = own if total is None else indices.least(total, own)
-            else:
-                steady.append(part)
-        if total is None:
-            return None
-        return indices.choice(both(*steady), indices.greatest(total, number(0)), number(0))
+
+def _total(condition: Term, k: Term) -> Term | None:
+    """For how many values of `k` a falling condition holds, or None if that may be all."""
+    if k not in condition.free:
+        return None
+    if condition.op == "nonneg":
+        step = -indices.coefficients(condition.args[0])[k]
+        last = indices.floor(plus(condition.args[0], k, step), step)
+        return indices.greatest(plus(last, 1), number(0))
+    totals = [_total(part, k) for part in condition.args]
+    known_totals = [total for total in totals if total is not None]
+    if condition.op == "or":
+        return None if None in totals else reduce(indices.greatest, known_totals)
+    steady = both(*(part for part in condition.args if k not in part.free))
+    if not known_totals:
+        return None
+    return indices.choice(steady, reduce(indices.least, known_totals), number(0))
 
 
 def _passes(condition: Term, k: Term) -> _Passes:
     """A guess, which takes `k != n` as `k < n`."""
 
-    def falls(part: Term) -> bool:
-        if part.op != "nonneg" or any(k in x.free for x in part.args[0].args if x is not k):
-            return False
-        return indices.coefficients(part.args[0]).get(k, 0) < 0
+    def falling(part: Term, otherwise: Term) -> Term:
+        if k not in part.free:
+            return part if otherwise is TRUE else FALSE
+        if part.op != "nonneg":
+            join, neutral = (both, TRUE) if part.op == "and" else (either, FALSE)
+            return join(*(falling(side, neutral) for side in part.args))
+        weights = indices.coefficients(part.args[0])
+        falls = weights.get(k, 0) < 0 and sum(k in atom.free for atom in weights) == 1
+        return part if falls else otherwise
 
-    kept = []
-    for part in conjuncts(on_indices(condition)):
-        options = part.args if part.op == "or" else (part,)
-        kept += [part] if k not in part.free else [x for x in options if falls(x)][:1]
-    return _Passes(k, both(*kept))
+    return _Passes(k, falling(on_indices(condition), TRUE))
 
 
 class _Loop:
@@ -204,7 +209,7 @@ class _Loop:
         return _passes(condition, k), _passes(through, k)
 
     def count(self, passes: _Passes) -> Term:
-        count = number(0) if passes.condition is FALSE else passes.total()
+        count = number(0) if passes.condition is FALSE else _total(passes.condition, passes.counter)
         if count is None:
             raise _recurrence(self.loop, "the number of passes has no closed form")
         return facts.simplified(count, self.given)
@@ -272,7 +277,7 @@ class _Loop:
         execution.path = inside = both(execution.path, runs)
         first_exit = len(execution.exits)
         execution.nest += ((id(loop), k.high + 1),)
-        self._run_body(k)
+        self._run_body(k, values.substituted(runs, {k: number(0)}))
         execution.nest = execution.nest[:-1]
 
         self._require(
@@ -308,7 +313,7 @@ class _Loop:
             {v: solver.after(carried[v]) for v in self.initial if v in ends},
         )
 
-    def _run_body(self, k: Term) -> None:
+    def _run_body(self, k: Term, is_entered: Term) -> None:
         """With barriers, what follows one pass's last meets what precedes the next's first."""
         execution, races = self.execution, self.execution.races
         if not self.has_barrier:
@@ -321,6 +326,7 @@ class _Loop:
         races.heads = outer_heads
         races.across_passes(k, before, heads)
         races.in_step.pop()
+        races.open += skipped_when(before, both(self.given, is_entered))
 
     def _require(self, holds: bool) -> None:
         if not holds:

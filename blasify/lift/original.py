@@ -38,6 +38,7 @@ class Original:
         launch: Launch,
         values: Sequence[Any],
         blocks: Sequence[Dim3] | None = None,
+        budget: float | None = None,
     ) -> dict[int, Any]:
         """For each buffer that it writes, a mask of the bytes."""
         given = [
@@ -49,7 +50,13 @@ class Original:
             for n, (p, x) in enumerate(zip(kernel.parameters, values, strict=True))
         ]
         return interpreter.execute(
-            kernel, launch.grid, launch.block, given, launch.shared_bytes, blocks=blocks
+            kernel,
+            launch.grid,
+            launch.block,
+            given,
+            launch.shared_bytes,
+            blocks=blocks,
+            budget=budget,
         )
 
     def on_host(self, kernel: ir.Kernel, launch: Launch, values: Sequence[Any]) -> None:

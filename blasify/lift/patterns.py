@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from blasify.lift import indices, values
+from blasify.lift import indices, terms, values
 from blasify.lift.indices import TRUE, coefficients
 from blasify.lift.terms import Term, extent, volume
 from blasify.problems import dtypes
@@ -110,17 +110,16 @@ def correlation(total: Term) -> Correlation | None:
         or total.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64)
     ):
         return None
-    for pair in (factors, factors[::-1]):
-        for signal, taps in (
-            pair,
-            [values.substituted(x, {tap: indices.linear([(-1, tap)], tap.high)}) for x in pair],
-        ):
-            weights = (
-                coefficients(signal.args[0]) if signal.op == "load" and is_view(signal) else {}
-            )
-            for output in weights.keys() - {tap} - taps.free:
-                if weights[output] == weights.get(tap) and extent(output) >= _LEAST_TAPS:
-                    return Correlation(signal, taps, output, tap)
+    backwards = values.substitution({tap: indices.linear([(-1, tap)], tap.high)})
+    orders = [factors, factors[::-1]]
+    if not terms.find(factors, "stored"):  # a temporary is read only forwards
+        orders += [list(map(backwards, order)) for order in orders]
+    for signal, taps in orders:
+        weights = coefficients(signal.args[0]) if signal.op == "load" and is_view(signal) else {}
+        for output, weight in weights.items():
+            slides = weight == weights.get(tap) and output is not tap and output not in taps.free
+            if slides and extent(output) >= _LEAST_TAPS:
+                return Correlation(signal, taps, output, tap)
     return None
 
 

@@ -14,7 +14,7 @@ from blasify.lift.launch import Launch
 from blasify.lift.scheduling import Schedule
 from blasify.lift.script import Script
 from blasify.lift.sites import Site
-from blasify.lift.spelling import dtype_name
+from blasify.lift.spelling import TRUNCATED, dtype_name
 from blasify.problems.dtypes import DType
 
 _MOST_STEPS = 30_000
@@ -84,7 +84,8 @@ class Program:
         body = "\n".join(f"    {line}".rstrip() for line in [*guards, *scalars, *lines] or ["pass"])
         used = [f"import {full}" for name, full in _IMPORTS.items() if f"{name}." in body]
         definition = f"def {script.function}({', '.join(script.parameters)}):"
-        return "\n".join([*used, "", "import blasify", "", "", definition, body, ""])
+        helpers = [TRUNCATED] if "truncated(" in body else []
+        return "\n".join([*used, "", "import blasify", "", "", *helpers, definition, body, ""])
 
     def text(self, given: Sequence[Any]) -> str:
         """The module, which checks that its arguments are like `given`."""

@@ -19,6 +19,7 @@ from blasify.measuring import limits
 
 MOST_LAUNCHES = 256
 _WORTH_TIMING_BYTES = 1 << 26
+_ANALYSING = threading.RLock()  # all analyses share one table of terms
 
 
 @dataclass
@@ -45,7 +46,6 @@ class RewrittenKernel:
             self._kernel, loose = error, frozenset()
         self._reader = arguments.Reader(self._source.parameters, self._source.is_global, loose)
         self._rewrites: dict[Any, _Rewrite | CannotRewrite] = {}
-        self._lock = threading.Lock()
         self.name = name
         self._arguments = source, name, fallback
 
@@ -65,7 +65,8 @@ class RewrittenKernel:
                 self._check_writeable(given, written)
                 self._run(found.program, given)
             else:
-                written = set(given.launch.buffers)
+                declared = (p.declared.partition("*")[0].split() for p in self._source.parameters)
+                written = {n for n, words in enumerate(declared) if "const" not in words}
                 self._run_original(given)
         for number in written:
             if kind := arrays.kind_of_type(type(args[number])):
@@ -74,14 +75,14 @@ class RewrittenKernel:
     def explain(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:
         """The formula, the library calls, any hazard, what was checked, and on a GPU the times."""
         given = self._reader.read(grid, block, args, shared_mem)
-        with given.current():
+        with given.current(), _ANALYSING:
             found = self._found(given)
             if isinstance(found, CannotRewrite):
                 return (
                     f"{self.name} is not rewritten: with fallback=True the original runs.\n{found}"
                 )
             found.times = found.times or self._timed(found.program, given)
-        text = explaining.explanation(found.program, found.check, found.times)
+            text = explaining.explanation(found.program, found.check, found.times)
         return text + "\n  So the original runs instead (fallback=True)." * found.is_set_aside
 
     def to_python(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:
@@ -100,7 +101,7 @@ class RewrittenKernel:
         if found is None:
             if given.capture() is not None:
                 raise CaptureError(f"{self.name} has not been rewritten for these arguments")
-            with self._lock:
+            with _ANALYSING:
                 found = self._rewrites.get(key) or self._rewritten(given)
                 if len(self._rewrites) >= MOST_LAUNCHES:
                     del self._rewrites[next(iter(self._rewrites))]

@@ -37,6 +37,7 @@ class Schedule:
     def __init__(self, script: Script, note: Callable[[str, int], object]) -> None:
         self.script, self.note = script, note
         self.computed: dict[Term, Term] = {}
+        self.temporaries: dict[Term, str] = {}
         self.transforms: dict[tuple[Term, int], str] = {}
         self.angle_error = 0.0  # of the original's DFT, in units of its precision
 
@@ -85,11 +86,15 @@ class Schedule:
         now = self._known(value)
         if now.op != "stored" and now not in self.computed:
             axes = in_order(now.free)
-            target = self.script.temporary(
-                "sums" if now.op == "reduce" else "factor", now.dtype, axes
-            )
-            self._store([(target, now)], axes)
-            self.computed[now] = target
+            # Two loops over one array have counters of their own, and may share a temporary.
+            places = {v: indices.of(variable("place", extent(v), n)) for n, v in enumerate(axes)}
+            form = values.substituted(now, places)
+            if form not in self.temporaries:
+                wish = "sums" if now.op == "reduce" else "factor"
+                target = self.script.temporary(wish, now.dtype, axes)
+                self._store([(target, now)], axes)
+                self.temporaries[form] = target.data
+            self.computed[now] = stored(self.temporaries[form], now.dtype, axes)
         self.computed[value] = self._known(now)
         return self.computed[value]
 
@@ -128,7 +133,7 @@ class Schedule:
                 return self.script.compute(
                     list(zip(targets, map(renamed, roots), strict=True)), order, summed
                 )
-            self._materialise((heavy or left)[0])
+            self._materialise(_sums((heavy or left)[:1])[0])
 
     def _by_library(self, total: Term) -> bool:
         """Takes a step towards a transform or a filter that computes `total`, if there is one."""

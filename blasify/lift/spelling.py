@@ -6,6 +6,8 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+import numpy as np
+
 from blasify.errors import CannotRewrite
 from blasify.lift import indices, values
 from blasify.lift.terms import Term, subterms
@@ -22,13 +24,21 @@ _SYMBOLS = {
     "divide": ("/", 7),
 }  # fmt: skip
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
+TRUNCATED = '''\
+def truncated(x, dtype):
+    """A float as an integer, as a GPU converts it: saturating, and with 0 for NaN."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    whole = np.where(x == x, np.fmax(x, float(low)), 0).astype(dtype)
+    return np.where(x >= high + 1.0, dtype(high), whole)
+
+'''
 
 
 class Names:
     """Gives out Python names. Whatever the source called a thing, the name is only a name."""
 
     def __init__(self, taken: Sequence[str] = ()) -> None:
-        self.taken = {"blasify", "ml_dtypes", "np", "scipy", "ValueError", *taken}
+        self.taken = {"blasify", "ml_dtypes", "np", "scipy", "truncated", "ValueError", *taken}
 
     def fresh(self, wish: str) -> str:
         stem = re.sub(r"[^A-Za-z0-9_]", "_", wish)
@@ -116,6 +126,11 @@ class Speller:
                 return f"{self.text(left, 2)} {'<=' if sign < 0 else '>='} {bound}", 1
             case "negative" | "invert" | "logical_not":
                 return f"{'-' if op == 'negative' else '~'}{self.text(args[0], _ATOM)}", 8
+            case "cast" if values.is_float(args[0].dtype) and term.dtype.kind in "iu":
+                wide = np.dtype(f"{term.dtype.kind}{max(term.dtype.itemsize, 4)}")
+                real = values.cast(args[0], dtypes.widened(args[0].dtype))
+                narrow = "" if wide == term.dtype else f".astype({dtype_name(term.dtype)})"
+                return f"truncated({self.typed(real)}, {dtype_name(wide)}){narrow}", _ATOM
             case "cast" | "index":
                 return f"{self.typed(args[0], _ATOM)}.astype({dtype_name(term.dtype)})", _ATOM
             case "quotient":  # C's rounds toward zero

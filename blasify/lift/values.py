@@ -8,7 +8,7 @@ import numpy as np
 from blasify.lift import indices
 from blasify.lift.indices import FALSE, TRUE, both, either, negation
 from blasify.lift.ir import POINTER
-from blasify.lift.terms import INDEX, Term, extent, make
+from blasify.lift.terms import INDEX, Term, make, volume
 from blasify.problems import dtypes, operators
 from blasify.problems.dtypes import BOOL, DType
 
@@ -178,19 +178,16 @@ def reduce(operator: str, variables: Sequence[Term], guard: Term, body: Term) ->
             together = combine(operator, (part for part in parts if part not in apart), dtype)
             sums = (reduce(operator, variables, guard, part) for part in [*apart, together])
             return combine(operator, sums, dtype)
-    used = [
-        v
-        for v in variables
-        if v in guard.free or v in body.free or (operator == "multiply" and v.high)
-    ]
+    used = [v for v in variables if v in guard.free or v in body.free]
     total = (
         make("reduce", dtype, (guard, body, *used), operator)
         if used
         else select(guard, body, nothing)
     )
-    for idle in variables:
-        if idle not in used and operator == "add":
-            total = apply("multiply", dtype, constant(extent(idle), dtype), total)
+    times = volume(v for v in variables if v not in used)
+    if times > 1 and operator in ("add", "multiply"):
+        repeat = "multiply" if operator == "add" else "power"
+        return apply(repeat, dtype, total, constant(times, dtype))
     return total
 
 

@@ -176,6 +176,82 @@ def test_nans_and_infinities_go_where_the_original_puts_them(library):
     np.testing.assert_array_equal(after[1], [np.nan, 3, 2])
 
 
+@pytest.mark.parametrize(
+    ("declared", "dtype", "expected"),
+    [
+        ("int", np.int32, [0, -(2**31), -5, 0, 300, 2**31 - 1, 2**31 - 1]),
+        ("unsigned", np.uint32, [0, 0, 0, 0, 300, 3_000_000_000, 2**32 - 1]),
+        ("unsigned char", np.uint8, [0, 0, 0, 0, 44, 0, 255]),
+        ("short", np.int16, [0, 0, -5, 0, 300, -1, -1]),
+    ],
+)
+def test_floats_out_of_range_convert_as_on_a_gpu(declared, dtype, expected, library):
+    x = np.array([np.nan, -np.inf, -5.5, -0.5, 300.7, 3e9, np.inf], np.float32)
+    kernel = line_kernel("y[i] = x[i];", f"float *x, {declared} *y")
+    assert launched(kernel, 1, 7, [x, np.ones(7, dtype)], 0, library)[1].tolist() == expected
+    if library == "cupy":
+        import cupy
+
+        original = cupy.RawKernel(
+            f'extern "C" __global__ void f(float *x, {declared} *y) {{ y[threadIdx.x] = x[threadIdx.x]; }}',
+            "f",
+        )
+        original((1,), (7,), (cupy.asarray(x), y := cupy.ones(7, dtype)))
+        assert y.tolist() == expected
+
+
+def test_a_product_of_one_factor_many_times_is_a_power(rng):
+    kernel = line_kernel("float p = 1; for (int k = 0; k < n; k++) p *= x[i]; y[i] = p;")
+    args = [np.linspace(-1.01, 1.01, 8, dtype=np.float32), np.zeros(8, np.float32), 71]
+    assert_buffers(launched(kernel, 1, 8, args), args, {1: args[0].astype(float) ** 71})
+
+
+def test_attention_is_two_products_around_a_softmax(rng, library):
+    kernel = line_kernel(
+        """__shared__ float p[96];
+        int row = blockIdx.x, t = threadIdx.x;
+        float s = 0, top = -1e30f, total = 0, o = 0;
+        for (int d = 0; d < n; d++) s += q[row * n + d] * v[t * n + d];
+        p[t] = s / 8;
+        __syncthreads();
+        for (int j = 0; j < 96; j++) top = fmaxf(top, p[j]);
+        for (int j = 0; j < 96; j++) total += expf(p[j] - top);
+        if (t >= n) return;
+        for (int j = 0; j < 96; j++) o += expf(p[j] - top) / total * v[j * n + t];
+        y[row * n + t] = o;""",
+        "float *q, float *v, float *y, int n",
+    )
+    args = [*floats(rng, 20 * 70, 96 * 70, 20 * 70), 70]
+    q, v = (x.reshape(-1, 70).astype(float) for x in args[:2])
+    weights = np.exp(q @ v.T / 8)
+    expected = weights / weights.sum(1, keepdims=True) @ v
+    assert_buffers(launched(kernel, 20, 96, args, 0, library), args, {2: expected.ravel()})
+    assert kernel.to_python(20, 96, args).count("blasify.einsum") == 2
+
+
+def test_the_last_thread_may_take_the_rest(rng):
+    kernel = line_kernel(
+        "int each = n / 7, end = i == 6 ? n : (i + 1) * each; for (int k = i * each; k < end; k++) y[k] = x[k] + 1;"
+    )
+    args = [*floats(rng, 1000, 1000), 1000]
+    assert_buffers(launched(kernel, 1, 7, args), args, {1: args[0] + 1})
+
+
+def test_a_barrier_in_a_loop_that_may_not_run_orders_nothing(rng):
+    kernel = line_kernel(
+        "__shared__ float s[8]; s[i % 8] = x[i]; for (int k = 0; k < blockIdx.x; k++) __syncthreads(); y[i] = s[7 - i % 8];"
+    )
+    with pytest.raises(blasify.CannotRewrite, match="data race"):
+        kernel(3, 8, [*floats(rng, 24, 24), 24])
+
+
+def test_nothing_to_do():
+    args = [np.zeros(0, np.float32), np.ones(3, np.float32), 0]
+    kernel = line_kernel("if (i < n) y[i] = x[i];")
+    assert launched(kernel, 2, 8, args)[1].tolist() == [1, 1, 1]
+    assert "it changes nothing" in kernel.explain(2, 8, args)
+
+
 def test_a_long_index_is_not_read_from_a_long_array(library):
     n = 300_001
     kernel = line_kernel("if (i < n) y[i] = 3 * i + 1;", "int *y, int n")

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -84,15 +84,3 @@ def reinterpret(value: ir.Expression, dtype: DType) -> ir.Expression:
 
 def promoted(dtype: DType) -> DType:
     return INT32 if dtype.kind in "biu" and dtype.itemsize < 4 else dtype
-
-
-def parts(expression: ir.Expression) -> Iterator[ir.Expression]:
-    pending = [expression]
-    while pending:
-        yield (part := pending.pop())
-        if isinstance(part, ir.Apply):
-            pending += part.arguments
-        elif isinstance(part, ir.Choose):
-            pending += (part.condition, part.then, part.otherwise)
-        elif isinstance(part, ir.Load):
-            pending.append(part.pointer)

@@ -249,5 +249,5 @@ def _disturbed(scalar: Scalar, later: list[ir.Statement]) -> bool:
     return any(
         (isinstance(part, ir.Load) and touches_memory)
         or (isinstance(part, ir.Variable) and part in assigned)
-        for part in arithmetic.parts(scalar)
+        for part in ir.nodes(scalar)
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.frontend import arithmetic, intrinsics, limits, statements
+from blasify.lift.frontend import intrinsics, limits, statements
 from blasify.lift.frontend.builder import Builder, Frame, suffix
 from blasify.lift.frontend.layout import Type, Types
 from blasify.lift.frontend.syntax import Node
@@ -110,7 +110,7 @@ def _read(body: ir.Body) -> set[ir.Variable]:
             pending += filter(None, (getattr(statement, name, None) for name in names))
     read = set()
     while pending:
-        for part in arithmetic.parts(pending.pop()):
+        for part in ir.nodes(pending.pop()):
             if isinstance(part, ir.Variable):
                 read.add(part)
                 pending += sources.pop(part, ())

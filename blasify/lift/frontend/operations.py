@@ -62,7 +62,7 @@ def binary(builder: Builder, node: Node) -> Result:
 
 
 def _is_long(expression: ir.Expression) -> bool:
-    return any(islice(arithmetic.parts(expression), _PIECE, None))
+    return any(islice(ir.nodes(expression), _PIECE, None))
 
 
 def _combined(builder: Builder, symbol: str, left: Value, right: Value) -> Scalar:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from blasify.errors import BlasifyError
+from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.interpreter import operators, scopes
 from blasify.lift.interpreter.memory import ALIGNMENT, Mask, Memory, among
@@ -25,7 +25,7 @@ _SCALAR_SECONDS, _ARRAY_SECONDS, _LANE_SECONDS = 3e-7, 1e-6, 6e-10
 _SERIAL_ATOMIC_SECONDS = 2e-6
 
 
-class OverBudget(BlasifyError):
+class OverBudget(CannotRewrite):
     """Running the kernel would take more work than was allowed."""
 
 
@@ -60,7 +60,9 @@ class Program:
     def _spend(self, seconds: float) -> None:
         self._seconds_left -= seconds
         if self._seconds_left < 0:
-            raise OverBudget("interpreting the kernel takes too long; run fewer of its blocks")
+            raise OverBudget(
+                "the original runs far longer than its analysis says, so it cannot be checked"
+            )
 
     def _cell(self, key: ir.Variable | ir.Builtin | ir.Array) -> Cell:
         return self.cells.setdefault(key, Cell())
@@ -274,7 +276,7 @@ def _nodes(body: ir.Body) -> int:
     """The work of one pass over `body`, without the turns of its loops."""
     total = 0
     for statement in body:
-        total += 1 + sum(1 + 6 * isinstance(x, ir.Load) for x in scopes.operands(statement))
+        total += sum(1 + 6 * isinstance(x, ir.Load) for x in ir.nodes(statement))
         total += 20 * isinstance(statement, ir.Atomic | ir.Shuffle)
         total += 8 * isinstance(statement, ir.Store)
         if isinstance(statement, ir.If):

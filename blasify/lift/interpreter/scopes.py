@@ -4,23 +4,7 @@ Those need not keep the values of threads that are not running, so a loop counte
 stays one scalar for all threads.
 """
 
-from collections.abc import Iterator
-
 from blasify.lift import ir
-
-
-def operands(statement: ir.Statement) -> Iterator[ir.Expression]:
-    """Every expression in the statement itself, with those inside them."""
-    names = ("condition", "pointer", "value", "expected", "amount", "width", "result")
-    pending = [part for name in names if (part := getattr(statement, name, None)) is not None]
-    while pending:
-        yield (part := pending.pop())
-        if isinstance(part, ir.Apply):
-            pending += part.arguments
-        elif isinstance(part, ir.Choose):
-            pending += (part.condition, part.then, part.otherwise)
-        elif isinstance(part, ir.Load):
-            pending.append(part.pointer)
 
 
 def definitions(kernel: ir.Kernel) -> set[int]:
@@ -33,7 +17,7 @@ def definitions(kernel: ir.Kernel) -> set[int]:
     def visit(body: ir.Body) -> None:
         defined = []
         for statement in body:
-            used = [part for part in operands(statement) if isinstance(part, ir.Variable)]
+            used = [part for part in ir.nodes(statement) if isinstance(part, ir.Variable)]
             first.update((variable, None) for variable in used if variable not in open_scopes)
             if isinstance(statement, ir.Assign) and statement.variable not in open_scopes:
                 first[statement.variable] = None if statement.variable in first else id(statement)
