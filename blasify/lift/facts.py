@@ -23,8 +23,8 @@ def _atoms(terms: Iterable[Term]) -> list[Term]:
 
 
 @lru_cache(maxsize=4096)
-def possible(condition: Term) -> bool:
-    """False only if `condition` can never hold. Conditions on data may go either way."""
+def possible(condition: Term, unsure: bool = True) -> bool:
+    """Whether it can hold, or `unsure` if that is too hard. Tests of data may go either way."""
     atoms = _atoms([condition])
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     definitions, pending = [], [condition]
@@ -57,10 +57,10 @@ def possible(condition: Term) -> bool:
             else:
                 given.add(part)
         cases += 1
-        if rows and not integers.solvable(rows, ranges, definitions):
+        if rows and not integers.solvable(rows, ranges, definitions, unsure):
             return False
         if not choices or cases > _MOST_CASES:
-            return True
+            return not choices or unsure
         first, *rest = sorted(choices, key=lambda choice: len(choice.args))
         return any(search([*rest, side], list(rows), set(given)) for side in first.args)
 

@@ -49,6 +49,11 @@ def check_bounds(access: Access, alignment: int) -> None:
     for sign, limit in ((1, window.nbytes - size), (-1, 0)):
         reach = indices.scaled(place, sign)
         if not facts.implies(guard, below(reach, limit + 1)):
+            if not facts.possible(both(guard, at_least(reach, limit + 1)), False):
+                reason = (
+                    f"its indices are too involved to show that it stays inside `{window.name}`"
+                )
+                raise CannotRewrite(reason, access.line)
             # Past 2^62 a range cannot be measured, and the message is as plain.
             beyond = range(limit + 1, min(reach.high + 1, 1 << 62))
             count = bisect_left(
@@ -143,13 +148,17 @@ class Races:
         differ = below(who, twin(who))
         differ = differ if a is b else either(differ, below(twin(who), who))
         meet = overlap(a.address, a.size, twin(b.address), b.size)
-        if not facts.possible(both(meet, a.guard, twin(b.guard), differ)):
+        clash = both(meet, a.guard, twin(b.guard), differ)
+        if not facts.possible(clash):
             return
         if a is b and self._is_uniform(a, shared):
             self._note(
                 f"several threads write the same value to one element of `{a.window.name}`", a.line
             )
             return
+        if not facts.possible(clash, False):
+            reason = f"its indices are too involved to show that `{a.window.name}` has no race"
+            raise CannotRewrite(reason, a.line)
         first, second = (x.kind if x.kind in ("reads", "writes") else "updates" for x in (a, b))
         names = " or ".join(dict.fromkeys(f"`{x.window.name}`" for x in (a, b)))
         remedy = (

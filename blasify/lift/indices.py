@@ -155,7 +155,7 @@ def at_least(a: Term, b: Term | int) -> Term:
 
 
 def below(a: Term, b: Term | int) -> Term:
-    return nonneg(linear([(-1, minus(a, b))], -1))
+    return negation(at_least(a, b))
 
 
 def same(a: Term, b: Term | int) -> Term:

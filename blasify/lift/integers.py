@@ -20,8 +20,10 @@ _MOST_ROWS = 300
 _spare = itertools.count(-1, -1)
 
 
-def solvable(rows: list[Row], ranges: Ranges, definitions: Iterable[Row] = ()) -> bool:
-    """False is a proof. True is too, unless the search gave up. `definitions` are equal to 0."""
+def solvable(
+    rows: list[Row], ranges: Ranges, definitions: Iterable[Row] = (), unsure: bool = True
+) -> bool:
+    """If the search gives up, the answer is `unsure`. `definitions` are equal to 0."""
     ranges, pending = dict(ranges), list(definitions)
     while pending:
         form, constant = pending.pop()
@@ -32,7 +34,7 @@ def solvable(rows: list[Row], ranges: Ranges, definitions: Iterable[Row] = ()) -
             value = _solved(unit, form, constant)
             rows = _replaced([*rows, *_within(unit, ranges)], unit, value)
             pending = _replaced(pending, unit, value)
-    return _Search().solvable(rows, ranges)
+    return _Search(unsure).solvable(rows, ranges)
 
 
 def most(form: Form, rows: Iterable[Row], ranges: Mapping[int, tuple[int, int]]) -> int:
@@ -153,8 +155,8 @@ def _has_corner(rows: list[Row], ranges: Ranges) -> bool:
 
 
 class _Search:
-    def __init__(self) -> None:
-        self.steps = 0
+    def __init__(self, unsure: bool) -> None:
+        self.steps, self.unsure = 0, unsure
 
     def solvable(self, rows: list[Row], ranges: Ranges) -> bool:
         self.steps += 1
@@ -164,8 +166,10 @@ class _Search:
         if found is None:
             return False
         rows, equalities = found
-        if not (rows or equalities) or self.steps > _MOST_STEPS or len(rows) > _MOST_ROWS:
+        if not (rows or equalities):
             return True
+        if self.steps > _MOST_STEPS or len(rows) > _MOST_ROWS:
+            return self.unsure
         if equalities:
             return self.by_equality(rows, equalities, ranges)
         return _has_corner(rows, ranges) or self.by_shadow(rows, ranges)

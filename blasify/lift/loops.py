@@ -97,17 +97,25 @@ def _total(condition: Term, k: Term) -> Term | None:
 def _passes(condition: Term, k: Term) -> _Passes:
     """A guess, which takes `k != n` as `k < n`."""
 
-    def falling(part: Term, otherwise: Term) -> Term:
-        if k not in part.free:
-            return part if otherwise is TRUE else FALSE
-        if part.op != "nonneg":
-            join, neutral = (both, TRUE) if part.op == "and" else (either, FALSE)
-            return join(*(falling(side, neutral) for side in part.args))
-        weights = indices.coefficients(part.args[0])
-        falls = weights.get(k, 0) < 0 and sum(k in atom.free for atom in weights) == 1
-        return part if falls else otherwise
+    def falls(part: Term) -> bool:
+        weights = indices.coefficients(part.args[0]) if part.op == "nonneg" else {}
+        return weights.get(k, 0) < 0 and sum(k in atom.free for atom in weights) == 1
 
-    return _Passes(k, falling(on_indices(condition), TRUE))
+    kept, either_way = [], []
+    for part in conjuncts(on_indices(condition)):
+        sides = part.args if part.op == "or" else (part,)
+        steady = either(*(side for side in sides if k not in side.free))
+        falling = [side for side in sides if falls(side)][:1]
+        if k not in part.free:
+            kept.append(part)
+        elif falling and steady is not FALSE:
+            either_way.append((steady, falling[0]))
+        else:
+            kept += falling
+    if len(either_way) == 2 and _agree(either_way[0][0], negation(either_way[1][0]), TRUE):
+        (first, bound), (second, other) = either_way  # the bound is one of two, by the thread
+        return _Passes(k, both(*kept, either(both(second, bound), both(first, other))))
+    return _Passes(k, both(*kept, *(bound for _, bound in either_way)))
 
 
 class _Loop:

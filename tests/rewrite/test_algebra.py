@@ -30,7 +30,7 @@ def test_the_solver_agrees_with_enumeration(constraints, spans):
         all(sum(a * point[v] for v, a in form.items()) + constant >= 0 for form, constant in rows)
         for point in points
     )
-    assert integers.solvable(rows, ranges) == expected
+    assert integers.solvable(rows, ranges) == integers.solvable(rows, ranges, (), False) == expected
 
 
 def expressions():

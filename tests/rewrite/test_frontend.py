@@ -9,7 +9,6 @@ import pytest
 from blasify.errors import ArgumentError, CannotRewrite, MissingDependencyError
 from blasify.lift import ir
 from blasify.lift.frontend import parse, syntax
-from blasify.lift.interpreter import scopes
 from tests.rewrite.test_interpreter import SHARED, run
 
 pytest.importorskip("clang", reason="install blasify[rewrite]")
@@ -408,7 +407,7 @@ def test_helpers_and_structs_leave_only_variables():
     )
     statements = list(ir.walk(parse(kernel(body, before), "k").lower().body))
     assert {type(one) for one in statements} == {ir.Assign, ir.Atomic}
-    assert not any(isinstance(x, ir.Array) for one in statements for x in scopes.operands(one))
+    assert not any(isinstance(x, ir.Array) for one in statements for x in ir.nodes(one))
     assert statements[-1].result is None and statements[-1].line == 3
 
 
