@@ -2,84 +2,27 @@
 
 import math
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import cache
 from operator import index
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from blasify import arrays, backends
 from blasify.arrays import views
-from blasify.arrays.kind import Kind, Spec
-from blasify.backends import Capture
+from blasify.arrays.kind import Kind
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.lift import ir, values
 from blasify.lift.launch import Buffer, Dim3, Launch
+from blasify.lift.placement import Arguments, borrowed
 from blasify.operations import dispatch
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import VECTOR_BYTES, View
+from blasify.problems.layout import VECTOR_BYTES
 
 _MOST_GRID, _MOST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _MOST_REMEMBERED = 256
-_AS_IT_IS = nullcontext()
 _kind_of: Callable[[type], Kind | None] = cache(arrays.kind_of_type)
-
-
-class Arguments(NamedTuple):
-    launch: Launch
-    device: int
-    dtypes: tuple[DType | None, ...]  # of the buffers
-    values: list[Any]  # NumPy or CuPy arrays, and NumPy scalars of the declared types
-    kind: Kind | None  # the library that the arrays came from
-
-    def capture(self) -> Capture | None:
-        if self.kind is None or self.device == backends.HOST:
-            return None
-        return backends.device(self.device).capture(self.kind.stream_getter(self.device)())
-
-    def keeping(self, capture: Capture) -> AbstractContextManager[object]:
-        """CuPy would give a temporary's memory to another array, and each replay would write it."""
-        import cupy
-
-        allocator = cupy.cuda.get_allocator()
-
-        def allocate(nbytes: int) -> Any:
-            capture.keep(memory := allocator(nbytes))
-            return memory
-
-        keeping: AbstractContextManager[object] = cupy.cuda.using_allocator(allocate)
-        return _AS_IT_IS if self.kind and self.kind.knows_graphs else keeping
-
-    def _allocate(self, nbytes: int) -> Any:
-        assert self.kind is not None
-        owner, address = self.kind.allocator(self.device, dtypes.UINT8, (nbytes,), (1,))()
-        return _pointer(address, nbytes, owner, self.device)
-
-    def current(self) -> AbstractContextManager[object]:
-        """Gives CuPy the arrays' device, and the stream and the allocator of their own library."""
-        if self.kind is None or self.device == backends.HOST:
-            return _AS_IT_IS
-        import cupy
-
-        if self.kind.name == "CuPy" and cupy.cuda.runtime.getDevice() == self.device:
-            return _AS_IT_IS
-        stack = ExitStack()
-        stack.enter_context(cupy.cuda.Device(self.device))
-        stream = self.kind.stream_getter(self.device)()
-        if stream != cupy.cuda.get_current_stream().ptr:
-            stack.enter_context(cupy.cuda.Stream.from_external(_Stream(stream)))
-        if self.kind.name != "CuPy":
-            stack.enter_context(cupy.cuda.using_allocator(self._allocate))
-        return stack
-
-
-class _Stream(NamedTuple):
-    handle: int
-
-    def __cuda_stream__(self) -> tuple[int, int]:
-        return 0, self.handle
 
 
 def _dim3(given: Any, name: str, most: Dim3) -> Dim3:
@@ -199,31 +142,6 @@ def _grouped(spans: list[tuple[int, int, int]]) -> dict[int, Buffer]:
     return buffers
 
 
-def only_converted(kernel: ir.Kernel) -> frozenset[ir.Variable]:
-    """The variables that only become floating data, and steer nothing: an optimiser's step."""
-    converted, used = set[ir.Variable](), set[ir.Variable]()
-    sources: dict[ir.Variable, list[ir.Expression]] = {}
-    steering: list[Any] = []
-    for statement in ir.walk(kernel.body):
-        if isinstance(statement, ir.Assign):
-            sources.setdefault(statement.variable, []).append(statement.value)
-        steering += [statement.condition] if isinstance(statement, ir.If | ir.While) else []
-        for node in ir.nodes(statement):
-            is_cast = isinstance(node, ir.Apply) and node.operator == "cast"
-            users = converted if is_cast and values.is_float(node.dtype) else used
-            users.update(part for part in ir.parts(node) if isinstance(part, ir.Variable))
-            if isinstance(node, ir.Choose):
-                steering.append(node.condition)
-            elif is_cast and not values.is_float(node.dtype):
-                steering.append(node)
-    while steering:
-        for node in ir.nodes(steering.pop()):
-            if isinstance(node, ir.Variable):
-                used.add(node)
-                steering += sources.pop(node, [])
-    return frozenset(converted - used)
-
-
 def fields(parameter: ir.Parameter, value: Any) -> tuple[Any, ...]:
     """The scalars of a parameter that is passed by value."""
     if len(parameter.fields) == 1 and isinstance(value, np.generic):
@@ -245,7 +163,8 @@ def _by_value(parameter: ir.Parameter, value: Any) -> Any:
     if dtype is None:
         return _struct(parameter, value)
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
-        value = value.item()
+        is_struct = value.dtype.names and value.nbytes == dtype.itemsize
+        value = (np.frombuffer(value.tobytes(), dtype) if is_struct else value).item()
     if not isinstance(value, (int, float) if values.is_float(dtype) else int):
         raise ArgumentTypeError(
             f"{_declared(parameter)} and got a {type(value).__name__}; pass a number such as "
@@ -289,7 +208,7 @@ def _as_buffer(parameter: ir.Parameter, value: Any) -> tuple[Kind, Any]:
                 "tensor.detach(), or call under torch.no_grad()"
             )
         signature, address = dispatch.read_out(value)
-        return kind, _borrowed(value, kind.describe(signature), address)
+        return kind, borrowed(value, kind.describe(signature), address)
     return kind, value
 
 
@@ -309,22 +228,3 @@ def _check_dtype(parameter: ir.Parameter, dtype: DType) -> None:
             f"{_declared(parameter)} and the array is {dtype}; convert it with .astype(), or use "
             ".view() if its bytes are meant"
         )
-
-
-def _borrowed(owner: Any, spec: Spec, address: int) -> Any:
-    """A NumPy or CuPy array over a tensor's memory."""
-    if spec.device == backends.HOST:
-        return spec.kind.unwrap(owner)
-    import cupy
-
-    memory = _pointer(
-        address, View(0, spec.dtype, spec.shape, spec.strides).span[1], owner, spec.device
-    )
-    strides = [stride * spec.dtype.itemsize for stride in spec.strides]
-    return cupy.ndarray(spec.shape, spec.dtype, memory, strides)
-
-
-def _pointer(address: int, nbytes: int, owner: Any, device: int) -> Any:
-    import cupy
-
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, owner, device), 0)

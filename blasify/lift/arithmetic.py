@@ -62,6 +62,11 @@ class Arithmetic:
                 return exact
         if op in _COMPARISONS and (whole := self.as_integers(args)) is not None:
             return _COMPARISONS[op](*whole)
+        if (
+            op == "reinterpret"
+            and (bits := values.value_of(values.typed(args[0], given))) is not None
+        ):
+            return lifted(values.constant(np.array(bits, given).view(dtype).item(), dtype))
         if op == "reinterpret":
             return self.refused(dtype, "it reads the bits of a number as another type")
         return lifted(values.apply(op, dtype, *(values.typed(x, given) for x in args)))
@@ -129,7 +134,11 @@ class Arithmetic:
         if op in ("multiply", "bitwise_and", "bitwise_or", "bitwise_xor") and known(b) is None:
             a, b = b, a
         if op == "multiply":
-            return None if (factor := known(b)) is None else scaled(a, factor)
+            if (factor := known(b)) is None:
+                return None
+            product = scaled(a, factor)  # a hash's is better left to wrap as data does
+            is_huge = self.wraps and product.args and max(-product.low, product.high) >= 1 << 62
+            return None if is_huge else product
         a, b = self.wrapped(a, dtype), self.wrapped(b, dtype)
         if op in _COMPARISONS:
             return _COMPARISONS[op](a, b)

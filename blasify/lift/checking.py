@@ -11,9 +11,9 @@ import numpy as np
 from blasify import backends
 from blasify.errors import ArgumentError, CannotRewrite
 from blasify.lift import ir, terms, trials
-from blasify.lift.arguments import Arguments
 from blasify.lift.launch import Dim3
 from blasify.lift.original import Original
+from blasify.lift.placement import Arguments
 from blasify.lift.program import Program
 from blasify.lift.terms import volume
 from blasify.lift.trials import Copies

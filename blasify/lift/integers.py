@@ -16,7 +16,7 @@ Row: TypeAlias = tuple[Form, int]  # form + constant >= 0
 Ranges: TypeAlias = dict[int, tuple[int, int]]
 
 _MOST_STEPS = 200
-_MOST_ROWS = 300
+_MOST_ROWS = 80
 _spare = itertools.count(-1, -1)
 
 

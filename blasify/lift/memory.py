@@ -72,7 +72,7 @@ class Log:
 
     def add(self, new: Write) -> None:
         """It absorbs a write just before it to the same address."""
-        for position in reversed(range(len(self.entries))):
+        for position in () if new.counters else reversed(range(len(self.entries))):
             old = self.entries[position]
             if isinstance(old, LoopStart) or old.epoch != new.epoch:
                 break

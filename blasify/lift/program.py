@@ -73,10 +73,10 @@ class Program:
 
     def _field(self, number: int, place: int) -> str:
         name, fields = self.script.parameters[number], self.kernel.parameters[number].fields
-        dtype = dtype_name(fields[place].variable.dtype)
+        dtype, offset = dtype_name(fields[place].variable.dtype), fields[place].offset_bytes
         if len(fields) == 1:
             return f"{dtype}({name})"
-        return f"np.frombuffer({name}.tobytes(), {dtype}, 1, {fields[place].offset_bytes})[0]"
+        return f"np.frombuffer(np.asarray({name}).tobytes(), {dtype}, 1, {offset})[0]"
 
     def _module(self, guards: list[str], lines: list[str]) -> str:
         script = self.script
@@ -98,22 +98,32 @@ class Program:
         return heading + self._module(guards, self.script.lines).lstrip("\n")
 
     def _conditions(self, given: Sequence[Any]) -> Iterator[str]:
-        script, buffers = self.script, self.launch.buffers
-        for number, fixed in enumerate(self.launch.arguments):
-            name = script.parameters[number]
-            if number in script.touched:
-                array = given[number]
-                yield f'{name}.size == {array.size} and {name}.dtype.name == "{array.dtype.name}"'
+        names, buffers = self.script.parameters, self.launch.buffers
+        for number, (name, fixed) in enumerate(zip(names, self.launch.arguments, strict=True)):
+            if number in buffers:
+                size, dtype = given[number].size, given[number].dtype.name
+                yield f"{name} is not None and {name}.size == {size}"
+                yield f'{name}.dtype.name == "{dtype}"'
             elif fixed is None:
                 yield f"{name} is None"
-            elif number not in buffers:
+            else:
+                if len(fixed) > 1:
+                    yield f"np.asarray({name}).nbytes == {self.kernel.parameters[number].nbytes}"
                 for place, value in enumerate(fixed):
                     if value is not None:
                         field = name if len(fixed) == 1 else self._field(number, place)
                         yield f"{field} == {value}"
-        for first, second in itertools.combinations(sorted(script.touched), 2):
-            if script.written & {first, second}:
-                a, b = buffers[first], buffers[second]
-                meet = a.group == b.group and -a.nbytes < a.start - b.start < b.nbytes
-                names = f"{script.parameters[first]}, {script.parameters[second]}"
-                yield f"{'' if meet else 'not '}np.may_share_memory({names})"
+        written = {buffers[number].group for number in self.script.written}
+        in_memory = sorted(buffers, key=lambda number: buffers[number].start)
+        for first, second in itertools.combinations(in_memory, 2):
+            a, b, gap = (
+                buffers[first],
+                buffers[second],
+                buffers[second].start - buffers[first].start,
+            )
+            if a.group != b.group and written & {a.group, b.group}:
+                yield f"not np.may_share_memory({names[first]}, {names[second]})"
+            elif a.group == b.group and gap < a.nbytes and b.nbytes:
+                places = (names[first], gap), (names[second], 0)
+                ends = (f"blasify.view({x}, (), start={at}, dtype=np.uint8)" for x, at in places)
+                yield f"np.may_share_memory({', '.join(ends)})"

@@ -8,12 +8,14 @@ from blasify.lift.indices import TRUE, both, conjuncts, of
 from blasify.lift.launch import copies
 from blasify.lift.memory import Carried, Log, LoopStart, Place, Write
 from blasify.lift.terms import Term, subterms
-from blasify.problems.dtypes import BOOL
+from blasify.problems.dtypes import BOOL, SUPPORTED
 
+_COUNT = SUPPORTED["int32"]
 NAN_NOTE = (
     "a maximum or minimum is taken by comparing, so with a NaN the original's answer depends on "
     "where the NaN lies; the rewrite skips NaNs"
 )
+PRODUCT_NOTE = "a product is taken in another order, so it may overflow or underflow elsewhere"
 
 
 def extremum(condition: Term, then: Term, otherwise: Term) -> str | None:
@@ -65,6 +67,13 @@ class _Increment:
                 else values.select(term.args[0], then, otherwise)
             )
         op, args = term.op, term.args
+        if op == "select" and args[0].op == "and":  # if (wanted && x > most) most = x
+            tests = [part for part in args[0].args if part in self.users]
+            inner = values.select(both(*tests), *args[1:])
+            self.users.add(inner)
+            step = self.of(inner) if len(tests) == 1 and args[2] is self.start else None
+            wanted = both(*(part for part in args[0].args if part not in tests))
+            return step and values.select(wanted, step, values.identity(operator, dtype))
         if op == "select" and extremum(*args) == operator:
             op, args, used = operator, args[1:], used[1:]
             self.keeps_nan |= used[1]
@@ -120,6 +129,15 @@ class Recurrences:
         (initial, end, runs), start, k = self.cells[carried], carried.term, self.counter
         if end is start:
             return initial
+        if at_end and (flag := _flag(start, end, k)):
+            raised = values.cast(self.resolved(flag[0]), _COUNT)
+            ever = values.apply(
+                "greater",
+                BOOL,
+                values.reduce("maximum", [k], runs, raised),
+                values.constant(0, _COUNT),
+            )
+            return values.select(ever, self.resolved(flag[1]), initial)
         is_float = values.is_float(end.dtype)
         operators = [
             op
@@ -133,6 +151,10 @@ class Recurrences:
             if (step := finder.of(end)) is None:
                 continue
             step, counters = self.resolved(step), [k]
+            if is_float and operator == "multiply":
+                if k not in step.free:  # the power might overflow where the steps do not
+                    return values.unknown(end.dtype, carried.error)
+                self.note(PRODUCT_NOTE)
             if not at_end:
                 twins = copies([k])
                 counters = [twin.args[0] for twin in twins.values()]
@@ -219,7 +241,8 @@ class Recurrences:
                 if self._earlier_touches(write, earlier.address, size, earlier.guard):
                     lost = values.unknown(write.value.dtype, self.start.error)
                     closed[position] = write._replace(value=lost, counters=(*write.counters, k))
-        self.log.entries += closed
+        for write in closed:
+            self.log.add(write)
 
     def _owns(self, write: Write, cell: Carried) -> bool:
         """Whether each element that `write` updates is changed by it alone, in one thread."""
@@ -241,6 +264,22 @@ class Recurrences:
             if facts.implies(write.guard, guard):
                 return write._replace(guard=guard, value=at_last(value))
         return write._replace(value=value, counters=(*write.counters, k))
+
+
+def _flag(start: Term, end: Term, k: Term) -> tuple[Term, Term] | None:
+    """When a pass sets the variable, and to what, if that is always the same."""
+    others = [part for part in end.args if part is not start]
+    if end.op in ("or", "and") and start in end.args:
+        is_any = end.op == "or"
+        found = (
+            indices.either(*(x if is_any else indices.negation(x) for x in others)),
+            values.constant(is_any, BOOL),
+        )
+    elif end.op == "select" and start in end.args[1:] and len(others) == 2:
+        found = others[0] if end.args[2] is start else indices.negation(others[0]), others[1]
+    else:
+        return None
+    return None if k in found[1].free or start in subterms(found) else found
 
 
 def _mentions(term: Term, cell: Carried) -> bool:

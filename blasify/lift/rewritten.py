@@ -8,12 +8,12 @@ from typing import Any
 from blasify import arrays, backends
 from blasify.bench.harness import medians
 from blasify.errors import ArgumentError, CannotRewrite, CaptureError
-from blasify.lift import arguments, checking, explaining, frontend, ir, trials
-from blasify.lift.arguments import Arguments
+from blasify.lift import arguments, checking, explaining, frontend, ir, steering, trials
 from blasify.lift.checking import Check
 from blasify.lift.explaining import Times
 from blasify.lift.hazards import OutOfBounds
 from blasify.lift.original import Original
+from blasify.lift.placement import Arguments
 from blasify.lift.program import Program
 from blasify.measuring import limits
 
@@ -39,7 +39,7 @@ class RewrittenKernel:
         self._kernel: ir.Kernel | CannotRewrite
         try:
             self._kernel = self._source.lower()
-            loose = arguments.only_converted(self._kernel)
+            loose = steering.only_converted(self._kernel)
         except CannotRewrite as error:
             if not fallback:
                 raise

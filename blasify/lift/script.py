@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from blasify.errors import CannotRewrite
 from blasify.lift import indices, ir, values
 from blasify.lift.indices import coefficients, of
@@ -72,7 +74,6 @@ class Script:
         self._sources = {number: self.parameters[number] for number in launch.buffers}
         self.arrays = list(self._sources.values())  # the names of those that own their memory
         self.scalars: dict[Term, str] = {}
-        self.touched: set[int] = set()
         self.written: set[int] = set()
         self._like = self.parameters[next(iter(launch.buffers), 0)] if kernel.parameters else ""
         self._room = max(_LEAST_ROOM, 4 * sum(buffer.nbytes for buffer in launch.buffers.values()))
@@ -130,7 +131,8 @@ class Script:
         for number, buffer in self.launch.buffers.items():
             name = self.parameters[number]
             if buffer.group == memory.group and self._sources[number] == name:
-                self._sources[number] = self.assign(f"old_{name}", f"{name}.copy()")
+                flat = _view(name, (buffer.nbytes // np.dtype(self._dtypes[number]).itemsize,), [1])
+                self._sources[number] = self.assign(f"old_{name}", f"{flat}.copy()")
 
     def scalar(self, term: Term) -> str:
         if term not in self.scalars:
@@ -152,7 +154,6 @@ class Script:
         number = max(held, key=held.__getitem__)
         if held[number] < high - low and len({self.launch.buffers[n] for n in held}) > 1:
             raise CannotRewrite("one view would span two arguments that partly overlap", self.line)
-        self.touched.add(number)
         return number, held[number] == high - low
 
     def name_of(self, leaf: Term) -> str:

@@ -69,6 +69,8 @@ class _Sums:
             for v in total.args[2:] if part.free == total.free else ():
                 more, left = divmod(size * extent(v), volume(total.args[2:]))
                 for first in () if left else (extent(v), -more):
+                    if not _may_continue(total, v, first, more, part):
+                        continue
                     if self.outer(_stretched(total, v, first, more)) is self.outer(part):
                         whole = Boxes().within(
                             _stretched(total, v, min(first, 0), extent(v) + more)
@@ -77,6 +79,16 @@ class _Sums:
                             whole if at == place else x for at, x in enumerate(parts) if at != other
                         ]
         return None
+
+
+def _may_continue(total: Term, v: Term, first: int, count: int, part: Term) -> bool:
+    """A quick test: one of the loads of `total`, run on, starts where one of `part` does."""
+    for load in terms.find([total], "load"):
+        if step := coefficients(load.args[0]).get(v):
+            low = load.args[0].low - min(step * v.high, 0)
+            low += step * (first if step > 0 else first + count - 1)
+            return any(other.args[0].low == low for other in terms.find([part], "load"))
+    return False
 
 
 def _stretched(total: Term, v: Term, first: int, count: int) -> Term:

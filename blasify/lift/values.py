@@ -174,7 +174,8 @@ def reduce(operator: str, variables: Sequence[Term], guard: Term, body: Term) ->
     if body.op == operator:
         parts = operands_of(body, operator)
         apart = [p for p in parts if (p.op, p.data) == ("reduce", operator) or p.op == "constant"]
-        if apart:
+        # A constant that stays beside its term may be what keeps the total from overflowing.
+        if any(p.op == "reduce" for p in apart) or (apart and operator not in ("add", "multiply")):
             together = combine(operator, (part for part in parts if part not in apart), dtype)
             sums = (reduce(operator, variables, guard, part) for part in [*apart, together])
             return combine(operator, sums, dtype)

@@ -200,10 +200,77 @@ def test_floats_out_of_range_convert_as_on_a_gpu(declared, dtype, expected, libr
         assert y.tolist() == expected
 
 
-def test_a_product_of_one_factor_many_times_is_a_power(rng):
-    kernel = line_kernel("float p = 1; for (int k = 0; k < n; k++) p *= x[i]; y[i] = p;")
-    args = [np.linspace(-1.01, 1.01, 8, dtype=np.float32), np.zeros(8, np.float32), 71]
-    assert_buffers(launched(kernel, 1, 8, args), args, {1: args[0].astype(float) ** 71})
+@pytest.mark.parametrize(
+    ("first", "step", "count", "value", "expected"),
+    [
+        ("1", "s *= x[k] * 0.5f", 200, 2, 1),
+        ("0", "s += -1000.f + x[k]", 100_000, 1000 + 2**-14, 100_000 * 2**-14),
+        ("0", "s *= x[0]", 60, 1e10, 0),
+        ("0", "s *= x[0]", 200, 1e10, None),
+        ("-1", "if (x[k] > 1 && x[k] > s) s = x[k]", 100, 0.5, -1),
+        ("-1", "if (x[k] > 1 && x[k] > s) s = x[k]", 100, 1.5, 1.5),
+        ("7", "if (x[k] > 1) s = 3", 100, 0.5, 7),
+        ("7", "if (x[k] > 1) s = 3", 100, 1.5, 3),
+        ("-__int_as_float(0x7f800000)", "s = fmaxf(s, x[k])", 100, np.nan, -np.inf),
+    ],
+)
+def test_what_a_loop_carries(first, step, count, value, expected):
+    kernel = line_kernel(f"float s = {first}; for (int k = 0; k < n; k++) {step}; y[0] = s;")
+    args = [np.full(count, value, np.float32), np.ones(1, np.float32), count]
+    if expected is None:
+        with pytest.raises(blasify.CannotRewrite, match="`s` depends on its value"):
+            kernel(1, 1, args)
+    else:
+        assert launched(kernel, 1, 1, args)[1][0] == expected
+
+
+def test_any_and_all(library):
+    kernel = line_kernel(
+        "bool some = false, all = true; for (int k = 0; k < n; k++) { some = some || x[i * n + k] > 0; all = all && x[i * n + k] > 0; } y[i] = some + 2 * all;"
+    )
+    x = np.array([[0] * 100, [0] * 99 + [1], [1] * 100], np.float32)
+    assert launched(kernel, 1, 3, [x.ravel(), np.ones(3, np.float32), 100], 0, library)[
+        1
+    ].tolist() == [0, 1, 3]
+
+
+def test_a_hash_of_the_index_wraps(library):
+    kernel = line_kernel("y[i] = (i * 0x9E3779B97F4A7C15ULL + 1) >> 7;", "unsigned long long *y")
+    expected = [(i * 0x9E3779B97F4A7C15 + 1) % 2**64 >> 7 for i in range(40)]
+    assert launched(kernel, 5, 8, [np.zeros(40, np.uint64)], 0, library)[0].tolist() == expected
+
+
+@pytest.mark.parametrize("layout", [np.transpose, lambda whole: whole[:, :1]])
+def test_a_snapshot_keeps_the_layout_of_its_buffer(layout):
+    kernel = line_kernel("float t = x[i]; x[i] = y[i]; y[i] = t;", "float *x, float *y")
+    whole, y = np.arange(16, dtype=np.float32).reshape(4, 4), np.full(8, -1, np.float32)
+    kernel(1, 8, (layout(whole), y))
+    assert y.tolist() == list(range(8)) and whole.ravel().tolist() == [-1] * 8 + list(range(8, 16))
+
+
+def test_the_module_refuses_other_aliasing_and_other_structs():
+    kernel = line_kernel("y[i] = (m ? x[i] : 0) + c.y;", "float *x, float *y, float *m, float2 c")
+    a, b, c = np.zeros(16, np.float32), np.zeros(8, np.float32), np.complex64(2j)
+    exec(kernel.to_python(1, 4, (a[:8], a[4:12], b, c)), module := {})
+    for wrong in (
+        (a[:8], a[6:14], b, c),
+        (a[:8], b.copy(), b, c),
+        (a[:8], a[4:12], None, c),
+        (a[:8], a[4:12], b, 2j),
+    ):
+        with pytest.raises(ValueError, match="only for the sizes"):
+            module["f"](*wrong)
+    assert not a.any()
+    module["f"](a[4:12], a[8:], b, c)
+    assert a.tolist() == [0] * 8 + [2] * 4 + [0] * 4
+
+
+def test_a_struct_of_one_field():
+    kernel = blasify.rewrite("struct P { float a; }; void f(float *y, P p) { *y = p.a; }", "f")
+    assert (
+        launched(kernel, 1, 1, [np.zeros(1, np.float32), np.array((2.5,), [("a", "f4")])[()]])[0]
+        == 2.5
+    )
 
 
 def test_attention_is_two_products_around_a_softmax(rng, library):
@@ -250,6 +317,16 @@ def test_nothing_to_do():
     kernel = line_kernel("if (i < n) y[i] = x[i];")
     assert launched(kernel, 2, 8, args)[1].tolist() == [1, 1, 1]
     assert "it changes nothing" in kernel.explain(2, 8, args)
+
+
+def test_a_sum_that_starts_by_storing_zero_is_one_call(rng):
+    kernel = line_kernel(
+        "y[i] = 0; for (int k = 0; k < n; k++) y[i] += x[i / 5 * n + k] * x[i % 5 * n + k];"
+    )
+    args = [*floats(rng, 5 * 70, 25), 70]
+    rows = args[0].reshape(5, 70)
+    assert_buffers(launched(kernel, 1, 25, args), args, {1: (rows @ rows.T).ravel()})
+    assert kernel.to_python(1, 25, args).count("out=") == 1
 
 
 def test_a_long_index_is_not_read_from_a_long_array(library):
