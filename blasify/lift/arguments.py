@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from operator import index
 from typing import Any
 
@@ -22,7 +22,8 @@ from blasify.problems.layout import VECTOR_BYTES
 
 _MOST_GRID, _MOST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _MOST_REMEMBERED = 256
-_kind_of: Callable[[type], Kind | None] = cache(arrays.kind_of_type)
+_WHOLE = int, np.integer
+kind_of: Callable[[type], Kind | None] = cache(arrays.kind_of_type)
 
 
 def _dim3(given: Any, name: str, most: Dim3) -> Dim3:
@@ -72,15 +73,15 @@ class Reader:
         ):
             if not is_pointer:
                 value = _by_value(parameter, value)
-                key.append(is_loose or value.tobytes())
-            elif value is None or (isinstance(value, int | np.integer) and value == 0):
+                key.append(is_loose or (value.tobytes() if parameter.fields[1:] else value))
+            elif value is None or (isinstance(value, _WHOLE) and value == 0):
                 key.append(value := None)
             else:
                 kind, value = _as_buffer(parameter, value)
                 spans.append((views.address(value), views.reach(value), number))
                 key.append((kind, kind.device_of(args[number]), value.dtype))
             given.append(value)
-        buffers = _grouped(spans)
+        buffers = _grouped(tuple(spans))
         found = self._known.get(whole := (*key, *buffers.values()))
         if found is None:
             if len(self._known) >= _MOST_REMEMBERED:
@@ -102,7 +103,7 @@ class Reader:
         grid, block = _dim3(grid, "grid", _MOST_GRID), _dim3(block, "block", _MOST_BLOCK)
         if math.prod(block) > _MOST_THREADS:
             raise ArgumentError(f"block is {block}; a block has at most {_MOST_THREADS} threads")
-        if not isinstance(shared_mem, int | np.integer) or shared_mem < 0:
+        if not isinstance(shared_mem, _WHOLE) or shared_mem < 0:
             raise ArgumentError(f"shared_mem={shared_mem!r} must be a number of bytes from 0")
         fixed: list[Any] = [buffers.get(number) for number in range(len(given))]
         places = []
@@ -130,7 +131,8 @@ class Reader:
         )
 
 
-def _grouped(spans: list[tuple[int, int, int]]) -> dict[int, Buffer]:
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _grouped(spans: tuple[tuple[int, int, int], ...]) -> dict[int, Buffer]:
     """By parameter. A group has the number of the parameter that starts first in it."""
     buffers: dict[int, Any] = dict.fromkeys(number for _, _, number in spans)
     group = base = end = -1
@@ -195,7 +197,7 @@ def _struct(parameter: ir.Parameter, value: Any) -> Any:
 
 
 def _as_buffer(parameter: ir.Parameter, value: Any) -> tuple[Kind, Any]:
-    kind = _kind_of(type(value))
+    kind = kind_of(type(value))
     if kind is None:
         raise ArgumentTypeError(
             f"{_declared(parameter)} and got a {type(value).__name__}; pass a NumPy or CuPy array, "

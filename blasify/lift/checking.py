@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blasify import backends
-from blasify.errors import ArgumentError, CannotRewrite
+from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
 from blasify.lift import ir, terms, trials
 from blasify.lift.launch import Dim3
 from blasify.lift.original import Original
@@ -162,7 +162,10 @@ def _compared(
             written = original(wanted.arguments)
             try:
                 program.run(*got.arguments)
-            except ArgumentError as error:  # such as too many operands for one kernel
+            except (
+                ArgumentError,
+                ArgumentTypeError,
+            ) as error:  # such as too many operands for one kernel
                 raise CannotRewrite(f"its calls cannot run: {error}") from None
             try:
                 marks = None if written is None else _by_group(wanted, written)

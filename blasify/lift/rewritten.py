@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from blasify import arrays, backends
+from blasify import backends
 from blasify.bench.harness import medians
 from blasify.errors import ArgumentError, CannotRewrite, CaptureError
 from blasify.lift import arguments, checking, explaining, frontend, ir, steering, trials
@@ -69,7 +69,7 @@ class RewrittenKernel:
                 written = {n for n, words in enumerate(declared) if "const" not in words}
                 self._run_original(given)
         for number in written:
-            if kind := arrays.kind_of_type(type(args[number])):
+            if kind := arguments.kind_of(type(args[number])):
                 kind.written(args[number])
 
     def explain(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:

@@ -224,6 +224,14 @@ def test_what_a_loop_carries(first, step, count, value, expected):
         assert launched(kernel, 1, 1, args)[1][0] == expected
 
 
+def test_a_formula_too_long_for_one_kernel_is_a_refusal():
+    terms = " + ".join(
+        f"({' + '.join(f'sinf(x[i] * {20 * a + b}.5f)' for b in range(20))})" for a in range(30)
+    )
+    with pytest.raises(blasify.CannotRewrite, match="its calls cannot run"):
+        line_kernel(f"y[i] = {terms};")(1, 4, (X[:4].copy(), X[:4].copy(), 4))
+
+
 def test_any_and_all(library):
     kernel = line_kernel(
         "bool some = false, all = true; for (int k = 0; k < n; k++) { some = some || x[i * n + k] > 0; all = all && x[i * n + k] > 0; } y[i] = some + 2 * all;"
