@@ -46,7 +46,6 @@ class Execution:
         self.races = Races(self.threads, self.note)
         self.path, self.variables = TRUE, dict(_arguments(kernel, launch))
         self.exits: list[tuple[int, State]] = []
-        self.accesses: list[Access] = []
         # While set, only integers and pointers are followed, and this gathers what is stored to.
         self.survey: set[Memory | None] | None = None
         self.line = 0
@@ -143,7 +142,7 @@ class Execution:
         if not live:
             self.path = FALSE
             return
-        common = [p for p in conjuncts(live[0].path) if all(p in conjuncts(s.path) for s in live)]
+        common = conjuncts(indices.common([state.path for state in live]))
         tests = [both(*(p for p in conjuncts(state.path) if p not in common)) for state in live]
         self.path = both(*common, indices.either(*tests)) if path is None else path
         self.variables = dict(live[-1].variables)
@@ -264,7 +263,6 @@ class Execution:
             if isinstance(doubt, loops.Recurrence):
                 raise doubt from None
             raise
-        self.accesses.append(access)
         return Place(window.memory, address, dtype, self.line)
 
     def load(self, pointer: Term, dtype: DType, alignment: int) -> Term:

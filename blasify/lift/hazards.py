@@ -86,7 +86,7 @@ class Races:
         self.in_step: list[Term] = []  # counters of loops with barriers, which all threads share
         # Inside such a loop, it gathers the accesses that come before its first barrier.
         self.heads: list[Access | str] | None = None
-        self._everything: dict[Access, None] = {}
+        self.in_buffers: dict[Access, None] = {}  # every access to an argument
 
     def record(self, access: Access) -> None:
         space = access.window.memory.space
@@ -96,10 +96,10 @@ class Races:
         if self.heads is not None:
             self.heads.append(access)
         self.compare([access], self.open)
-        if space == "global" and access not in self._everything:
-            self._everything[access] = None
+        if space == "global" and access not in self.in_buffers:
+            self.in_buffers[access] = None
             block = ranked(self._threads.blocks)
-            for other in self._everything if block.high else ():
+            for other in self.in_buffers if block.high else ():
                 self._check(access, other, (), block, "blocks")
 
     def barrier(self, scope: str) -> None:

@@ -1,7 +1,7 @@
 """Exact integers and conditions on them, simplified as they are built from variables' ranges."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from blasify.lift.terms import INDEX, Term, make
 from blasify.problems.dtypes import BOOL
@@ -205,6 +205,12 @@ def either(*conditions: Term) -> Term:
 
 def conjuncts(condition: Term) -> tuple[Term, ...]:
     return condition.args if condition.op == "and" else (condition,)
+
+
+def common(conditions: Sequence[Term]) -> Term:
+    """The conjuncts that all of them have."""
+    first, *others = map(conjuncts, conditions)
+    return both(*(part for part in first if all(part in other for other in others)))
 
 
 def on_indices(condition: Term) -> Term:

@@ -288,11 +288,8 @@ class _Loop:
         self._run_body(k, values.substituted(runs, {k: number(0)}))
         execution.nest = execution.nest[:-1]
 
-        self._require(
-            _agree(execution.path, both(inside, completes.at(of(k))), TRUE)
-            if self.escapes
-            else True
-        )
+        if self.escapes:
+            self._require(_agree(execution.path, both(inside, completes.at(of(k))), TRUE))
         for v in self.forms if execution.path is not FALSE else ():
             self._require(_equal(execution.value(v), self._at(v, plus(of(k), 1)), execution.path))
         execution.join(

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from blasify.errors import CannotRewrite
 from blasify.lift import facts, indices, values
 from blasify.lift.hazards import overlap
-from blasify.lift.indices import FALSE, TRUE, both, conjuncts, either, negation, of
+from blasify.lift.indices import FALSE, TRUE, both, either, negation, of
 from blasify.lift.launch import Memory, Threads, copies
 from blasify.lift.regions import Region, settled
 from blasify.lift.terms import Term, extent, make
@@ -187,8 +187,7 @@ class Log:
 
 
 def _union(a: Term, b: Term) -> Term | None:
-    common = both(*(part for part in conjuncts(a) if part in conjuncts(b)))
-    for candidate in (b, a, common):
+    for candidate in (b, a, indices.common([a, b])):
         if (
             facts.implies(a, candidate)
             and facts.implies(b, candidate)

@@ -1,10 +1,10 @@
 """Closed forms for what a loop carries from one pass to the next, in variables and in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 from blasify.lift import facts, indices, values
-from blasify.lift.indices import TRUE, both, conjuncts, of
+from blasify.lift.indices import both, conjuncts, of
 from blasify.lift.launch import copies
 from blasify.lift.memory import Carried, Log, LoopStart, Place, Write
 from blasify.lift.terms import Term, subterms
@@ -193,7 +193,7 @@ class Recurrences:
         """An element that no earlier pass writes holds what it did before the loop."""
         if any(self._clashes(write, cell) for write in self.writes):
             return values.unknown(cell.dtype, cell.error)
-        return self._outside(cell, _common(cell.guards))
+        return self._outside(cell, indices.common(cell.guards))
 
     def close(self) -> None:
         """Puts the loop's writes back in the log, as they stand once it has ended."""
@@ -209,7 +209,7 @@ class Recurrences:
                 steady = both(*(part for part in conjuncts(write.guard) if k not in part.free))
                 varying = both(*(part for part in conjuncts(write.guard) if k in part.free))
                 if _mentions(write.value, cell):
-                    initial = self._outside(cell, _common([steady, *cell.guards]))
+                    initial = self._outside(cell, indices.common([steady, *cell.guards]))
                     self.cells[cell] = Cell(initial, write.value, varying)
                     sums[write] = cell, steady
         closed = []
@@ -284,8 +284,3 @@ def _flag(start: Term, end: Term, k: Term) -> tuple[Term, Term] | None:
 
 def _mentions(term: Term, cell: Carried) -> bool:
     return cell.term in subterms([term], lambda part: not part.is_index)
-
-
-def _common(guards: Sequence[Term]) -> Term:
-    first, *others = map(conjuncts, guards or [TRUE])
-    return both(*(part for part in first if all(part in other for other in others)))

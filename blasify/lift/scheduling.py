@@ -7,7 +7,7 @@ from blasify.lift import indices, patterns, terms, values
 from blasify.lift.patterns import Correlation, Transform
 from blasify.lift.script import Script, axes_of, in_order, leaves_of, stored
 from blasify.lift.statements import Statement, collide, may_meet, stretched
-from blasify.lift.terms import Term, extent, make, subterms, variable, volume
+from blasify.lift.terms import Term, extent, extents, make, subterms, variable, volume
 from blasify.problems import dtypes
 
 FILTER_NOTE = (
@@ -29,10 +29,6 @@ def _sums(roots: Sequence[Term]) -> list[Term]:
     return [term for term in subterms(roots, lambda term: not term.is_index) if term.op == "reduce"]
 
 
-def _extents(variables: Sequence[Term]) -> list[int]:
-    return [extent(v) for v in variables]
-
-
 class Schedule:
     def __init__(self, script: Script, note: Callable[[str, int], object]) -> None:
         self.script, self.note = script, note
@@ -49,20 +45,26 @@ class Schedule:
                 for place, group in enumerate(pending)
                 if not any(collide(a, b) for other in pending[:place] for a in other for b in group)
             ]
-            group = next((g for g in ready if not self._spoiled(g, pending)), ready[0])
+            harmless = next((g for g in ready if not self._spoiled(g, pending)), None)
+            group = harmless or ready[0]
             self.script.line = group[0].line
-            for other in pending if self._spoiled(group, pending) else ():
-                for total in _sums([self._known(s.value) for s in other]):  # small, beside a copy
-                    if other is not group and total.free < set(other[0].axes):
-                        self._materialise(self._known(total))
-            for statement in self._spoiled(group, pending):
-                self.script.snapshot(statement.memory)
+            if harmless is None:
+                self._save_inputs(group, pending)
             pending.remove(group)
             others = {total for other in pending for total in _sums([s.value for s in other])}
             for total in _sums([statement.value for statement in group]):
                 if total in others and total.free <= set(group[0].axes):
                     self._materialise(total)
             self._store([(s.current, s.value) for s in group], group[0].axes)
+
+    def _save_inputs(self, group: list[Statement], pending: list[list[Statement]]) -> None:
+        """Before `group` overwrites them: as reductions, which are small, or else as copies."""
+        for other in pending:
+            for total in _sums([self._known(s.value) for s in other]):
+                if other is not group and total.free < set(other[0].axes):
+                    self._materialise(total)
+        for statement in self._spoiled(group, pending):
+            self.script.snapshot(statement.memory)
 
     def _spoiled(self, group: list[Statement], pending: list[list[Statement]]) -> list[Statement]:
         """Those of `group` that overwrite what another group has yet to read."""
@@ -242,9 +244,9 @@ def _rows(
         summed, across = list(first.args[2:]), [v for v in axes if v not in first.free]
         kept = [v for v in axes if v in first.free]
         fits = all(target.free in (set(kept), set(axes)) for target in targets)
-        if fits and (not across or _extents(across) == _extents(summed)):
+        if fits and (not across or extents(across) == extents(summed)):
             left = [
-                t for t in sums if t.free != first.free or _extents(t.args[2:]) != _extents(summed)
+                t for t in sums if t.free != first.free or extents(t.args[2:]) != extents(summed)
             ]
             return kept + (across or summed), summed, left
     return list(axes), [], sums

@@ -10,9 +10,10 @@ from blasify.lift import indices, ir, values
 from blasify.lift.indices import coefficients, of
 from blasify.lift.launch import Launch, Memory
 from blasify.lift.spelling import Names, Speller, dtype_name
-from blasify.lift.terms import Term, extent, make, subterms, volume
+from blasify.lift.terms import Term, extent, extents, make, subterms, volume
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
+from blasify.problems.layout import dense_strides
 
 _LEAST_ROOM = 1 << 30
 _ARRAYS = ("load", "current", "stored")
@@ -113,7 +114,7 @@ class Script:
     def temporary(self, wish: str, dtype: DType, axes: Sequence[Term]) -> Term:
         self.reserve(volume(axes) * dtype.itemsize)
         return stored(
-            self.assign(wish, f"np.empty({_shape(axes)}, {dtype_name(dtype)}, like={self._like})"),
+            self.assign(wish, f"np.empty({extents(axes)}, {dtype_name(dtype)}, like={self._like})"),
             dtype,
             axes,
         )
@@ -292,23 +293,14 @@ class Script:
         self.call(f"blasify.{operation}", [function, *by_view, f"out={out}"], lines)
 
 
-def _shape(axes: Sequence[Term]) -> tuple[int, ...]:
-    return tuple(map(extent, axes))
-
-
-def _dense(shape: Sequence[int]) -> list[int]:
-    strides, step = list[int](), 1
-    for size in reversed(shape):
-        strides.insert(0, step if size > 1 else 0)
-        step *= size
-    return strides
-
-
 def _view(
     name: str, shape: tuple[int, ...], strides: list[int], start: int = 0, dtype: str = ""
 ) -> str:
     text = f"blasify.view({name}, {shape}"
-    text += "" if strides == _dense(shape) else f", {tuple(strides)}"
+    dense = [
+        stride if size > 1 else 0 for size, stride in zip(shape, dense_strides(shape), strict=True)
+    ]
+    text += "" if strides == dense else f", {tuple(strides)}"
     return text + (f", start={start}" if start else "") + f"{dtype})"
 
 
@@ -318,5 +310,5 @@ def _arranged(
     """A dense array over `own`, seen over `axes`."""
     if list(own) == list(axes):
         return name
-    strides = dict(zip(own, _dense(_shape(own)), strict=True))
+    strides = dict(zip(own, dense_strides(extents(own)), strict=True))
     return _view(name, shape, [strides.get(v, 0) if v else 0 for v in axes])

@@ -77,11 +77,7 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     for statement in statements:
         for doubt in terms.find([statement.value], "unknown"):
             raise doubt.data
-    steps = [
-        coefficients(access.address).get(threads[0], 0)
-        for access in execution.accesses
-        if access.window.memory.space == "global"
-    ]
+    steps = [coefficients(x.address).get(threads[0], 0) for x in execution.races.in_buffers]
     is_coalesced = any(steps) and all(0 <= step <= VECTOR_BYTES for step in steps)
     is_independent = all(write.operator is None for write in writes)
     return Effect(statements, execution.notes, is_independent, is_coalesced, execution.work)
@@ -104,28 +100,28 @@ def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Statement]:
             tuple(v for v in found.variables if v not in summed), outer, (address, total)
         )
     region = region._replace(terms=(region.terms[0], rolling.rolled_sums(region.terms[1])))
-    return _boxes(region, write)
+    return _boxes(region, write.memory, write.line, write.operator)
 
 
-def _boxes(region: Region, write: Write) -> Iterator[Statement]:
+def _boxes(
+    region: Region, memory: Memory, line: int, operator: str | None = None
+) -> Iterator[Statement]:
     for piece in Boxes().of_store(region):
         address, value = piece.terms
         if any(atom.op != "variable" for atom in address.args):
-            raise CannotRewrite(
-                "it stores in a pattern that no few strided views describe", write.line
-            )
+            raise CannotRewrite("it stores in a pattern that no few strided views describe", line)
         idle = [v for v in piece.variables if v not in address.free]
         axes = [v for v in piece.variables if v in address.free]
         # Races have been ruled out, so threads that share an address store the same value.
-        is_repeated = idle and (write.operator is not None or piece.guard.free.intersection(idle))
+        is_repeated = idle and (operator is not None or piece.guard.free.intersection(idle))
         if is_repeated or not is_one_to_one(axes, address):
             raise CannotRewrite(
-                "its stores overlap in a pattern that is not a sum over whole axes", write.line
+                "its stores overlap in a pattern that is not a sum over whole axes", line
             )
         value = values.substituted(value, {v: number(0) for v in idle})
-        statement = Statement(write.memory, tuple(axes), address, value, write.line)
-        if write.operator is not None:
-            value = values.combine(write.operator, (statement.current, value), value.dtype)
+        statement = Statement(memory, tuple(axes), address, value, line)
+        if operator is not None:
+            value = values.combine(operator, (statement.current, value), value.dtype)
         yield _canonical(
             statement._replace(value=values.select(piece.guard, value, statement.current))
         )
@@ -196,8 +192,8 @@ def _rolled(statements: list[Statement]) -> Iterator[Statement]:
         parts = []
         if counter or len(terms.find([summed], "reduce")) < len(terms.find([value], "reduce")):
             axes = (*first.axes, counter) if counter else first.axes
-            write = Write(first.memory, target.args[0], TRUE, summed, first.line, 0)
-            parts = list(_boxes(Region(axes, TRUE, (write.address, summed)), write))
+            region = Region(axes, TRUE, (target.args[0], summed))
+            parts = list(_boxes(region, first.memory, first.line))
         is_apart = counter and parts and len(parts[0].axes) > len(first.axes) > 0
         if is_apart and len(run) <= _MOST_FIELDS:
             # The fields of a struct are best stored by one call, with whatever else it stores.

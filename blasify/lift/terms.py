@@ -119,6 +119,10 @@ def extent(term: Term) -> int:
     return term.high + 1
 
 
+def extents(variables: Iterable[Term]) -> tuple[int, ...]:
+    return tuple(map(extent, variables))
+
+
 def volume(variables: Iterable[Term]) -> int:
     return math.prod(map(extent, variables))
 
