@@ -104,7 +104,7 @@ def measure(suite: str, case: Case, machine: Mapping[str, Any], skipped: Sequenc
     floor = seconds.pop("", None)
     if case.nbytes:
         floor = max(case.nbytes / machine["bytes_per_second"], case.flops / machine["flops"])
-    if "cupy" in sys.modules:
+    if "gpu" in machine:
         sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
     if "torch" in sys.modules:
         sys.modules["torch"].cuda.empty_cache()

@@ -1,4 +1,5 @@
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -102,6 +103,13 @@ def test_verify_fails_on_a_wrong_kernel(monkeypatch, capsys):
     monkeypatch.setattr(blasify.dropin, "ceil_tensor", np.floor)
     assert main(["verify", "--device", "cpu"]) == 1
     assert "WRONG" in capsys.readouterr().out
+
+
+def test_the_cpu_suite_leaves_an_imported_cupy_alone(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", object())  # with no GPU, any use of it would fail
+    x = np.arange(9.0)
+    row = harness.measure("cpu", harness.Case("copy", {"numpy": x.copy}, lambda: x), {}, [])
+    assert row["wrong"] == []
 
 
 def test_bench_checks_every_result_and_writes_its_files(monkeypatch, tmp_path):
