@@ -1,6 +1,6 @@
 """`compare`: do two functions give the same answer?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -67,17 +67,15 @@ def compare_arrays(
     if not actual.size:
         return Finding(True, f"{name}: both are empty")
     errors, sizes = _errors(actual.ravel(), expected.ravel())
-    finite = np.isfinite(errors)
     coarser = min((actual.dtype, expected.dtype), key=lambda d: (d.itemsize, d != dtypes.BFLOAT16))
-    default = tolerance.default(coarser.newbyteorder("="), sizes[finite], errors[finite])
     if rtol is None and atol is None:
-        rtol, atol = default
+        policy = tolerance.default(coarser.newbyteorder("="), sizes, errors)
     else:
-        rtol, atol = rtol or 0.0, atol or 0.0
-    allowed = atol + rtol * sizes
+        policy = tolerance.Tolerance(rtol or 0.0, atol or 0.0)
+    allowed = policy.atol + policy.rtol * sizes
     wrong = int(np.count_nonzero(errors > allowed))
     with np.errstate(all="ignore"):
-        scores = np.where(errors > 0, errors / allowed, 0) if rtol or atol else errors
+        scores = np.where(errors > 0, errors / allowed, 0) if allowed.any() else errors
     worst = int(np.argmax(scores))
     index = tuple(int(i) for i in np.unravel_index(worst, actual.shape))
     if not errors[worst]:
@@ -112,47 +110,63 @@ def _errors(actual: NDArray[Any], expected: NDArray[Any]) -> tuple[NDArray[Any],
 
 
 class _Outcome(NamedTuple):
-    returned: list[NDArray[Any]]
-    written: dict[Any, NDArray[Any]]
+    returned: dict[str, NDArray[Any]]
+    written: dict[str, NDArray[Any]]
 
 
-def _raw(value: Any) -> Any:
-    return value.raw if isinstance(value, IQ) else value
+def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    """Everything inside tuples, lists and dicts, each with the way to it."""
+    if isinstance(value, dict | tuple | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _leaves(item, f"{path}[{key!r}]" if path else str(key))
+    else:
+        yield path, value
+
+
+def _arrays(arguments: dict[Any, Any]) -> dict[str, Any]:
+    found = {name: value for name, value in _leaves(arguments) if arrays.is_array(value)}
+    return {name: value.raw if isinstance(value, IQ) else value for name, value in found.items()}
+
+
+def _results(returned: Any) -> dict[str, NDArray[Any]]:
+    """A list of numbers is one array."""
+    leaves = dict(_leaves(returned))
+    if isinstance(returned, list) and not any(map(arrays.is_array, leaves.values())):
+        leaves = {"": returned}
+    return {name: arrays.to_host(value) for name, value in leaves.items() if value is not None}
 
 
 def _run(
-    function: Callable[..., Any], arguments: dict[Any, Any], before: dict[Any, NDArray[Any]]
+    function: Callable[..., Any], arguments: dict[Any, Any], before: dict[str, NDArray[Any]]
 ) -> _Outcome:
     """Calls `function`, notes what it returned and wrote, and puts its arguments back."""
-    written = {}
+    written, given = {}, _arrays(arguments)
     try:
         positional = [value for name, value in arguments.items() if isinstance(name, int)]
-        returned = function(
-            *positional, **{n: v for n, v in arguments.items() if isinstance(n, str)}
-        )
-        several = isinstance(returned, tuple)
-        results = (
-            []
-            if returned is None
-            else [arrays.to_host(r) for r in (returned if several else [returned])]
-        )
+        keywords = {name: value for name, value in arguments.items() if isinstance(name, str)}
+        results = _results(function(*positional, **keywords))
     finally:
         for name, old in before.items():
-            new = arrays.to_host(_raw(arguments[name]))
+            new = arrays.to_host(given[name])
             if new.tobytes() != old.tobytes():
                 written[name] = new
         for name in written:
-            array = _raw(arguments[name])
-            kind = arrays.kind_of_type(type(array))
+            kind = arrays.kind_of_type(type(given[name]))
             assert kind is not None
-            kind.assign(array, before[name])
+            kind.assign(given[name], before[name])
     return _Outcome(results, written)
 
 
-def _on_host(value: Any) -> Any:
+def _on_host(value: Any, copies: dict[int, Any]) -> Any:
+    """An array that is given twice has one copy."""
+    if isinstance(value, dict):
+        return {key: _on_host(item, copies) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        make = getattr(value, "_make", type(value))
+        return make(_on_host(item, copies) for item in value)
     if isinstance(value, IQ):
-        return IQ(arrays.to_host(value.raw), value.swap)
-    return arrays.to_host(value) if arrays.is_array(value) else value
+        return IQ(_on_host(value.raw, copies), value.swap)
+    return copies.setdefault(id(value), arrays.to_host(value)) if arrays.is_array(value) else value
 
 
 def compare(
@@ -170,17 +184,14 @@ def compare(
     floats follows their dtype unless `rtol` or `atol` is given.
     """
     arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    before = {name: arrays.to_host(_raw(v)) for name, v in arguments.items() if arrays.is_array(v)}
+    before = {name: arrays.to_host(array) for name, array in _arrays(arguments).items()}
     ours = _run(candidate, arguments, before)
     try:
         theirs = _run(expected, arguments, before)
     except (TypeError, AttributeError):
-        if all(isinstance(_raw(arguments[name]), np.ndarray) for name in before):
+        if all(isinstance(array, np.ndarray) for array in _arrays(arguments).values()):
             raise
-        copies = {id(value): _on_host(value) for value in arguments.values()}
-        theirs = _run(
-            expected, {name: copies[id(value)] for name, value in arguments.items()}, before
-        )
+        theirs = _run(expected, _on_host(arguments, {}), before)
     findings = _findings(ours, theirs, before, rtol, atol)
     if not findings:
         raise ArgumentError(
@@ -193,16 +204,18 @@ def compare(
 def _findings(
     ours: _Outcome,
     theirs: _Outcome,
-    before: dict[Any, NDArray[Any]],
+    before: dict[str, NDArray[Any]],
     rtol: float | None,
     atol: float | None,
 ) -> Sequence[Finding]:
     findings = []
     counts = len(ours.returned), len(theirs.returned)
     if counts[0] == counts[1]:
-        for number, pair in enumerate(zip(ours.returned, theirs.returned, strict=True)):
-            name = "result" if counts[0] == 1 else f"result {number}"
-            findings.append(compare_arrays(name, *pair, rtol, atol))
+        is_named = ours.returned.keys() == theirs.returned.keys()
+        others = map(theirs.returned.get, ours.returned) if is_named else theirs.returned.values()
+        for (name, actual), other in zip(ours.returned.items(), others, strict=True):
+            title = "result" if counts[0] == 1 else f"result {name}"
+            findings.append(compare_arrays(title, actual, np.asarray(other), rtol, atol))
     elif min(counts) or not (ours.written and theirs.written):
         findings.append(Finding(False, "{} results, expected {}".format(*counts), np.inf))
     for name, old in before.items():

@@ -1,5 +1,6 @@
 """The one policy for how far a result may be from the expected one."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,27 +16,56 @@ _RELATIVE = {
     dtypes.FLOAT32: 3e-5,
     dtypes.FLOAT64: 1e-12,
 }
+# Sorted sizes part at a step this large, if chance would make it less often than once in this many.
+_LEAST_GAP, _ODDS = 30.0, 1e6
+# Below this share of the largest, an expected value is the rounding of a sum in double precision.
+_ZERO = 1e-13
 
 
 class Tolerance(NamedTuple):
     """An element agrees when |actual - expected| <= atol + rtol * |expected|."""
 
     rtol: float
-    atol: float
+    atol: Any  # one number, or one for each element
 
 
 def default(dtype: DType, sizes: NDArray[Any], errors: NDArray[Any]) -> Tolerance:
-    """For finite expected magnitudes `sizes`, and the `errors` beside them.
+    """For expected magnitudes `sizes`, and the `errors` beside them, which may be infinite.
 
-    A sum that cancels keeps the error of its terms, so `atol` follows the median size. A transform
-    spreads the rounding of its peak over all the outputs, so where errors are everywhere, that is
-    allowed too. One huge element therefore does not excuse a wrong small one.
+    A sum that cancels keeps the error of its terms, so `atol` follows the elements of like size.
+    Those far larger, such as a mask or a sentinel, are a group of their own and excuse nothing.
     """
     real = dtypes.real_part(dtype)
-    if real not in _RELATIVE or not sizes.size:
+    if real not in _RELATIVE:
         return Tolerance(0.0, 0.0)
-    rtol, limits = _RELATIVE[real], np.finfo(dtypes.widened(real))
-    spread = 1000 * float(np.quantile(errors, 0.9, method="lower"))
-    noise = min(8 * float(limits.eps) * float(sizes.max()), spread)
-    typical = rtol * float(np.quantile(sizes, 0.5, method="lower"))
-    return Tolerance(rtol, max(typical, noise, float(np.nextafter(real.type(0), real.type(1)))))
+    rtol, epsilon = _RELATIVE[real], float(np.finfo(dtypes.widened(real)).eps)
+    atol = np.full(sizes.shape, float(np.nextafter(real.type(0), real.type(1))))
+    errors = np.where(np.isfinite(errors), errors, 0)
+    peak = sizes.max(initial=0, where=errors > 0)
+    # What is zero but for rounding goes with the smallest group, if its errors are rounding too.
+    is_zero = (sizes <= _ZERO * peak) & ((sizes == 0) | _is_noise(errors, sizes, peak, epsilon))
+    floors = _group_floors(np.sort(sizes[~is_zero]))
+    for low, high in itertools.pairwise([0, *floors, np.inf]):
+        group = (sizes >= low) & (sizes < high)
+        own = group & ~is_zero
+        if errors[own].any():
+            # A transform spreads the rounding of its peak, so errors everywhere may reach that.
+            spread = 1000 * np.quantile(errors[group], 0.9, method="lower")
+            noise = min(8 * epsilon * sizes[own].max(), spread)
+            typical = rtol * np.quantile(sizes[own], 0.5, method="lower")
+            atol[group] = max(typical, noise, atol[group][0])
+    return Tolerance(rtol, atol)
+
+
+def _is_noise(errors: NDArray[Any], sizes: NDArray[Any], peak: float, epsilon: float) -> bool:
+    """Whether the elements that are next to nothing beside `peak` err as its rounding would."""
+    small = errors[sizes <= _ZERO * peak]
+    return bool(small.size and small.max() >= 1e-4 * epsilon * peak)
+
+
+def _group_floors(ordered: NDArray[Any]) -> NDArray[Any]:
+    """The sizes at which a new group starts. Where values cross zero, the chance that the next is
+    `gap` times the r-th smallest is `gap ** -r`."""
+    gaps = np.diff(np.log(ordered))
+    ranks = np.arange(1, len(ordered))
+    return np.extract((gaps > np.log(_LEAST_GAP)) & (gaps * ranks > np.log(_ODDS)), ordered[1:])

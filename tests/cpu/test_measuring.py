@@ -46,6 +46,44 @@ def test_what_counts_as_agreement(actual, expected, agrees):
     assert bool(compared(actual, expected)) is agrees
 
 
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3e38])
+@pytest.mark.parametrize("masked", [1, 500, 990])
+def test_huge_elements_do_not_excuse_the_others(mask, masked, rng):
+    expected = random(rng, 1000)
+    expected[:masked] = mask
+    rounded = expected * np.float32(1 + 2e-7)
+    assert compared(rounded, expected)
+    for others in (0, -expected[masked:], expected[masked:] + 0.01):
+        for actual in (expected.copy(), rounded.copy()):
+            actual[masked:] = others
+            assert not compared(actual, expected)
+
+
+def test_zeros_beside_a_mask_must_be_zeros():
+    assert not compared(np.float32([-1e9] * 8 + [1] * 8), np.float32([-1e9] * 8 + [0] * 8))
+
+
+def test_sums_that_cancel_agree(rng):
+    for _ in range(200):
+        terms = random(rng, (20, 50))
+        assert compared(terms.sum(1), terms.sum(1, np.float64))
+
+
+def test_arrays_inside_containers():
+    def filler(value):
+        def fill(args, named):
+            args[1][0][:] = value
+            return {"sum": named["x"] + 1, "parts": (named["x"], [1.0, 2.0])}
+
+        return fill
+
+    x = np.zeros(4)
+    assert blasify.compare(filler(7), filler(7), (3, [x]), named={"x": np.ones(2)})
+    found = blasify.compare(filler(7), filler(1), (3, [x]), named={"x": np.ones(2)})
+    assert not found and "argument 0[1][0]: 4 of 4" in str(found) and not x.any()
+    assert not blasify.compare(lambda: [x, (x, x)], lambda: [x, (x, x + 1)])
+
+
 def test_a_noiseless_echo_agrees_although_most_of_it_is_rounding_error(rng):
     replica, x = random(rng, 20, "complex64"), np.zeros(1000, "c8")
     x[100:120] = replica
