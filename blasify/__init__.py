@@ -7,7 +7,7 @@ from blasify.errors import BlasifyError, CannotRewrite
 from blasify.measuring.agreement import compare
 from blasify.measuring.timing import benchmark
 from blasify.operations.contraction import einsum, leaky_contract, tensordot, transpose
-from blasify.operations.elementwise import abs, add, ceil, elementwise, multiply
+from blasify.operations.elementwise import abs, add, ceil, elementwise, fma, ftz, multiply
 from blasify.operations.filtering import fft_filter, lags, pulse_compress
 from blasify.operations.fused import fused
 from blasify.operations.planned import clear_caches, plan
@@ -28,6 +28,8 @@ __all__ = [
     "einsum",
     "elementwise",
     "fft_filter",
+    "fma",
+    "ftz",
     "fused",
     "iq",
     "lags",

@@ -2,6 +2,7 @@
 
 import builtins
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 from blasify.frameworks import outside_graph
@@ -49,9 +50,7 @@ def elementwise(function: Callable[..., Any], *operands: Any, out: Any = None) -
     """`function(*operands)` in one pass. `function` is plain elementwise NumPy."""
     for operand in operands:
         if type(operand) is tracing.Traced and out is None:  # inside an epilogue, so it joins that
-            return function(
-                *[tracing.Traced(operand.tape, operand.tape.position(x)) for x in operands]
-            )
+            return function(*map(operand.tape.traced, operands))
     formula, traced = outside_graph(tracing.trace, function, operands, False)
     return run((pose_map, None, formula), traced, out)
 
@@ -63,6 +62,7 @@ def _ufunc(name: str, count: int) -> Request:
 
 CEIL, ABS = _ufunc("ceil", 1), _ufunc("absolute", 1)
 ADD, MULTIPLY = _ufunc("add", 2), _ufunc("multiply", 2)
+FMA = _ufunc("fma", 3)
 
 
 def ceil(x: Any, *, out: Any = None) -> Any:
@@ -83,3 +83,20 @@ def multiply(x: Any, y: Any, *, out: Any = None) -> Any:
 def abs(x: Any, *, out: Any = None) -> Any:
     """The magnitude. For complex numbers it overflows only if the magnitude itself does."""
     return run(ABS, (x,), out)
+
+
+def fma(a: Any, b: Any, c: Any, *, out: Any = None) -> Any:
+    """`a * b + c` for real floats, rounded once. A traced function may call it too."""
+    for operand in (a, b, c):
+        if type(operand) is tracing.Traced and out is None:
+            return operand.tape.apply("fma", a, b, c)
+    return run(FMA, (a, b, c), out)
+
+
+def ftz(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with float32 subnormals flushed to zero, as in a kernel that CuPy compiles.
+
+    Pass the result to `elementwise` or `fused`, or as an epilogue.
+    """
+    tracing.check_callable(function)
+    return partial(tracing.call_flushing, function)

@@ -19,6 +19,7 @@ from blasify.problems.problem import least_bytes
 from blasify.steps import Plan
 
 _MOST_PRINTED_STEPS = 24
+_NUMBER = "a number"
 
 
 class _PlanDispatcher(Dispatcher):
@@ -38,8 +39,13 @@ class _PlanDispatcher(Dispatcher):
     def plan(
         self, request: Request, signatures: list[Any], out_signature: Any, values: list[Any]
     ) -> Call:
-        for number, pair in enumerate(zip(self.example[1:-1], signatures, strict=False)):
-            old, new = (_summary(arrays.describe(signature)) for signature in pair)
+        made, given = (
+            [(number, _summary(arrays.describe(x))) for number, x in enumerate(each)]
+            for each in (self.example[1:-1], signatures)
+        )
+        if request != self.example[0]:  # another formula may bring in other numbers
+            made, given = ([x for x in each if x[1] != _NUMBER] for each in (made, given))
+        for (_, old), (number, new) in zip(made, given, strict=False):
             if old != new:
                 raise ArgumentError(
                     f"operand {number} is {new} and the plan was made for {old}; make "
@@ -60,7 +66,7 @@ class _PlanDispatcher(Dispatcher):
 
 def _summary(spec: Any) -> str:
     if not isinstance(spec, Spec):
-        return "a number"
+        return _NUMBER
     return f"{dtypes.name(spec.dtype)}{list(spec.shape)} on {backends.device_name(spec.device)}"
 
 

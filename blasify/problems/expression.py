@@ -2,12 +2,12 @@
 
 An expression is a list of nodes, each of which refers to earlier ones; the last is the result.
 Beside the ufuncs of `operators` there are "load", "constant", "cast", "where", "real", "imag",
-"scale" (a complex number times a real one), and "value", which is the sum or sample that an
+"fma", "scale" (a complex number times a real one), and "value", which is the sum or sample that an
 epilogue is applied to. The expression of a Fusion has several results, and may hold reductions.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from blasify.problems import dtypes
@@ -36,6 +36,8 @@ class Node(NamedTuple):
 @dataclass(frozen=True)
 class Expression:
     nodes: tuple[Node, ...]
+    # Whether float32 arithmetic flushes subnormals to zero. Wisdom's keys are reprs without it.
+    ftz: bool = field(default=False, repr=False)
 
     @staticmethod
     def value(dtype: DType) -> "Expression":
@@ -64,7 +66,8 @@ class Expression:
             tuple(
                 node._replace(source=change(node.source)) if isinstance(node.source, View) else node
                 for node in self.nodes
-            )
+            ),
+            self.ftz,
         )
 
     def after(self, first: "Expression") -> "Expression":
@@ -99,7 +102,8 @@ class Expression:
 class Builder:
     """Collects nodes, sharing equal ones. A node is known by its position."""
 
-    def __init__(self) -> None:
+    def __init__(self, ftz: bool = False) -> None:
+        self.ftz = ftz
         self.nodes: list[Node] = []
         self._positions: dict[Node, int] = {}
 
@@ -137,6 +141,7 @@ class Builder:
 
     def splice(self, expression: Expression, value: int | None = None) -> int:
         """Adds a whole expression, with the node `value` in place of its "value"."""
+        self.ftz |= expression.ftz
         positions: list[int] = []
         for node in expression.nodes:
             if node.operator == "value" and value is not None:
@@ -159,7 +164,7 @@ class Builder:
         renumbered = {old: new for new, old in enumerate(sorted(needed))}
         kept = (self.nodes[old] for old in renumbered)
         nodes = (n._replace(arguments=tuple(renumbered[a] for a in n.arguments)) for n in kept)
-        return Expression(tuple(nodes)), tuple(renumbered[result] for result in results)
+        return Expression(tuple(nodes), self.ftz), tuple(renumbered[result] for result in results)
 
 
 def product(sources: list[View | Scalar | float], dtype: DType, start: bool = False) -> Expression:

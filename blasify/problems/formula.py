@@ -104,13 +104,23 @@ class _Typer:
         if operator == "astype":
             dtype = dtypes.checked(arguments[1])
             return _Term(self.builder.cast(self.terms[arguments[0]].position, dtype), dtype)
-        terms = [self.terms[position] for position in arguments]
+        terms: list[_Term] = [self.terms[position] for position in arguments]
         if operator == "where":
             dtype = dtypes.promote([term.type for term in terms[1:]])
             condition = self.builder.cast(terms[0].position, dtypes.BOOL)
             return self.emit(
                 "where", dtype, condition, *(self.convert(t, dtype) for t in terms[1:])
             )
+        if operator == "ftz":
+            self.builder.ftz = True
+            return terms[0]
+        if operator == "like":  # the result of an augmented assignment, and its target
+            return self.assigned(*terms)
+        if operator == "fma":
+            dtype = dtypes.promote([term.type for term in terms])
+            if dtypes.kind(dtype) != "f":
+                raise ArgumentTypeError(f"fma is not supported on {dtype}; pass real floats")
+            return self.emit("fma", dtype, *(self.convert(term, dtype) for term in terms))
         if operator in ("real", "imag"):
             return self.part(operator, terms[0])
         if operator == "inverse":  # 1 / x, which for integers is not NumPy's reciprocal
@@ -122,6 +132,16 @@ class _Typer:
             is_whole = dtypes.promote([terms[0].type]) in dtypes.INTEGERS
             return terms[0] if is_whole else self.ufunc("rint", terms)
         return self.ufunc(operator, terms)
+
+    def assigned(self, result: _Term, target: _Term) -> _Term:
+        """An array keeps its dtype under `+=`, by NumPy's rule for casting."""
+        new, old = (dtypes.promote([term.type]) for term in (result, target))
+        if "buifc".index(dtypes.kind(new)) > "buifc".index(dtypes.kind(old)):
+            raise ArgumentTypeError(
+                f"an operator such as += would store {new} in a {old} value, which NumPy refuses; "
+                "write x = x + y"
+            )
+        return _Term(self.convert(result, old), old)
 
     def reduction(self, name: str, term: _Term, named: str | None, count: int) -> _Term:
         own = dtypes.promote([term.type])

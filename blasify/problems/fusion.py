@@ -150,7 +150,7 @@ class Fusion:
 
     def giving(self, pairs: Sequence[Result], known: Mapping[int, Expression]) -> "Fusion":
         """Only what these results need, with the nodes in `known` replaced."""
-        builder, positions = Builder(), list[int]()
+        builder, positions = Builder(self.expression.ftz), list[int]()
         for position, node in enumerate(self.expression.nodes):
             if position in known:
                 positions.append(builder.splice(known[position]))

@@ -4,6 +4,8 @@ Each array or number that the function brings in becomes a run-time operand. The
 at every call, so a changed value is seen, and the formula, which holds no values, stays the same.
 """
 
+import contextlib
+import operator as python
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
@@ -11,12 +13,24 @@ from typing import Any, NoReturn
 import numpy as np
 
 from blasify.errors import ArgumentTypeError
-from blasify.problems import dtypes, operators
+from blasify.problems import dtypes, mutation, operators
 from blasify.problems.formula import Formula
 from blasify.problems.shapes import checked_axis
 
 MOST_INSTRUCTIONS = 2000
 
+_NUMBERS = bool, int, float, complex
+# What Python itself does where both sides are its own numbers.
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    "add": python.add, "subtract": python.sub, "multiply": python.mul, "divide": python.truediv,
+    "floor_divide": python.floordiv, "remainder": python.mod, "power": python.pow,
+    "negative": python.neg, "positive": python.pos, "absolute": abs, "less": python.lt,
+    "less_equal": python.le, "greater": python.gt, "greater_equal": python.ge, "equal": python.eq,
+    "not_equal": python.ne, "bitwise_and": python.and_, "bitwise_or": python.or_,
+    "bitwise_xor": python.xor, "left_shift": python.lshift, "right_shift": python.rshift,
+    "real": python.attrgetter("real"), "imag": python.attrgetter("imag"),
+    "conjugate": python.methodcaller("conjugate"),
+}  # fmt: skip
 _REDUCING_METHODS = {name: name for name in ("sum", "prod", "mean", "max", "min")}
 _REDUCING_FUNCTIONS = {**_REDUCING_METHODS, "amax": "max", "amin": "min"}
 _REDUCING_UFUNCS = {getattr(np, ufunc): name for name, ufunc in operators.REDUCTIONS.items()}
@@ -27,6 +41,9 @@ class _Tape:
         self.reduces = reduces
         self.instructions: list[tuple[Any, ...]] = []
         self.operands = list(operands)
+        self.numbers: dict[int, Any] = {}  # the Python numbers among the values, by position
+        self.stale: set[int] = set()  # positions that an augmented assignment has overwritten
+        self.watch = mutation.Watch(Traced, _call.__code__)
         self._arrays: dict[int, int] = {}
 
     def record(self, *instruction: Any) -> "Traced":
@@ -37,20 +54,77 @@ class _Tape:
         self.instructions.append(instruction)
         return Traced(self, len(self.instructions) - 1)
 
+    def operand(self, number: int) -> "Traced":
+        traced = self.record("operand", number)
+        if type(self.operands[number]) in _NUMBERS:
+            self.numbers[traced.position] = self.operands[number]
+        return traced
+
+    def traced(self, value: Any) -> "Traced":
+        return Traced(self, self.position(value))
+
     def position(self, value: Any) -> int:
         if type(value) is Traced:
             if value.tape is not self:
                 raise ArgumentTypeError("a traced value outlived its call; do not keep one")
+            if value.position in self.stale:
+                raise _changed_in_place()
             return value.position
         # Equal numbers are often one object, and sharing them would make the formula vary.
-        is_number = isinstance(value, int | float | complex | np.generic)
-        if is_number or id(value) not in self._arrays:
-            self.operands.append(value)
-            self._arrays[id(value)] = self.record("operand", len(self.operands) - 1).position
+        if isinstance(value, int | float | complex | np.generic):
+            return self._brought_in(value)
+        if self.stale and self._is_overwritten(value):
+            raise _changed_in_place()
+        value = self.watch.current(value)
+        if id(value) not in self._arrays:
+            self._arrays[id(value)] = self._brought_in(value)
         return self._arrays[id(value)]
+
+    def _brought_in(self, value: Any) -> int:
+        self.operands.append(value)
+        return self.operand(len(self.operands) - 1).position
+
+    def _is_overwritten(self, array: Any) -> bool:
+        instructions = (self.instructions[position] for position in self.stale)
+        return any(x[0] == "operand" and self.operands[x[1]] is array for x in instructions)
 
     def apply(self, operator: str, *arguments: Any) -> "Traced":
         return self.record(operator, *[self.position(argument) for argument in arguments])
+
+    def operate(self, operator: str, *arguments: Any) -> "Traced":
+        """One of Python's operators. Unlike a ufunc, it keeps Python's numbers weakly typed."""
+        if self.numbers and operator in _ON_NUMBERS:
+            known = [self.numbers.get(x.position) if type(x) is Traced else x for x in arguments]
+            if all(type(number) in _NUMBERS for number in known):
+                with contextlib.suppress(ArithmeticError, TypeError, ValueError):
+                    return self.traced(_ON_NUMBERS[operator](*known))
+        return self.apply(operator, *arguments)
+
+    def overwrite(self, target: "Traced", value: "Traced") -> "Traced":
+        """`target op= ...`. Any other name for the same memory may no longer be used."""
+        if target.position in self.numbers:
+            return value
+        result = self.apply("like", value, target)
+        written = self._memory(target.position)
+        for position in range(result.position):
+            pairs = zip(written, self._memory(position), strict=False)
+            if all(first == second for first, second in pairs):
+                self.stale.add(position)
+        return result
+
+    def _memory(self, position: int) -> tuple[object, ...]:
+        """The array that a value lies in, and then which part of it."""
+        name, *arguments = self.instructions[position]
+        if name in ("real", "imag"):
+            return *self._memory(arguments[0]), name
+        return ((name, id(self.operands[arguments[0]])) if name == "operand" else position,)
+
+
+def _changed_in_place() -> ArgumentTypeError:
+    return ArgumentTypeError(
+        "the function changes a value in place, as with +=, and then uses it under another name; "
+        "write x = x + y"
+    )
 
 
 def _unsupported(what: str) -> ArgumentTypeError:
@@ -62,7 +136,14 @@ def _unsupported(what: str) -> ArgumentTypeError:
 
 def _method(operator: str, reflected: bool = False) -> Callable[..., "Traced"]:
     def method(self: "Traced", *others: Any) -> "Traced":
-        return self.tape.apply(operator, *((*others, self) if reflected else (self, *others)))
+        return self.tape.operate(operator, *((*others, self) if reflected else (self, *others)))
+
+    return method
+
+
+def _in_place(operation: Callable[..., "Traced"]) -> Callable[..., "Traced"]:
+    def method(self: "Traced", other: Any) -> "Traced":
+        return self.tape.overwrite(self, operation(self, other))
 
     return method
 
@@ -123,7 +204,7 @@ class Traced:
         raise _UnsupportedAttributeError(*_unsupported(f".{name}").args)
 
     def astype(self, dtype: Any) -> "Traced":
-        return self.tape.record("astype", self.position, np.dtype(dtype))
+        return self.tape.record("astype", self.tape.position(self), np.dtype(dtype))
 
     def clip(self, min: Any = None, max: Any = None) -> Any:
         return _clip(self.tape, self, min, max)
@@ -132,12 +213,12 @@ class Traced:
         # As in NumPy. A general power in the loop of a reduction costs more than all the rest.
         if type(exponent) is int and exponent == 2 and self.tape.reduces:
             return self.tape.apply("square", self)
-        return self.tape.apply("power", self, exponent)
+        return self.tape.operate("power", self, exponent)
 
     def __rtruediv__(self, dividend: Any) -> "Traced":
         if type(dividend) in (int, float) and dividend == 1 and self.tape.reduces:
             return self.tape.apply("inverse", self)
-        return self.tape.apply("divide", dividend, self)
+        return self.tape.operate("divide", dividend, self)
 
     real, imag = property(_method("real")), property(_method("imag"))
     conj = conjugate = _method("conjugate")
@@ -158,6 +239,11 @@ class Traced:
     __xor__, __rxor__ = _method("bitwise_xor"), _method("bitwise_xor", True)
     __lshift__, __rlshift__ = _method("left_shift"), _method("left_shift", True)
     __rshift__, __rrshift__ = _method("right_shift"), _method("right_shift", True)
+    __iadd__, __isub__, __imul__ = _in_place(__add__), _in_place(__sub__), _in_place(__mul__)
+    __itruediv__, __ifloordiv__ = _in_place(__truediv__), _in_place(__floordiv__)
+    __imod__, __ipow__, __iand__ = _in_place(__mod__), _in_place(__pow__), _in_place(__and__)
+    __ior__, __ixor__ = _in_place(__or__), _in_place(__xor__)
+    __ilshift__, __irshift__ = _in_place(__lshift__), _in_place(__rshift__)
 
 
 class _UnsupportedAttributeError(ArgumentTypeError, AttributeError):
@@ -178,7 +264,8 @@ def _reduce(
         )
     # By name, since formulas are compared, and NumPy takes float64 to equal None.
     named = None if dtype is None else dtypes.checked(np.dtype(dtype)).name
-    return a.tape.record("reduce", a.position, name, checked_axis(axis), bool(keepdims), named)
+    position = a.tape.position(a)
+    return a.tape.record("reduce", position, name, checked_axis(axis), bool(keepdims), named)
 
 
 def _clip(
@@ -206,11 +293,33 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _check_callable(function: Any) -> None:
+def check_callable(function: Any) -> None:
     if not callable(function):
         raise ArgumentTypeError(
             f"{function!r} is not a function; pass one such as lambda s: numpy.maximum(s, 0)"
         )
+
+
+def _call(function: Any, tape: _Tape, arguments: Sequence[Any]) -> Any:
+    check_callable(function)
+    result = function(*arguments)
+    tape.watch.finish()
+    return result
+
+
+def call_flushing(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Calls `function`, and marks the formula as one that flushes subnormals."""
+    if not any(type(argument) is Traced for argument in arguments):
+        raise ArgumentTypeError(
+            "what ftz returns was called directly; pass it to elementwise or fused, or as an "
+            "epilogue"
+        )
+
+    def marked(result: Any) -> Any:
+        return result.tape.apply("ftz", result) if type(result) is Traced else result
+
+    returned = function(*arguments)
+    return tuple(map(marked, returned)) if isinstance(returned, tuple) else marked(returned)
 
 
 def trace(function: Any, operands: Sequence[Any], is_epilogue: bool) -> tuple[Formula, list[Any]]:
@@ -218,12 +327,11 @@ def trace(function: Any, operands: Sequence[Any], is_epilogue: bool) -> tuple[Fo
 
     An epilogue is called with its one value; any other function with all of `operands`.
     """
-    _check_callable(function)
     tape = _Tape(operands)
     if is_epilogue:
-        result = function(tape.record("value"))
+        result = _call(function, tape, [tape.record("value")])
     else:
-        result = function(*[tape.record("operand", number) for number in range(len(operands))])
+        result = _call(function, tape, [tape.operand(number) for number in range(len(operands))])
     if result is None or isinstance(result, tuple | list):
         raise ArgumentTypeError(
             f"the function returned {type(result).__name__}; it must return one value"
@@ -240,15 +348,14 @@ def trace_results(
 
     Python numbers reach the function as they are, so that `1 - rate` is still a weak scalar.
     """
-    _check_callable(function)
     tape = _Tape((), reduces=True)
     arguments = []
     for operand in operands:
-        if type(operand) not in (bool, int, float, complex):
+        if type(operand) not in _NUMBERS:
             tape.operands.append(operand)
             operand = tape.record("operand", len(tape.operands) - 1)
         arguments.append(operand)
-    returned = function(*arguments)
+    returned = _call(function, tape, arguments)
     is_tuple = isinstance(returned, tuple)
     results = []
     for result in returned if is_tuple and returned else (returned,):

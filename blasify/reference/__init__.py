@@ -15,7 +15,7 @@ from .dropin import (
 )
 from .filtering import fft_filter, iq, lags, pulse_compress
 from .fusion import fused
-from .pointwise import abs, add, ceil, elementwise, multiply
+from .pointwise import abs, add, ceil, elementwise, fma, multiply
 
 __all__ = [
     "abs",
@@ -28,6 +28,7 @@ __all__ = [
     "einsum",
     "elementwise",
     "fft_filter",
+    "fma",
     "fused",
     "iq",
     "lags",

@@ -31,7 +31,7 @@ void emulated_fft(void* points, int size, int per_thread, bool is_double);
 ONE(fabs) ONE(sqrt) ONE(cbrt) ONE(ceil) ONE(floor) ONE(trunc) ONE(rint) ONE(exp) ONE(exp2)
 ONE(expm1) ONE(erf) ONE(erfc) ONE(log) ONE(log2) ONE(log10) ONE(log1p) ONE(sin) ONE(cos) ONE(tan)
 ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)
-TWO(fmod) TWO(pow) TWO(atan2) TWO(hypot) TWO(copysign)
+TWO(fmax) TWO(fmin) TWO(fmod) TWO(pow) TWO(atan2) TWO(hypot) TWO(copysign)
 float fmaf(float, float, float);
 double fma(double, double, double);
 }

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blasify.backends.cpu import floats
 from blasify.backends.cpu.memory import Memory
 from blasify.problems import dtypes, operators
 from blasify.problems.dtypes import DType
@@ -14,6 +15,7 @@ from blasify.problems.problem import Map
 
 # Intermediate results of this many elements stay in the processor's cache.
 BLOCK_ELEMENTS = 1 << 16
+_OWN = "power", "fmax", "fmin"  # ufuncs that `apply` amends
 
 
 def run_map(step: Map, memory: Memory) -> None:
@@ -66,12 +68,12 @@ def _evaluate(
             result = np.array(values[node.source.buffer], node.dtype)
         elif node.operator == "constant":
             result = np.array(node.source)
-        elif is_last and _writes_directly(node, arguments, out):
+        elif is_last and not expression.ftz and _writes_directly(node, arguments, out):
             name = "multiply" if node.operator == "scale" else node.operator
             operators.ufunc_named(name)(*arguments, out=out)
             return
         else:
-            result = np.asarray(apply(node, arguments))
+            result = np.asarray(apply(node, arguments, expression.ftz))
         results.append(result)
     result = results[-1]
     np.copyto(out, result.real if out.dtype.kind not in "cb" else result, "unsafe")
@@ -80,10 +82,12 @@ def _evaluate(
 def _writes_directly(node: Node, arguments: list[Any], out: NDArray[Any]) -> bool:
     plain = all(argument.dtype not in dtypes.HALVES for argument in arguments)
     is_ufunc = node.operator == "scale" or node.operator in operators.KINDS
-    return plain and is_ufunc and node.dtype == out.dtype and node.operator != "power"
+    return plain and is_ufunc and node.dtype == out.dtype and node.operator not in _OWN
 
 
-def apply(node: Node, arguments: list[Any]) -> Any:
+def apply(node: Node, arguments: list[Any], ftz: bool = False) -> Any:
+    if ftz and floats.flushes(node.operator):
+        return floats.flushed(apply(node, [floats.flushed(argument) for argument in arguments]))
     match node.operator:
         case "cast":
             return cast(arguments[0], node.dtype)
@@ -93,6 +97,10 @@ def apply(node: Node, arguments: list[Any]) -> Any:
             return getattr(arguments[0], node.operator)
         case "scale":
             return arguments[0] * arguments[1]
+        case "fma":
+            return floats.fma(*arguments)
+        case "fmax" | "fmin":
+            return floats.extremum(operators.ufunc_named(node.operator), *arguments)
         case "power" if node.dtype.kind == "i":
             return _integer_power(*arguments)
     wide = [argument.astype(dtypes.widened(argument.dtype), copy=False) for argument in arguments]

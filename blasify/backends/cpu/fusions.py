@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blasify.backends.cpu import expressions
+from blasify.backends.cpu import expressions, floats
 from blasify.backends.cpu.memory import Memory
 from blasify.problems import dtypes, operators
 from blasify.problems.fusion import Fusion, identity
@@ -75,7 +75,9 @@ class _Rows:
             for position, node in nodes.items():
                 ufunc = operators.ufunc_named(operators.REDUCTIONS[node.operator])
                 wide = _SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
-                terms = np.broadcast_to(values[node.arguments[0]], tuple(map(len, part)))
+                terms = values[node.arguments[0]]
+                terms = floats.flushed(terms) if work.expression.ftz else terms
+                terms = np.broadcast_to(terms, tuple(map(len, part)))
                 total = ufunc.reduce(terms, tuple(work.reduced), wide or node.dtype, keepdims=True)
                 so_far[position] = ufunc(so_far[position], total) if position in so_far else total
         self.known |= {p: total.astype(nodes[p].dtype) for p, total in so_far.items()}
@@ -94,7 +96,8 @@ class _Rows:
             return np.array(self.scalars[node.source.buffer], node.dtype)
         if node.operator == "constant":
             return np.array(node.source)
-        return np.asarray(expressions.apply(node, [values[a] for a in node.arguments]))
+        arguments = [values[a] for a in node.arguments]
+        return np.asarray(expressions.apply(node, arguments, self.work.expression.ftz))
 
     def _write(self, pairs: list[tuple[int, View]], values: dict[int, Any], part: Block) -> None:
         for result, out in pairs:

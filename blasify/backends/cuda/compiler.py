@@ -1,13 +1,14 @@
 """Compiles generated source with NVRTC, through the cache on disk. It needs no GPU."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from cuda.bindings import nvrtc
 
 from blasify.backends import missing_gpu_extra
 from blasify.backends.cuda.driver import checked
-from blasify.errors import BlasifyError
+from blasify.backends.cuda.kernels.source import FTZ
+from blasify.errors import BlasifyError, UnavailableError
 from blasify.planning import disk
 
 
@@ -35,10 +36,42 @@ def ltoir(source: str, capability: int) -> bytes:
     return cached("unlinked", f"{capability}\n{source}", lambda: compiled(source, capability, True))
 
 
+@cache
+def capabilities() -> list[int]:
+    """The compute capabilities that this NVRTC has."""
+    version()
+    return list(checked(nvrtc.nvrtcGetSupportedArchs()))
+
+
+def nearest(capability: int) -> int:
+    """What to compile for. A card that NVRTC does not know gets PTX for an older one."""
+    older = [known for known in capabilities() if known <= capability]
+    if not older:
+        raise BlasifyError(
+            f"the GPU has compute capability {capability / 10}, and NVRTC {version()} starts at "
+            f"{min(capabilities()) / 10}; install 'blasify[cu12]' in a new environment"
+        )
+    return max(older)
+
+
+def check_linkable(capability: int) -> None:
+    if nearest(capability) != capability:
+        raise UnavailableError(f"NVRTC {version()} is older than the card, and cannot link for it")
+
+
 def compiled(source: str, capability: int, for_linking: bool = False) -> bytes:
-    """Machine code, or LTO-IR if `for_linking`."""
-    options = [f"-arch=sm_{capability}".encode(), b"-std=c++17", b"-w"]
-    options += [b"-dlto", b"-rdc=true"] if for_linking else []
+    """What the driver loads, which is machine code or else PTX; or LTO-IR if `for_linking`."""
+    options = ["-std=c++17", "-w", *["-ftz=true"] * (FTZ in source)]
+    if for_linking:
+        check_linkable(capability)
+    return run(source, capability, options + ["-dlto", "-rdc=true"] * for_linking)
+
+
+def run(source: str, capability: int, options: Sequence[str], entry: str | None = None) -> bytes:
+    """`entry` is an expression for a kernel, which instantiates it if it is a template."""
+    is_known = nearest(capability) == capability
+    architecture = f"-arch={'sm' if is_known else 'compute'}_{nearest(capability)}"
+    words = [word.encode() for word in (architecture, *options)]
     program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"blasify.cu", 0, [], []))
 
     def fetch(what: str) -> bytes:
@@ -47,9 +80,12 @@ def compiled(source: str, capability: int, for_linking: bool = False) -> bytes:
         return bytes(content)
 
     try:
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if entry is not None:
+            checked(nvrtc.nvrtcAddNameExpression(program, entry.encode()))
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(words), words)
         if status:
-            raise BlasifyError(f"NVRTC {version()} failed:\n{fetch('ProgramLog').decode()}")
-        return fetch("LTOIR" if for_linking else "CUBIN")
+            log = fetch("ProgramLog").decode(errors="replace")
+            raise BlasifyError(f"NVRTC {version()} failed:\n{log}")
+        return fetch("LTOIR" if "-dlto" in options else "CUBIN" if is_known else "PTX")
     finally:
         nvrtc.nvrtcDestroyProgram(program)

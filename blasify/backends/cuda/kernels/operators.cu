@@ -85,7 +85,11 @@ UNARY(sinh, sinh) UNARY(cosh, cosh) UNARY(tanh, tanh)
 UNARY(arcsinh, asinh) UNARY(arccosh, acosh) UNARY(arctanh, atanh)
 BINARY(add, __fadd_rn, __dadd_rn) BINARY(subtract, __fsub_rn, __dsub_rn)
 BINARY(multiply, __fmul_rn, __dmul_rn) BINARY(fmod, fmodf, fmod) BINARY(general_power, powf, pow)
+BINARY(fmax, fmaxf, fmax) BINARY(fmin, fminf, fmin)
 BINARY(arctan2, atan2f, atan2) BINARY(hypot, hypotf, hypot) BINARY(copysign, copysignf, copysign)
+
+FUNCTION float fma(float a, float b, float c) { return ::fmaf(a, b, c); }
+FUNCTION double fma(double a, double b, double c) { return ::fma(a, b, c); }
 
 #define REAL(T)                                                                              \
   FUNCTION T negative(T a) { return -a; }                                                    \

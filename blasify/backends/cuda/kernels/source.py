@@ -18,6 +18,8 @@ from blasify.problems.layout import Scalar, View
 
 # Below this, indices fit 32 bits even when a tile overhangs the array.
 _NARROW_LIMIT = 1 << 30
+# A source with this line is compiled with -ftz=true.
+FTZ = "// Subnormal floats are flushed to zero."
 # Operators whose result needs no rounding to be a half type again.
 _EXACT = frozenset(
     (
@@ -177,6 +179,7 @@ class Source:
             ("unsigned", "int") if self.bits == 32 else ("unsigned long long", "long long")
         )
         lines = [
+            *[FTZ] * self.expression.ftz,
             f"typedef {index} index_t;\ntypedef {offset} offset_t;",
             template("types"),
             template("operators"),
