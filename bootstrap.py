@@ -13,15 +13,22 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+# CUDA 13 compiles for Turing and later. Volta and Pascal need CUDA 12.
+LEAST_CAPABILITY_FOR_13 = 7.5
+
+
+def nvidia_smi(*arguments: str) -> str:
+    return subprocess.run(["nvidia-smi", *arguments], capture_output=True, text=True).stdout
 
 
 def cuda_major() -> int | None:
-    """The newest CUDA that both the driver and blasify support, if there is a GPU."""
+    """The newest CUDA that the driver, every card and blasify support, if there is a GPU."""
     if shutil.which("nvidia-smi") is None:
         return None
-    report = subprocess.run(["nvidia-smi"], capture_output=True, text=True).stdout
-    found = re.search(r"CUDA (?:UMD )?Version: *(\d+)", report)
-    return min(int(found[1]), 13) if found and int(found[1]) >= 12 else None
+    found = re.search(r"CUDA (?:UMD )?Version: *(\d+)", nvidia_smi())
+    cards = re.findall(r"\d+\.\d+", nvidia_smi("--query-gpu=compute_cap", "--format=csv"))
+    newest = 12 if any(float(card) < LEAST_CAPABILITY_FOR_13 for card in cards) else 13
+    return min(int(found[1]), newest) if found and int(found[1]) >= 12 else None
 
 
 def main(arguments: list[str]) -> int:

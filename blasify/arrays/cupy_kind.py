@@ -7,11 +7,14 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
+from blasify import versions
 from blasify.arrays.kind import Kind, Signature, Spec
 from blasify.errors import ArgumentError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import Shape, dense_strides
+
+versions.require("cupy", cupy.__version__)
 
 
 class CupyKind(Kind):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blasify import versions
 from blasify.arrays.kind import Kind, NeedsCopy, Signature, Spec
 from blasify.backends import HOST
 from blasify.problems import dtypes
@@ -17,6 +18,9 @@ def _is_addressable(array: NDArray[Any]) -> bool:
     size = array.itemsize or 1
     whole = all(s % size == 0 for n, s in zip(array.shape, array.strides, strict=True) if n > 1)
     return whole and array.dtype.isnative and array.flags.aligned
+
+
+versions.require("numpy", np.__version__)
 
 
 class NumpyKind(Kind):

@@ -9,12 +9,15 @@ import torch
 from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
+from blasify import versions
 from blasify.arrays.kind import Guard, Kind, NeedsCopy, RecordedError, Signature, Spec
 from blasify.backends import HOST
 from blasify.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import Shape
+
+versions.require("torch", torch.__version__)
 
 # The C++ helpers that torch.compile's own wrappers call, each several times quicker than the
 # public way. Importing them does not import torch._dynamo.

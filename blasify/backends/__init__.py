@@ -32,6 +32,7 @@ class Capture(NamedTuple):
 
     kept: dict[int, object]
     workspaces: dict[int, tuple[int, int]]  # the address and the size, by stream
+    work_areas: dict[int, Any]  # cuBLAS's own, by stream
 
     def keep(self, thing: object) -> None:
         self.kept[id(thing)] = thing

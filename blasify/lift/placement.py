@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from blasify import backends
 from blasify.arrays.kind import Kind, Spec
 from blasify.backends import Capture
+from blasify.backends.cuda import streams
 from blasify.lift.launch import Launch
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
@@ -56,7 +57,7 @@ class Arguments(NamedTuple):
         stack.enter_context(cupy.cuda.Device(self.device))
         stream = self.kind.stream_getter(self.device)()
         if stream != cupy.cuda.get_current_stream().ptr:
-            stack.enter_context(cupy.cuda.Stream.from_external(_Stream(stream)))
+            stack.enter_context(streams.using(cupy.cuda.Stream.from_external(_Stream(stream))))
         if self.kind.name != "CuPy":
             stack.enter_context(cupy.cuda.using_allocator(self._allocate))
         return stack

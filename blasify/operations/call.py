@@ -10,6 +10,7 @@ from blasify.arrays.kind import Kind, Signature, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.backends import Executable
 from blasify.backends import current as current
+from blasify.backends.cuda import streams
 from blasify.errors import (
     ArgumentError,
     CaptureError,
@@ -128,7 +129,7 @@ class Call:
         assert solution.allocate_workspace is not None
         capture = self.device.capture(stream) if self._keeps_memory else None
         if capture is not None:
-            address, nbytes = capture.workspaces.get(stream, (0, 0))
+            address, nbytes = capture.workspaces.get(streams.identity(stream), (0, 0))
             if nbytes >= solution.executable.workspace_bytes:
                 return solution, None, address
         try:
@@ -137,7 +138,8 @@ class Call:
             solution, memory, address = shortage.workspace(self, solution, values)
         if capture is not None:
             capture.keep(memory)
-            capture.workspaces[stream] = address, solution.executable.workspace_bytes
+            nbytes = solution.executable.workspace_bytes
+            capture.workspaces[streams.identity(stream)] = address, nbytes
         return solution, memory, address
 
     def keep_for_graph(self, temporary: Any) -> None:

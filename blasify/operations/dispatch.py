@@ -1,6 +1,5 @@
 """The path of every call: read the operands, look the call up, run it."""
 
-import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,6 +10,7 @@ from blasify.arrays import READERS
 from blasify.arrays.kind import NeedsCopy, RecordedError
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.frameworks import is_compiling
+from blasify.locks import TABLES
 from blasify.operations.call import Call, Options
 from blasify.operations.request import Request
 
@@ -27,7 +27,6 @@ class Dispatcher:
     def __init__(self, options: Options) -> None:
         self.options = options
         self.calls: dict[tuple[Any, ...], Call] = {}
-        self._lock = threading.Lock()
 
     def run(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if is_compiling():
@@ -73,7 +72,7 @@ class Dispatcher:
         return call.run(values, out)
 
     def clear(self) -> None:
-        with self._lock:
+        with TABLES:
             self.calls.clear()
 
     def prepare(
@@ -96,7 +95,7 @@ class Dispatcher:
             ) from error
         if call is None:
             call = self.plan(request, signatures, out_signature, values)
-            with self._lock:
+            with TABLES:
                 if len(self.calls) >= MOST_CALLS:
                     del self.calls[next(iter(self.calls))]
                 self.calls[key] = call

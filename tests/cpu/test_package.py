@@ -31,6 +31,18 @@ def test_importing_loads_no_gpu_package():
     assert not [name for name in loaded if name.startswith("cuda.bindings")]
 
 
+@pytest.mark.parametrize(
+    ("library", "old", "least"), [("numpy", "2.0.2", "2.1"), ("torch", "2.4.1+cu121", "2.5")]
+)
+def test_a_library_that_is_too_old_is_named(library, old, least):
+    pytest.importorskip(library)
+    script = f"import {library} as xp; xp.__version__ = {old!r}\n"
+    script += "import blasify; blasify.ceil(xp.ones(2))"
+    with pytest.raises(subprocess.CalledProcessError) as caught:
+        python("-c", script)
+    assert f"{library} {old} is installed, and blasify needs {least}" in caught.value.stderr
+
+
 def test_the_wheel_holds_every_file_and_runs_elsewhere(tmp_path):
     pytest.importorskip("hatchling")
     python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)

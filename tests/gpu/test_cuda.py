@@ -1,5 +1,6 @@
 """What only a GPU can show: streams, memory, precision, and arrays past 2^31 elements."""
 
+import os
 import subprocess
 import sys
 import threading
@@ -142,6 +143,79 @@ def test_many_fft_shapes_keep_the_cache_bounded(cupy):
     blasify.clear_caches()
     assert not plans
     assert_agrees(planned(x, x[0]), get(x))
+
+
+def test_a_transform_too_large_for_the_cache_leaves_nothing_behind(cupy):
+    needs_memory(cupy, 12)
+    x = cupy.ones(2**25 + 1, np.complex64)  # its largest prime factor is 4051
+
+    def free_bytes():
+        cupy.get_default_memory_pool().free_all_blocks()
+        return cupy.cuda.runtime.memGetInfo()[0]
+
+    blasify.fft_filter(x[:4051], x[:4051], route="cufft")
+    blasify.clear_caches()
+    device, before = backends.device(0), free_bytes()
+    for _ in range(2):
+        assert abs(complex(blasify.fft_filter(x, x, route="cufft")[5]) - 1) < 1e-3
+        assert not device._fft_plans.items and not device._retired
+    if "PYTEST_XDIST_WORKER" not in os.environ:  # other workers take memory too
+        assert before - free_bytes() < 256 << 20
+
+
+def test_a_stream_that_the_caller_uses_stays_current(cupy, torch):
+    kernel = blasify.rewrite("__global__ void k(float *x) { x[threadIdx.x] = 1; }", "k")
+    stream = cupy.cuda.Stream().use()
+    try:
+        blasify.pulse_compress(np.ones((4, 64), "c8"), np.ones(8, "c8"), device="cuda")
+        kernel(1, 4, (torch.zeros(4, device="cuda"),))
+        assert cupy.cuda.get_current_stream() is stream
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_each_thread_s_default_stream_has_its_own_handle(cupy, rng):
+    a = cupy.asarray(host := random(rng, (32, 100_000)))
+    expected, handles, meeting = host @ host.astype(float).T, [], threading.Barrier(3)
+    cupy.cuda.runtime.deviceSynchronize()
+
+    def work():
+        with cupy.cuda.Stream.ptds:
+            results = [blasify.einsum("ik,jk", a, a, route="cublas") for _ in range(50)]
+            handle = backends.device(0)._cublas_handles.assign(cupy.cuda.Stream.ptds.ptr)
+            meeting.wait(60)
+            if all(np.allclose(result.get(), expected, atol=0.5) for result in results):
+                handles.append(handle)
+
+    threads = [threading.Thread(target=work) for _ in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert len(set(handles)) == 3
+
+
+def test_a_card_newer_than_nvrtc_runs_ptx(cupy, rng, own_cache, monkeypatch):
+    from blasify.backends.cuda import compiler, device
+
+    monkeypatch.setattr(compiler, "capabilities", lambda: [75])
+    monkeypatch.setitem(backends._devices, 0, device.CudaDevice(0))
+    x, replica = random(rng, (300, 512), "complex64"), random(rng, 30, "complex64")
+    result = blasify.pulse_compress(cupy.asarray(x), cupy.asarray(replica))
+    assert_agrees(result, reference.pulse_compress(x, replica))
+
+
+def test_a_driver_that_reports_no_clocks(cupy, monkeypatch):
+    from blasify.backends.cuda import driver
+
+    real = driver.driver.cuDeviceGetAttribute
+    monkeypatch.setattr(
+        driver.driver,
+        "cuDeviceGetAttribute",
+        lambda key, card: (0, 0) if "CLOCK_RATE" in key.name else real(key, card),
+    )
+    target = driver.describe(0)
+    assert 5 < target.float32_flops / target.bytes_per_second < 100
 
 
 def test_a_broadcast_operand_is_not_expanded(cupy):

@@ -170,7 +170,7 @@ def test_a_call_that_would_plan_says_so_and_the_capture_goes_on(library):
 
 
 def test_graphs_and_plain_calls_that_run_at_once_share_no_scratch(library, rng):
-    """A deep product is split by cuBLAS, in a workspace that is not blasify's."""
+    """A deep product is split by cuBLAS, in a work area that is each graph's own."""
     inputs = [library.put(random(rng, (32, 200_000))) for _ in range(3)]
     backends.device(0).synchronize()
     planned = blasify.plan(blasify.einsum, "ik,jk", inputs[0], inputs[0], route="cublas")
@@ -192,6 +192,24 @@ def test_graphs_and_plain_calls_that_run_at_once_share_no_scratch(library, rng):
         for each, answer in zip([plain, *results], expected, strict=True):
             for result in each:
                 assert_agrees(result, answer)
+
+
+@pytest.mark.parametrize("shape", [(32, 200_000), (512, 512)])
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64"])
+def test_a_captured_product_holds_no_allocation(library, shape, dtype, rng):
+    from cuda.bindings import driver
+
+    x = library.put(random(rng, shape, dtype) / 16)
+    expected = get(blasify.einsum("ik,jk", x, x, route="cublas"))
+    with library.capturing():
+        result = blasify.einsum("ik,jk", x, x, route="cublas")
+        stream = library.stream.cuda_stream if library.is_torch else library.stream.ptr
+        graph = driver.cuStreamGetCaptureInfo(stream)[3]
+        nodes = driver.cuGraphGetNodes(graph, driver.cuGraphGetNodes(graph)[2])[1]
+        kinds = {driver.cuGraphNodeGetType(node)[1].name for node in nodes}
+    assert "CU_GRAPH_NODE_TYPE_KERNEL" in kinds and "CU_GRAPH_NODE_TYPE_MEM_ALLOC" not in kinds
+    library.replay()
+    assert_agrees(result, expected)
 
 
 def test_what_a_graph_held_goes_with_it(library):

@@ -10,6 +10,7 @@ import numpy as np
 from nvmath.bindings import cublas
 
 from blasify.backends import Device, Runner
+from blasify.backends.cuda import graphs, streams
 from blasify.backends.cuda.driver import exhausted
 from blasify.backends.cuda.library_types import DATA_TYPES
 from blasify.errors import OutOfMemoryError
@@ -20,6 +21,8 @@ from blasify.steps import Gemm
 # Some releases gave wrong half-precision results past 65,535 batches. This keeps alignment too.
 _HALF_BATCH_LIMIT = 63 * 1024
 _MOST_HANDLES = 16
+# What cuBLAS's manual recommends from compute capability 9.0 on, and before it.
+_LARGE_WORK_AREA_BYTES, _SMALL_WORK_AREA_BYTES = 32 << 20, 4 << 20
 
 
 class _Handle:
@@ -32,7 +35,7 @@ class _Handle:
             if error.status == cublas.Status.ALLOC_FAILED:
                 raise exhausted("cuBLAS") from error
             raise
-        self.stream = 0
+        self.stream: int | None = 0  # None while it has the work area of a graph
         self.lock = threading.Lock()
         cublas.set_math_mode(self.pointer, cublas.Math.DISALLOW_REDUCED_PRECISION_REDUCTION)
 
@@ -50,15 +53,32 @@ class Handles:
         self._lock = threading.Lock()
 
     def assign(self, stream: int) -> _Handle:
+        """The handle of a stream that is new, or that is some thread's default."""
         with self._lock:
-            handles = self.by_stream
+            handles, key = self.by_stream, streams.identity(stream)
             is_spare = len(handles) < _MOST_HANDLES and self._device.capture(stream) is None
-            if stream not in handles and is_spare:
+            if key not in handles and is_spare:
                 with contextlib.suppress(OutOfMemoryError):
-                    handles[stream] = _Handle()
-            if stream not in handles:
-                handles[stream] = handles.pop(next(iter(handles)))
-            return handles[stream]
+                    handles[key] = _Handle()
+            if key not in handles:
+                handles[key] = handles.pop(next(iter(handles)))
+            return handles[key]
+
+    def point(self, handle: _Handle, stream: int) -> None:
+        """Sets the stream. In a capture cuBLAS would add allocation nodes, which a child graph may
+        not hold, so there it is given a work area that lives as long as the graph."""
+        if handle.stream != stream:
+            cublas.set_stream(handle.pointer, stream)  # which also drops a work area
+            handle.stream = stream
+        if (capture := self._device.capture(stream)) is not None:
+            key = streams.identity(stream)
+            if key not in capture.work_areas:
+                is_large = self._device.target.capability >= 90
+                nbytes = _LARGE_WORK_AREA_BYTES if is_large else _SMALL_WORK_AREA_BYTES
+                capture.work_areas[key] = graphs.WorkArea(nbytes, self._device)
+            area = capture.work_areas[key]
+            cublas.set_workspace(handle.pointer, area.address, area.nbytes)
+            handle.stream = None
 
 
 def version() -> str:
@@ -125,9 +145,8 @@ def runner(step: Gemm, handles: Handles) -> Runner:
     def run(values: list[Any], stream: int) -> None:
         handle = handles.by_stream.get(stream) or handles.assign(stream)
         with handle.lock:
-            if handle.stream != stream:
-                cublas.set_stream(handle.pointer, stream)
-                handle.stream = stream
+            if stream or handle.stream != 0:  # the legacy stream cannot be captured
+                handles.point(handle, stream)
             for a_offset, b_offset, c_offset, batch in calls:
                 left, right = values[a_buffer] + a_offset, values[b_buffer] + b_offset
                 result = values[c_buffer] + c_offset

@@ -21,6 +21,7 @@ from blasify.steps import Fft
 
 CACHE_BYTES = 256 << 20
 _LITTLE_BYTES = 64 << 20
+_LARGEST_RADIX = 127  # a length with a larger prime factor takes Bluestein's algorithm
 _FORWARD, _INVERSE = -1, 1
 _CALLBACK_NAME = np.array(b"store_with_gain", "S16")
 
@@ -28,6 +29,15 @@ _CALLBACK_NAME = np.array(b"store_with_gain", "S16")
 def version() -> str:
     number = cufft.get_version()
     return f"{number // 1000}.{number % 1000 // 100}.{number % 100}"
+
+
+def plan_bytes(length: int, dtype: DType) -> int:
+    """What a plan keeps on the GPU, which cuFFT does not say: its code, and Bluestein's tables."""
+    rest = length
+    for factor in range(2, _LARGEST_RADIX + 1):
+        while rest % factor == 0:
+            rest //= factor
+    return (4 << 20) + (8 * length * dtype.itemsize if rest > 1 else 0)
 
 
 class _Key(NamedTuple):
@@ -65,8 +75,7 @@ class _Plan:
                 self.handle, 1, [length], *layout, *layout, batch, DATA_TYPES[dtype]
             )
         )
-        # cuFFT does not say what it keeps. This allows for its code, and for Bluestein's tables.
-        self.nbytes = (4 << 20) + 8 * length * dtype.itemsize
+        self.nbytes = plan_bytes(length, dtype)
 
 
 class PlanCache(Shelf[_Plan]):

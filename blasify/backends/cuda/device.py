@@ -78,7 +78,15 @@ class CudaDevice:
             for runner in runners:
                 runner(values, stream)
 
-        return Executable(run_all, nbytes, None, resources)
+        def run_and_free(values: list[Any], stream: int) -> None:
+            try:
+                run_all(values, stream)
+            finally:
+                if self._retired and self.capture(stream) is None:
+                    self.sweep()
+
+        is_cached = all(map(_fits_cache, plan.steps))
+        return Executable(run_all if is_cached else run_and_free, nbytes, None, resources)
 
     def _bind_step(self, step: Step, work_area_offset: int) -> Executable:
         """Its `workspace_bytes` is only the work area that its library wants."""
@@ -127,6 +135,7 @@ class CudaDevice:
     def _filter_launcher(self, step: FusedFilter, kernel: Kernel) -> Executable:
         from blasify.backends.cuda import cufftdx
 
+        compiler.check_linkable(self.target.capability)
         transform = step.fft, step.dtype, self.target.capability
         nbytes = step.fft.shared_bytes(step.dtype, cufftdx.shared_bytes(*transform))
         if nbytes > self.target.shared_bytes:
@@ -195,6 +204,15 @@ class CudaDevice:
         if "_fft_plans" in vars(self):
             self._fft_plans.clear()
         self.sweep()
+
+
+def _fits_cache(step: Step) -> bool:
+    """If not, its library plan lasts for one call, unless a `plan` or a graph holds it."""
+    if not isinstance(step, Fft):
+        return True
+    from blasify.backends.cuda import cufft
+
+    return cufft.plan_bytes(step.data.shape[-1], step.data.dtype) <= cufft.CACHE_BYTES
 
 
 def _resident_clusters(function: Any, kernel: Kernel, shared_bytes: int) -> int:

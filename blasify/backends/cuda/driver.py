@@ -10,6 +10,8 @@ from blasify.planning.target import Target
 
 # The share of its pins' bandwidth that a card sustains in a copy.
 _COPY_EFFICIENCY = 0.9
+# Some drivers report a clock of 0. Only ratios reach a plan, so typical rates serve.
+_TYPICAL_KILOHERTZ, _TYPICAL_FLOPS_PER_BYTE = 1_500_000, 30
 
 
 def checked(reply: tuple[Any, ...]) -> Any:
@@ -46,11 +48,12 @@ def describe(device: Any) -> Target:
     capability = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")
     multiprocessors = attribute("MULTIPROCESSOR_COUNT")
     lanes = 64 if capability <= 80 else 128
+    flops = 2e3 * (attribute("CLOCK_RATE") or _TYPICAL_KILOHERTZ) * lanes * multiprocessors
     pins = 2e3 * attribute("MEMORY_CLOCK_RATE") * attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8
     return Target(
         name=checked(driver.cuDeviceGetName(256, device)).split(b"\0")[0].decode(),
-        bytes_per_second=pins * _COPY_EFFICIENCY,
-        float32_flops=2e3 * attribute("CLOCK_RATE") * lanes * multiprocessors,
+        bytes_per_second=pins * _COPY_EFFICIENCY or flops / _TYPICAL_FLOPS_PER_BYTE,
+        float32_flops=flops,
         capability=capability,
         multiprocessors=multiprocessors,
         float64_slowdown=attribute("SINGLE_TO_DOUBLE_PRECISION_PERF_RATIO"),

@@ -3,11 +3,12 @@
 import ctypes
 import sys
 import threading
+import weakref
 from typing import Any
 
 from cuda.bindings import driver
 
-from blasify.backends import Capture
+from blasify.backends import Capture, Device
 from blasify.backends.cuda.driver import checked
 
 _libc = ctypes.cdll.msvcrt if sys.platform == "win32" else ctypes.CDLL(None)
@@ -31,6 +32,24 @@ def _end_flag(graph: Any) -> Any:
     return flag
 
 
+class _Memory:
+    def __init__(self, address: Any) -> None:
+        weakref.finalize(self, driver.cuMemFree, address).atexit = False
+
+
+class WorkArea:
+    """Memory that is allocated during a capture and outside its graph. With no room it is empty."""
+
+    def __init__(self, nbytes: int, device: Device) -> None:
+        relaxed = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = checked(driver.cuThreadExchangeStreamCaptureMode(relaxed))
+        status, address = driver.cuMemAlloc(nbytes)
+        checked(driver.cuThreadExchangeStreamCaptureMode(mode))
+        self.address, self.nbytes = (0, 0) if status else (int(address), nbytes)
+        if not status:  # freeing it wherever it is collected could break another capture
+            weakref.finalize(self, device.retire, _Memory(address)).atexit = False
+
+
 class Captures:
     """What each live graph needs kept, by the number of its capture."""
 
@@ -48,7 +67,7 @@ class Captures:
             self.sweep()
             with self._lock:
                 if int(number) not in self._live:
-                    self._live[int(number)] = Capture({}, {}), _end_flag(graph)
+                    self._live[int(number)] = Capture({}, {}, {}), _end_flag(graph)
         return self._live[int(number)][0]
 
     def sweep(self) -> None:

@@ -18,6 +18,7 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
+from blasify.backends.cuda import streams
 from blasify.backends.cuda.kernels.source import template
 from blasify.errors import ArgumentError
 
@@ -176,7 +177,7 @@ class _Link:
     def turn(self) -> Iterator[_Slot]:
         slot = next(self._slots)
         slot.finish()
-        with slot.stream:
+        with streams.using(slot.stream):
             yield slot
 
 
