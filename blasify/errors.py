@@ -39,13 +39,36 @@ class UnavailableError(BlasifyError):
     """A backend cannot run one plan. The planner moves on to the next."""
 
 
+class Line(int):
+    """A line's number, which also knows its file and its text. Pasted source has no file."""
+
+    file = text = ""
+
+    @classmethod
+    def of(cls, number: int, file: str, text: str) -> "Line":
+        line = cls(number)
+        line.file, line.text = file, text.strip()[:200]
+        return line
+
+
+def where(line: int) -> str:
+    file = getattr(line, "file", "")
+    return f"{file}, line {line}" if file else f"line {line}"
+
+
 class CannotRewrite(BlasifyError):
     """A kernel cannot be shown equal to library calls. `line` counts from 1, and 0 is none."""
 
     def __init__(self, reason: str, line: int = 0, text: str = "") -> None:
         super().__init__(reason, line, text)
-        self.reason, self.line, self.text = reason, line, text
+        self.reason, self.line = reason, line
+        self.file: str = getattr(line, "file", "")
+        self.text: str = text or getattr(line, "text", "")
 
     def __str__(self) -> str:
-        where = f"line {self.line}: " if self.line else ""
-        return where + self.reason + (f"\n    {self.text}" if self.text else "")
+        place = f"{where(self.line)}: " if self.line else ""
+        return place + self.reason + (f"\n    {self.text}" if self.text else "")
+
+
+class Malformed(CannotRewrite):
+    """The source has a syntax error, or lacks the kernel, so no compiler is likely to take it."""

@@ -1,5 +1,7 @@
 """`view`: a kernel's index arithmetic, as an array."""
 
+import math
+import mmap
 import sys
 from collections.abc import Sequence
 from functools import lru_cache
@@ -11,6 +13,8 @@ import numpy as np
 from blasify import arrays
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.problems.layout import Shape, dense_strides
+
+_MAP_NORESERVE = 0x4000  # Linux's, which Python names only from 3.13 on
 
 
 def view(
@@ -33,6 +37,11 @@ def view(
         )
     nbytes = reach(buffer)
     dtype = buffer.dtype if dtype is None else np.dtype(dtype)
+    if not buffer.dtype.isnative and dtype.isnative and dtype.kind in "fc":
+        raise ArgumentTypeError(
+            f"the buffer is {buffer.dtype}, whose bytes are swapped, and would be misread as "
+            f"{dtype}; convert it with .astype()"
+        )
     try:
         layout = tuple(shape), None if strides is None else tuple(strides), start
         steps = _byte_strides(*layout, dtype.itemsize, nbytes)
@@ -50,6 +59,18 @@ def view(
     first = buffer[(*[slice(1)] * buffer.ndim, None)].reshape(-1).view(np.uint8)
     memory = np.lib.stride_tricks.as_strided(first, (nbytes,), (1,))
     return np.ndarray(shape, dtype, memory, start * dtype.itemsize, steps)
+
+
+def untouched(shape: Shape, dtype: Any) -> Any:
+    """A NumPy array of zeros that takes addresses, and no memory until it is written."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    if sys.platform != "linux" or not nbytes:
+        return np.zeros(shape, dtype)
+    try:
+        memory = mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"{nbytes:,} bytes cannot be addressed") from error
+    return np.ndarray(shape, dtype, memory)
 
 
 def address(buffer: Any) -> int:

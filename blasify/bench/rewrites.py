@@ -12,14 +12,12 @@ from blasify.backends.cuda import original
 from blasify.bench.harness import Case
 from blasify.bench.launches import Array, Launch, launches
 from blasify.bench.peers import hand_source, noise
-from blasify.lift import frontend
 
 
 def cases() -> Iterator[Case]:
     source = hand_source("to_rewrite")
     for launch in launches():
-        parsed = frontend.parse(source, launch.kernel)
-        yield _case(launch, source, original.function(parsed.device_source, parsed.entry, 0))
+        yield _case(launch, source, original.by_cupy(source, launch.kernel, ()))
 
 
 def _argument(given: Any) -> Any:

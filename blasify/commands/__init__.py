@@ -47,20 +47,33 @@ def _parser() -> argparse.ArgumentParser:
     lifting = commands.add_parser(
         "rewrite",
         help="print a kernel as Python that calls the libraries",
-        epilog="example: blasify rewrite gemm.cu n=512 a=n*n b=n*n c=n*n "
-        "--grid n/16,n/16 --block 16,16",
+        epilog="example: blasify rewrite gemm.cu -I include -D TILE=16 n=512",
     )
     lifting.add_argument("file", type=Path, metavar="FILE.cu")
     lifting.add_argument(
         "arguments",
         nargs="*",
         metavar="NAME=VALUE",
-        help="each integer's value, and the number of elements behind each pointer",
+        help="each integer's value; a pointer's number of elements may be left out",
     )
     lifting.add_argument("--kernel", help="its name; default: the only one in the file")
-    lifting.add_argument("--grid", default="1", metavar="X,Y,Z")
-    lifting.add_argument("--block", default="1", metavar="X,Y,Z")
-    lifting.add_argument("--shared-mem", default="0", metavar="BYTES")
+    lifting.add_argument(
+        "-I", dest="folders", action="append", default=[], metavar="FOLDER", help="has headers"
+    )
+    for flag, metavar, what in (("-D", "NAME=VALUE", "defines"), ("-U", "NAME", "undefines")):
+        lifting.add_argument(
+            flag,
+            dest="macros",
+            action="append",
+            default=[],
+            type=flag.__add__,
+            metavar=metavar,
+            help=f"{what} a macro",
+        )
+    lifting.add_argument("--std", metavar="STANDARD", help="such as c++20")
+    lifting.add_argument("--grid", metavar="X,Y,Z", help="default: one that covers the guards")
+    lifting.add_argument("--block", metavar="X,Y,Z", help="default: one that suits the kernel")
+    lifting.add_argument("--shared-mem", metavar="BYTES", help="default: what the kernel reaches")
     lifting.add_argument("--device", choices=["cuda", "cpu"], help="default: a GPU if there is one")
     lifting.add_argument("--out", type=Path, metavar="FILE.py", help="default: standard output")
     return parser
@@ -68,7 +81,14 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     """0 if every result is right, 1 if one is wrong, and 2 if the command could not run."""
-    arguments = _parser().parse_args(argv)
+    parser = _parser()
+    arguments, rest = parser.parse_known_args(argv)
+    # argparse ends a list of words at the first option.
+    words = getattr(arguments, "arguments", getattr(arguments, "suites", None))
+    if rest and (words is None or any(word.startswith("-") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    elif words is not None:
+        words += rest
     try:
         if arguments.command == "info":
             return info.run()

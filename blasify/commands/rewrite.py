@@ -1,120 +1,112 @@
 """`blasify rewrite`: prints a kernel as a Python module, and explains it."""
 
-import ast
-import math
-import operator
 import sys
-from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-import blasify
+from blasify.arrays.views import untouched
 from blasify.commands.machine import why_no_gpu
+from blasify.commands.settings import Settings, evaluated, one_number
 from blasify.errors import ArgumentError, BlasifyError
-from blasify.lift import frontend, ir
-
-_OPERATORS: dict[type, Callable[..., Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.floordiv,
-    ast.USub: operator.neg,
-}
-
-
-def _evaluated(text: str, known: dict[str, Any]) -> tuple[Any, ...]:
-    """Numbers, parted by commas, that may use + - * / and the integers given before."""
-
-    def value(node: ast.expr) -> Any:
-        match node:
-            case ast.Constant(int() | float() | complex()):
-                return node.value
-            case ast.Name(name) if name in known:
-                return known[name]
-            case ast.UnaryOp(op, operand) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(operand))
-            case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
-                return _OPERATORS[type(op)](value(left), value(right))
-        raise SyntaxError
-
-    try:
-        tree = ast.parse(text.strip(), mode="eval").body
-        return tuple(map(value, tree.elts if isinstance(tree, ast.Tuple) else [tree]))
-    except (SyntaxError, ArithmeticError, TypeError):
-        raise ArgumentError(
-            f"{text!r} cannot be worked out; write numbers, + - * /, and the names of parameters "
-            "that are given as numbers"
-        ) from None
-
-
-def _arguments(
-    parameters: Sequence[ir.Parameter], settings: Sequence[str], xp: Any
-) -> tuple[list[Any], dict[str, Any]]:
-    texts = dict(setting.partition("=")[::2] for setting in settings)
-    names = [parameter.name for parameter in parameters]
-    optional = {
-        p.name for p in parameters if not p.is_pointer and p.fields[0].variable.dtype.kind == "f"
-    }
-    if unknown := [name for name in texts if name not in names]:
-        raise ArgumentError(
-            f"the kernel has no parameter {unknown[0]!r}; it has {', '.join(names)}"
-        )
-    if missing := [name for name in names if name not in texts and name not in optional]:
-        raise ArgumentError(
-            f"give {' '.join(f'{name}=...' for name in missing)}: the value of an integer, and for "
-            "a pointer the number of elements that it points at"
-        )
-    known: dict[str, Any] = {}
-    for parameter in parameters:
-        if not parameter.is_pointer:
-            numbers = _evaluated(
-                texts.get(parameter.name, ",".join("1" * len(parameter.fields))), known
-            )
-            layout = [(f"f{n}", field.variable.dtype) for n, field in enumerate(parameter.fields)]
-            is_plain = len(parameter.fields) == 1 or len(numbers) == 1
-            known[parameter.name] = (
-                numbers[0] if is_plain else np.array(numbers, np.dtype(layout, align=True))[()]
-            )
-    given = dict(known)
-    for parameter in parameters:
-        if parameter.is_pointer:
-            count = math.prod(_evaluated(texts[parameter.name], known))
-            if not isinstance(count, int) or count < 0:
-                raise ArgumentError(
-                    f"{parameter.name}={count} is no number of elements; give a whole number"
-                )
-            dtype = parameter.points_at or np.dtype(np.uint8)
-            given[parameter.name] = xp.zeros(
-                count * parameter.pointee_bytes // dtype.itemsize, dtype
-            )
-    return [given[name] for name in names], known
+from blasify.lift import arguments, covering, frontend, ir, steering, values
+from blasify.lift.launch import Buffer, Launch
+from blasify.lift.rewritten import RewrittenKernel
 
 
 def run(options: Any) -> int:
     """The module goes to stdout or `--out`, and the explanation to stderr."""
-    source = Path(options.file).read_text(encoding="utf-8-sig", errors="replace")
-    name, *others = (
-        [options.kernel] if options.kernel else frontend.kernels_in(source) or ["kernel"]
-    )
-    if others:
-        raise ArgumentError(
-            f"{options.file} has {', '.join([name, *others])}; choose with --kernel"
-        )
+    words = [*options.macros, *(f"-I{folder}" for folder in options.folders)]
+    words += [f"--std={options.std}"] if options.std else []
+    given = frontend.Given(options.file, words)
+    name = options.kernel or given.only_kernel("choose with --kernel")
+    lowered = given.parse(name).lower()
+    _check_out(options.out, [options.file, *given.files.texts])
     reason = "--device cpu" if options.device == "cpu" else why_no_gpu()
     if reason and options.device == "cuda":
         raise BlasifyError(reason)
-    xp = np if reason else sys.modules["cupy"]
-    args, known = _arguments(frontend.parse(source, name).parameters, options.arguments, xp)
-    grid, block, (shared,) = (
-        _evaluated(x, known) for x in (options.grid, options.block, options.shared_mem)
-    )
-    kernel = blasify.rewrite(source, name)
-    module = kernel.to_python(grid, block, args, shared)
+    loose = steering.only_converted(lowered)
+    variables = {field.variable for parameter in lowered.parameters for field in parameter.fields}
+    needed = {
+        x for x in variables - loose if x.dtype != ir.POINTER and not values.is_float(x.dtype)
+    }
+    settings = Settings(lowered.parameters, options.arguments, needed)
+    launch, chosen = _launch(lowered, settings, needed, options)
+    args = [
+        _array(parameter, launch.buffers[number].nbytes, reason is None)
+        if parameter.is_pointer
+        else settings.value(parameter)
+        for number, parameter in enumerate(lowered.parameters)
+    ]
+    if chosen:
+        print(f"Worked out from the kernel: {' '.join(chosen.values())}", file=sys.stderr)
+    kernel = RewrittenKernel(options.file, name, False, words)
+    call = launch.grid, launch.block, args, launch.shared_bytes
+    module = kernel._module(*call, [number for number in launch.buffers if number in chosen])
+    explanation = kernel.explain(*call)
     if options.out:
         options.out.write_text(module, encoding="utf-8")
     else:
         print(module, end="")
-    print(kernel.explain(grid, block, args, shared), file=sys.stderr)
+    print(explanation, file=sys.stderr)
     return 0
+
+
+def _check_out(out: Path | None, sources: list[Path]) -> None:
+    if out is not None and out.exists() and any(out.samefile(source) for source in sources):
+        raise ArgumentError(
+            f"--out {out} is a part of the source, and would replace it; name a .py file"
+        )
+
+
+def _launch(
+    kernel: ir.Kernel, settings: Settings, needed: set[ir.Variable], options: Any
+) -> tuple[Launch, dict[object, str]]:
+    """The launch, and each part of it that was not given, in the words that would give it."""
+    fixed: list[Any] = []
+    for number, parameter in enumerate(kernel.parameters):
+        if parameter.is_pointer:
+            count = settings.count(parameter)
+            nbytes = covering.UNKNOWN_BYTES if count is None else count * parameter.pointee_bytes
+            fixed.append(Buffer(nbytes, number, 0))
+        else:
+            pairs = zip(
+                parameter.fields,
+                arguments.fields(parameter, settings.value(parameter)),
+                strict=True,
+            )
+            fixed.append(tuple(int(x) if field.variable in needed else None for field, x in pairs))
+    grid, block = (evaluated(x or "1", settings.known) for x in (options.grid, options.block))
+    shared = one_number("--shared-mem", options.shared_mem or "0", settings.known)
+    launch = Launch(*arguments.checked_launch(grid, block, shared), shared, tuple(fixed))
+    chosen: dict[object, str] = {}
+    choosers = {"block": covering.block_for, "grid": covering.grid_for} if kernel.is_global else {}
+    launch = launch if kernel.is_global else launch._replace(grid=(1, 1, 1), block=(1, 1, 1))
+    for part, choose in choosers.items():
+        if getattr(options, part) is None:
+            sizes: Any = choose(kernel, launch)
+            launch = launch._replace(**{part: sizes})
+            rank = max((axis + 1 for axis in range(3) if sizes[axis] > 1), default=1)
+            chosen[part] = f"--{part} {','.join(map(str, sizes[:rank]))}"
+    unknown = [n for n, b in launch.buffers.items() if b.nbytes == covering.UNKNOWN_BYTES]
+    ends, shared = covering.lengths_for(kernel, launch)
+    for number in unknown:
+        parameter, fixed[number] = kernel.parameters[number], Buffer(ends[number], number, 0)
+        chosen[number] = f"{parameter.name}={ends[number] // parameter.pointee_bytes}"
+    if shared and options.shared_mem is None:
+        launch, chosen["shared"] = launch._replace(shared_bytes=shared), f"--shared-mem {shared}"
+    return launch._replace(arguments=tuple(fixed)), chosen
+
+
+def _array(parameter: ir.Parameter, nbytes: int, is_on_gpu: bool) -> Any:
+    """Nothing reads it: the check has data of its own."""
+    dtype = parameter.points_at or np.dtype(np.uint8)
+    shape = (nbytes // dtype.itemsize,)
+    try:
+        return sys.modules["cupy"].empty(shape, dtype) if is_on_gpu else untouched(shape, dtype)
+    except (MemoryError, ValueError, OverflowError):
+        raise ArgumentError(
+            f"`{parameter.name}` would take {nbytes:,} bytes, and there is no room; give smaller "
+            f"sizes{', or --device cpu' * is_on_gpu}"
+        ) from None

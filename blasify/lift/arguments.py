@@ -20,7 +20,7 @@ from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import VECTOR_BYTES
 
-_MOST_GRID, _MOST_BLOCK, _MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
+MOST_GRID, MOST_BLOCK, MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 _MOST_REMEMBERED = 256
 _WHOLE = int, np.integer
 kind_of: Callable[[type], Kind | None] = cache(arrays.kind_of_type)
@@ -39,6 +39,51 @@ def _dim3(given: Any, name: str, most: Dim3) -> Dim3:
         )
     x, y, z = *sizes, *[1] * (3 - len(sizes))
     return x, y, z
+
+
+def checked_launch(grid: Any, block: Any, shared_mem: Any) -> tuple[Dim3, Dim3]:
+    grid, block = _dim3(grid, "grid", MOST_GRID), _dim3(block, "block", MOST_BLOCK)
+    if math.prod(block) > MOST_THREADS:
+        raise ArgumentError(f"block is {block}; a block has at most {MOST_THREADS} threads")
+    if not isinstance(shared_mem, _WHOLE) or shared_mem < 0:
+        raise ArgumentError(f"shared_mem={shared_mem!r} must be a number of bytes from 0")
+    return grid, block
+
+
+def holds_pointer(parameter: ir.Parameter) -> bool:
+    return not parameter.is_pointer and any(
+        f.variable.dtype == ir.POINTER for f in parameter.fields
+    )
+
+
+def undeclared(grid: Any, block: Any, args: Any, shared_mem: Any) -> Arguments:
+    """For a kernel whose parameters are not known. Values stay as RawKernel takes them."""
+    launch = Launch(*checked_launch(grid, block, shared_mem), int(shared_mem), ())
+    if not isinstance(args, tuple | list):
+        raise ArgumentTypeError(f"args is a {type(args).__name__}; pass a tuple")
+    given, places = list(args), []
+    for number, value in enumerate(args):
+        kind = kind_of(type(value))
+        if kind is not None and (
+            kind.device_of(value) != backends.HOST or kind.name == "PyTorch" or value.size != 1
+        ):
+            given[number] = _as_buffer(ir.Parameter(f"args[{number}]", "", 8, ()), value)[1]
+            places.append((kind, kind.device_of(value), f"args[{number}]"))
+    home, device = _home(places)
+    return Arguments(launch, device, (), given, home)
+
+
+def _home(places: Sequence[tuple[Kind, int, str]]) -> tuple[Kind | None, int]:
+    """The one library and device that named arrays are from."""
+    home, device, _ = places[0] if places else (None, backends.HOST, "")
+    for place in places:
+        if place[1] != device or (place[0] is not home and device != backends.HOST):
+            first, second = (
+                f"`{name}` is a {kind.name} array on {backends.device_name(where)}"
+                for kind, where, name in (places[0], place)
+            )
+            raise ArgumentError(f"{first} and {second}; move them to one library and device")
+    return home, device
 
 
 class Reader:
@@ -100,11 +145,7 @@ class Reader:
         buffers: dict[int, Buffer],
         shared_mem: Any,
     ) -> Arguments:
-        grid, block = _dim3(grid, "grid", _MOST_GRID), _dim3(block, "block", _MOST_BLOCK)
-        if math.prod(block) > _MOST_THREADS:
-            raise ArgumentError(f"block is {block}; a block has at most {_MOST_THREADS} threads")
-        if not isinstance(shared_mem, _WHOLE) or shared_mem < 0:
-            raise ArgumentError(f"shared_mem={shared_mem!r} must be a number of bytes from 0")
+        grid, block = checked_launch(grid, block, shared_mem)
         fixed: list[Any] = [buffers.get(number) for number in range(len(given))]
         places = []
         for number, (parameter, value) in enumerate(zip(self._parameters, given, strict=True)):
@@ -115,14 +156,7 @@ class Reader:
             elif not parameter.is_pointer:
                 pairs = zip(parameter.fields, fields(parameter, value), strict=True)
                 fixed[number] = tuple(None if self._is_loose(f) else int(x) for f, x in pairs)
-        home, device, _ = places[0] if places else (None, backends.HOST, "")
-        for place in places:
-            if place[1] != device or (place[0] is not home and device != backends.HOST):
-                first, second = (
-                    f"`{name}` is a {kind.name} array on {backends.device_name(where)}"
-                    for kind, where, name in (places[0], place)
-                )
-                raise ArgumentError(f"{first} and {second}; move them to one library and device")
+        home, device = _home(places)
         if not self._is_global:
             grid = block = 1, 1, 1
         stored = tuple(value.dtype if n in buffers else None for n, value in enumerate(given))
@@ -165,6 +199,7 @@ def _by_value(parameter: ir.Parameter, value: Any) -> Any:
     if dtype is None:
         return _struct(parameter, value)
     if isinstance(value, np.ndarray | np.generic) and value.size == 1:
+        value = value.astype(value.dtype.newbyteorder("="))
         is_struct = value.dtype.names and value.nbytes == dtype.itemsize
         value = (np.frombuffer(value.tobytes(), dtype) if is_struct else value).item()
     if not isinstance(value, (int, float) if values.is_float(dtype) else int):
@@ -182,7 +217,7 @@ def _by_value(parameter: ir.Parameter, value: Any) -> Any:
 
 def _struct(parameter: ir.Parameter, value: Any) -> Any:
     kinds = [field.variable.dtype for field in parameter.fields]
-    if ir.POINTER in kinds:
+    if holds_pointer(parameter):
         raise ArgumentTypeError(
             f"{_declared(parameter)}, which holds a pointer; make that a parameter of its own"
         )
@@ -193,7 +228,7 @@ def _struct(parameter: ir.Parameter, value: Any) -> Any:
             f"{_declared(parameter)} and got {value!r}; pass a NumPy value of "
             f"{parameter.nbytes} bytes"
         )
-    return value
+    return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
 def _as_buffer(parameter: ir.Parameter, value: Any) -> tuple[Kind, Any]:
@@ -217,12 +252,13 @@ def _as_buffer(parameter: ir.Parameter, value: Any) -> tuple[Kind, Any]:
 def _check_dtype(parameter: ir.Parameter, dtype: DType) -> None:
     """Bytes and structs may stand for anything, and an integer for one of the other sign."""
     wanted, held = parameter.points_at, dtypes.real_part(dtype)
-    if wanted is None or held.names or held == wanted:
+    if dtype.isnative and (wanted is None or held.names or held == wanted):
         return
+    wanted = held if wanted is None else wanted
     is_whole = {held.kind, wanted.kind} <= set("biu")
     is_raw = 1 in (held.itemsize, wanted.itemsize)
     if (
-        not held.isnative
+        not dtype.isnative
         or held.hasobject
         or not (is_raw or (is_whole and held.itemsize == wanted.itemsize))
     ):

@@ -30,6 +30,9 @@ _LOGICAL: dict[str, Callable[..., Term]] = {
     "logical_or": indices.either,
     "bitwise_and": both,
     "bitwise_or": indices.either,
+    "bitwise_xor": lambda a, b: values.select(a, negation(b), b),
+    "not_equal": lambda a, b: values.select(a, negation(b), b),
+    "equal": lambda a, b: values.select(a, b, negation(b)),
 }
 
 

@@ -4,37 +4,32 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from blasify import backends
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
-from blasify.lift import ir, terms, trials
-from blasify.lift.launch import Dim3
+from blasify.lift import differences, ir, reach, terms, trials
+from blasify.lift.launch import Dim3, Launch
 from blasify.lift.original import Original
 from blasify.lift.placement import Arguments
 from blasify.lift.program import Program
 from blasify.lift.terms import volume
-from blasify.lift.trials import Copies
+from blasify.lift.trials import Copies, Trial
 from blasify.problems import dtypes
-from blasify.steps import Plan
+from blasify.problems.layout import round_up
 
 # All are estimated from counts of statements, so the same launch always gets the same check.
 _GPU_SECONDS, _WHOLE_SECONDS, _PART_SECONDS = 3.0, 0.4, 0.2
 _MOST_SECONDS = 30.0  # whatever the estimate
 _SAMPLED_BLOCKS = 12
 _MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 31  # that a rewrite may work through on a CPU
-_TWO_TRIALS_BYTES = 1 << 26
+_MOST_HOST_BYTES = 1 << 30  # of buffers, for copies of them to be made whole
 
 
-class Check(NamedTuple):
-    summary: str
-    plans: list[Plan]  # of its calls, as they ran
-
-
-def check(program: Program, original: Original, arguments: Arguments) -> Check:
-    """Raises CannotRewrite unless the two agree."""
+def check(program: Program, original: Original, arguments: Arguments) -> str:
+    """Says what was compared. Raises CannotRewrite unless the two agree."""
     launch, given = program.launch, arguments.values
     blocks = math.prod(launch.grid)
     if arguments.device != backends.HOST and is_quick_on_gpu(program):
@@ -42,33 +37,26 @@ def check(program: Program, original: Original, arguments: Arguments) -> Check:
 
         try:
             run = partial(original.on_gpu, launch, arguments.device)
-            return _compared(
-                program,
-                cupy,
-                given,
-                run,
-                "the whole launch, against the original compiled by NVRTC",
+            what = (
+                f"the whole launch, against the original {original.compiled(arguments.device).how}"
             )
+            return _compared(program, cupy, given, run, what)
         except MemoryError:
             pass  # no room for the copies; the host has the last word
 
-    def interpreted(kernel: Program, chosen: Sequence[Dim3] | None, what: str) -> Check:
+    def interpreted(kernel: Program, chosen: Sequence[Dim3] | None, what: str) -> str:
         def run(values: list[Any]) -> dict[int, Any] | None:
             written = original.interpreted(
                 kernel.kernel, kernel.launch, values, chosen, _MOST_SECONDS
             )
             return None if chosen is None else written
 
-        done = _compared(kernel, np, given, run, f"{what}, against the interpreted original")
-        return (
-            done
-            if kernel is program and arguments.device == backends.HOST
-            else done._replace(plans=[])
-        )
+        return _compared(kernel, np, given, run, f"{what}, against the interpreted original")
 
-    if _interpreter_seconds(program, blocks) <= _WHOLE_SECONDS:
+    fits = sum(buffer.nbytes for buffer in launch.buffers.values()) <= _MOST_HOST_BYTES
+    if fits and _interpreter_seconds(program, blocks) <= _WHOLE_SECONDS:
         return interpreted(program, None, "the whole launch")
-    if program.effect.blocks_are_independent and _is_affordable(program):
+    if fits and program.effect.blocks_are_independent and _is_affordable(program):
         for count in (_SAMPLED_BLOCKS, 2):
             if _interpreter_seconds(program, count) <= _PART_SECONDS:
                 chosen = _sampled(launch.grid, count)
@@ -84,7 +72,8 @@ def check(program: Program, original: Original, arguments: Arguments) -> Check:
     long = {loop for nest in program.effect.work for loop, passes in nest if passes > most}
     kernel = dataclasses.replace(program.kernel, body=_shortened(program.kernel.body, long, most))
     try:
-        smaller = Program(kernel, launch._replace(grid=grid), program.dtypes)
+        part = _trimmed(kernel, launch._replace(grid=grid), program.dtypes)
+        smaller = Program(kernel, part, program.dtypes)
     except CannotRewrite as error:
         raise CannotRewrite(
             f"the launch is too large to check whole, and in a part of it {error.reason}",
@@ -94,6 +83,17 @@ def check(program: Program, original: Original, arguments: Arguments) -> Check:
     return interpreted(
         smaller, None, f"a rewrite for the same sizes with the grid cut to {grid}{loops}"
     )
+
+
+def _trimmed(kernel: ir.Kernel, launch: Launch, stored: Sequence[Any]) -> Launch:
+    """With each buffer no longer than the launch needs. `stored` has the buffers' dtypes."""
+    accesses, _, refusal = reach.trace(kernel, launch)
+    arguments = list(launch.arguments)
+    for number, end in () if refusal else reach.ends(kernel, accesses).items():
+        if (buffer := launch.buffers.get(number)) is not None:
+            nbytes = min(buffer.nbytes, round_up(end, stored[number].itemsize))
+            arguments[number] = buffer._replace(nbytes=nbytes)
+    return launch._replace(arguments=tuple(arguments))
 
 
 def is_quick_on_gpu(program: Program) -> bool:
@@ -147,16 +147,15 @@ def _compared(
     given: list[Any],
     original: Callable[[list[Any]], dict[int, Any] | None],
     what: str,
-) -> Check:
-    def shaken(seed: int, other: int, size: float) -> Copies:
-        copies = trials.drawn(program, xp, given, seed, (other, size))
-        program.run(*copies.arguments)
+) -> str:
+    def shaken(trial: Trial, seed: int, size: float) -> Copies:
+        copies = trials.drawn(program, xp, given, trial, (seed, size))
+        original(copies.arguments)
         return copies
 
-    nbytes = sum(buffer.nbytes for buffer in program.launch.buffers.values())
-    seeds, worst = range(2 if xp is not np or nbytes <= _TWO_TRIALS_BYTES else 1), 0.0
-    for seed in seeds:
-        wanted = trials.drawn(program, xp, given, seed)
+    each, worst = trials.trials_of(program), 0.0
+    for trial in each:
+        wanted = trials.drawn(program, xp, given, trial)
         got = wanted.twin()
         with np.errstate(all="ignore"):
             written = original(wanted.arguments)
@@ -169,19 +168,18 @@ def _compared(
                 raise CannotRewrite(f"its calls cannot run: {error}") from None
             try:
                 marks = None if written is None else _by_group(wanted, written)
-                worst = max(worst, trials.difference(got, wanted, marks, partial(shaken, seed)))
-            except trials.Disagreement as error:
+                worst = max(
+                    worst, differences.difference(got, wanted, marks, partial(shaken, trial))
+                )
+            except differences.Disagreement as error:
                 statements = program.effect.statements
                 raise CannotRewrite(
-                    f"on random data the rewrite differs from the original: {error}",
+                    f"on random data ({trial.kind}) the rewrite differs from the original: {error}",
                     statements[0].line if statements else 0,
                 ) from None
-    calls = [site.prepared.call for site in program.sites if site.prepared]
     verdict = f"they differ by at most {worst:.1e} of the values' size" if worst else "they agree"
-    return Check(
-        f"{what}, on {len(seeds)} set{'s' * (len(seeds) > 1)} of random data: {verdict}",
-        [call.solution.plan for call in calls],
-    )
+    kinds = ", ".join(dict.fromkeys(trial.kind for trial in each))
+    return f"{what}, on {len(each)} sets of random data ({kinds}): {verdict}"
 
 
 def _by_group(copies: Copies, written: dict[int, Any]) -> dict[int, Any]:

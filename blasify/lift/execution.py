@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from blasify.errors import CannotRewrite
-from blasify.lift import facts, hazards, indices, ir, loops, values
+from blasify.lift import facts, hazards, indices, ir, loops, terms, values
 from blasify.lift.arithmetic import Arithmetic, Nonlinear, blame, chosen, lifted
 from blasify.lift.hazards import Access, Races
 from blasify.lift.indices import (
@@ -23,9 +23,14 @@ from blasify.lift.indices import (
 from blasify.lift.lanes import Reading, Trees
 from blasify.lift.launch import Buffer, Launch, Memory, Threads, Window
 from blasify.lift.memory import Log, Place, Write
-from blasify.lift.recurrences import NAN_NOTE, extremum
+from blasify.lift.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
 from blasify.lift.terms import INDEX, Term, make, spend
 from blasify.problems.dtypes import BOOL, DType
+
+Result = TypeVar("Result")
+Run = TypeVar("Run", bound="Execution")
+
+_MOST_STEPS = 45_000
 
 
 class State(NamedTuple):
@@ -61,7 +66,7 @@ class Execution:
     def retried(self, error: CannotRewrite) -> CannotRewrite:
         """`error`, as a request to unroll a loop if that might help."""
         for counter, loop in self.counters.items() if isinstance(error, Nonlinear) else ():
-            if counter in error.free and counter.high < loops.MOST_UNROLLED:  # type: ignore[attr-defined]
+            if counter in error.free and counter.high < MOST_UNROLLED:  # type: ignore[attr-defined]
                 return loops.Recurrence.of(loop, *error.args)
         return error
 
@@ -254,6 +259,10 @@ class Execution:
         access = Access(
             window, address, dtype.itemsize, given, kind, self.line, value, self.path.is_index
         )
+        self.check(access, alignment)
+        return Place(window.memory, address, dtype, self.line)
+
+    def check(self, access: Access, alignment: int) -> None:
         try:
             hazards.check_bounds(access, alignment)
             self.races.record(access)
@@ -263,7 +272,6 @@ class Execution:
             if isinstance(doubt, loops.Recurrence):
                 raise doubt from None
             raise
-        return Place(window.memory, address, dtype, self.line)
 
     def load(self, pointer: Term, dtype: DType, alignment: int) -> Term:
         if self.survey is not None or not facts.possible(on_indices(self.path)):
@@ -344,6 +352,27 @@ class Execution:
         return result or values.unknown(
             dtype, blame([self.path, amount, width], "the lane that a shuffle reads", self.line)
         )
+
+
+def executed(
+    make: Callable[[dict[int, CannotRewrite]], Run], finish: Callable[[Run], Result]
+) -> Result:
+    """`finish` of a new execution, and again each time that it asks for a loop to be unrolled."""
+    unrolled: dict[int, CannotRewrite] = {}
+    with terms.allowance(_MOST_STEPS):
+        while True:
+            execution = make(unrolled)
+            try:
+                return finish(execution)
+            except (terms.TooComplex, RecursionError) as error:
+                reason = getattr(error, "reason", "it nests too deeply")
+                cause = next(reversed(unrolled.values()), CannotRewrite(reason, execution.line))
+                raise CannotRewrite(*cause.args) from None
+            except CannotRewrite as error:
+                cause = execution.retried(error)
+                if not isinstance(cause, loops.Recurrence) or cause.loop in unrolled:
+                    raise error from None
+                unrolled[cause.loop] = cause
 
 
 def _arguments(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[ir.Variable, Term]]:

@@ -1,19 +1,20 @@
 """The text of `explain`."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from textwrap import indent
 from typing import NamedTuple
 
+from blasify.errors import where
 from blasify.lift import indices, patterns, terms
-from blasify.lift.checking import Check
 from blasify.lift.program import Program
 from blasify.lift.script import in_order, leaves_of
 from blasify.lift.spelling import Names, Speller
 from blasify.lift.statements import Statement
 from blasify.lift.terms import Term, extent, volume
 
-_MOST_FORMULAS, _MOST_STEPS = 6, 12
+_MOST_FORMULAS, _MOST_STEPS = 6, 24
 NO_GAIN = 1.05
 _NEAR_THE_LIMIT = 1.18
 
@@ -74,9 +75,9 @@ def _formulas(program: Program) -> Iterator[str]:
         speller = _Formula(program, statement)
         target, value = speller.results([statement.current, statement.value])
         over = ", ".join(speller.ranges[axis] for axis in statement.axes)
-        yield f"line {statement.line}{', for ' + over if over else ''}:"
+        yield f"{where(statement.line)}{', for ' + over if over else ''}:"
         for line in [*speller.lines, f"{target} = {value}"]:
-            yield "  " + line.replace("np.", "")
+            yield "  " + line.replace("np.", "").replace("blasify.", "").replace("c_pow(", "pow(")
     if len(statements) > _MOST_FORMULAS:
         yield f"and {len(statements) - _MOST_FORMULAS} more parts"
     if not statements:
@@ -119,21 +120,38 @@ def _speed(program: Program, times: Times | None) -> str:
     return text
 
 
-def explanation(program: Program, check: Check, times: Times | None) -> str:
+def explanation(
+    program: Program,
+    reading: Sequence[str],
+    steps: Sequence[str],
+    checked: str,
+    times: Times | None,
+) -> str:
+    """`reading` says how the source was read, and `steps` are those of the calls' plans."""
     launch = program.launch
-    hazards = [f"line {line}: {note}" for note, line in program.notes.items()]
-    steps = [f"{plan.route}: {step}"[:160] for plan in check.plans for step in plan.steps]
+    hazards = [f"{where(line)}: {note}" for note, line in program.notes.items()]
+    listed = [
+        step[:160] + (f"  (x {count})" if count > 1 else "")
+        for step, run in itertools.groupby(steps)
+        for count in [len(list(run))]
+    ]
+    if len(listed) > _MOST_STEPS:
+        listed[_MOST_STEPS:] = [f"and {len(listed) - _MOST_STEPS} more steps"]
     sections = {
+        "Source": "\n".join(reading),
         "Formula": "\n".join(_formulas(program)),
         "Calls": "\n".join(program.script.lines) or "none",
-        "Steps": "\n".join(steps[:_MOST_STEPS]),
+        "Steps": "\n".join(listed),
         "Hazards": "\n".join(["no data race, and no access outside a buffer", *hazards]),
-        "Checked": check.summary,
-        "Speed": _speed(program, times),
+        "Checked": checked,
+        "Speed": _speed(program, times) if program.effect.statements else "",
     }
-    heading = (
-        f"{program.kernel.name}, with grid {launch.grid} and block {launch.block}, is rewritten."
+    outcome = (
+        "is rewritten"
+        if program.effect.statements
+        else "writes nothing: check the launch and the sizes"
     )
+    heading = f"{program.kernel.name}, with grid {launch.grid} and block {launch.block}, {outcome}."
     return "\n".join(
         [heading, *(f"{title}:\n{indent(text, '  ')}" for title, text in sections.items() if text)]
     )

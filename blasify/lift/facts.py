@@ -91,6 +91,19 @@ def bounds(term: Term, facts: Term) -> tuple[int, int]:
     )
 
 
+def greatest(term: Term, facts: Term) -> int:
+    """The largest value of an affine where `facts` hold, or one above it if that is too hard."""
+    low, high = bounds(term, facts)
+    probe = high
+    while low < high:
+        if possible(both(facts, indices.at_least(term, probe))):
+            low = probe
+        else:
+            high = probe - 1
+        probe = (low + high + 1) // 2
+    return high
+
+
 def implies(facts: Term, claim: Term) -> bool:
     given = conjuncts(facts)
     for part in conjuncts(claim):

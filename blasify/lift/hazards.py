@@ -1,11 +1,10 @@
 """Proves that every access is inside its buffer, and that no two threads race."""
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from blasify.errors import CannotRewrite
+from blasify.errors import CannotRewrite, where
 from blasify.lift import facts, indices, ir, values
 from blasify.lift.indices import TRUE, at_least, below, both, either, negation
 from blasify.lift.launch import Threads, Window, copies, ranked
@@ -14,7 +13,11 @@ from blasify.lift.terms import Term, spend
 
 
 class OutOfBounds(CannotRewrite):
-    """The original would fault, or spoil other memory, so there is no falling back on it."""
+    """Whatever the data, the original leaves one of its buffers or arrays."""
+
+
+class Misaligned(CannotRewrite):
+    """Whatever the data, the original faults."""
 
 
 class Access(NamedTuple):
@@ -54,15 +57,9 @@ def check_bounds(access: Access, alignment: int) -> None:
                     f"its indices are too involved to show that it stays inside `{window.name}`"
                 )
                 raise CannotRewrite(reason, access.line)
-            # Past 2^62 a range cannot be measured, and the message is as plain.
-            beyond = range(limit + 1, min(reach.high + 1, 1 << 62))
-            count = bisect_left(
-                beyond,
-                True,
-                key=lambda at, reach=reach: not facts.possible(both(guard, at_least(reach, at))),  # type: ignore[misc]
-            )
+            furthest = facts.greatest(reach, guard)
             raise refusal(
-                f"out of bounds: it {verb} element {sign * (limit + count) // size} of "
+                f"out of bounds: it {verb} element {sign * furthest // size} of "
                 f"`{window.name}`, which has {window.nbytes // size}. Guard the access, or pass a "
                 "larger buffer",
                 access.line,
@@ -70,7 +67,8 @@ def check_bounds(access: Access, alignment: int) -> None:
     step = max(alignment, size)
     aligned = indices.same(indices.remainder(access.address, step), 0)
     if not facts.implies(guard, aligned):
-        raise refusal(
+        is_certain = access.is_certain and facts.possible(both(guard, negation(aligned)), False)
+        raise (Misaligned if is_certain else CannotRewrite)(
             f"misaligned access: it {verb} {step} bytes of `{window.name}` at an address that is "
             f"no multiple of {step}, which faults on a GPU",
             access.line,
@@ -170,7 +168,7 @@ class Races:
         )
         raise CannotRewrite(
             f"data race: one thread {first} an element of {names} that another"
-            f"{', in another block,' if whose == 'blocks' else ''} {second} on line {b.line}"
+            f"{', in another block,' if whose == 'blocks' else ''} {second} on {where(b.line)}"
             f"{'' if a.is_certain and b.is_certain else ', for some data'}. {remedy}",
             a.line,
         )

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from blasify.lift.terms import INDEX, Term, make
+from blasify.lift.terms import INDEX, Term, make, spend
 from blasify.problems.dtypes import BOOL
 
 TRUE, FALSE = make("and", BOOL), make("or", BOOL)
+# Conditions share their parts, so a walk of a deeper one has to count its steps.
+_SHALLOW = 12
 
 
 def affine(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
@@ -167,10 +169,9 @@ def negation(condition: Term) -> Term:
     match condition.op:
         case "nonneg":
             return nonneg(linear([(-1, condition.args[0])], -1))
-        case "and":
-            return either(*map(negation, condition.args))
-        case "or":
-            return both(*map(negation, condition.args))
+        case "and" | "or":
+            spend(condition.depth > _SHALLOW)
+            return (either if condition.op == "and" else both)(*map(negation, condition.args))
         case "logical_not":
             return condition.args[0]
     return make("logical_not", BOOL, (condition,))
@@ -216,6 +217,7 @@ def common(conditions: Sequence[Term]) -> Term:
 def on_indices(condition: Term) -> Term:
     """What `condition` says of the indices, whatever the data."""
     if condition.op in ("and", "or") and not condition.is_index:
+        spend(condition.depth > _SHALLOW)
         return (both if condition.op == "and" else either)(*map(on_indices, condition.args))
     return condition if condition.is_index else TRUE
 

@@ -64,6 +64,7 @@ class Apply:
     - "offset": a pointer, and an int64 number of bytes to add to it.
     - "distance": the int64 bytes from the second pointer to the first. Pointers are compared so.
     - "reinterpret": the same bits, as `dtype`.
+    - "fma", "sinpi" and "cospi": CUDA's functions. "power" is C's `pow`.
     """
 
     operator: str
@@ -205,6 +206,7 @@ class Kernel:
     parameters: tuple[Parameter, ...]
     body: Body
     is_global: bool  # if not, it is a plain function, which runs once whatever the launch
+    ftz: bool = False  # whether float32 arithmetic flushes subnormals to zero
 
 
 def walk(body: Body) -> Iterator[Statement]:

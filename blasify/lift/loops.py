@@ -28,14 +28,13 @@ from blasify.lift.indices import (
 )
 from blasify.lift.launch import Memory
 from blasify.lift.memory import Carried, LoopStart
-from blasify.lift.recurrences import Cell, Recurrences
+from blasify.lift.recurrences import MOST_UNROLLED, Cell, Recurrences
 from blasify.lift.terms import INDEX, Term, variable
 from blasify.problems.dtypes import BOOL
 
 if TYPE_CHECKING:
     from blasify.lift.execution import Execution
 
-MOST_UNROLLED = 64
 _ENDLESS = 1 << 62
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-from blasify.errors import CannotRewrite
+from blasify.errors import CannotRewrite, where
 from blasify.lift import facts, indices, values
 from blasify.lift.hazards import overlap
 from blasify.lift.indices import FALSE, TRUE, both, either, negation, of
@@ -177,7 +177,7 @@ class Log:
                 if write.operator is None and not is_plain
                 else "in a pattern that cannot be inverted"
             )
-            reason = f"it reads what line {write.line} stored in `{write.memory.name}` {how}"
+            reason = f"it reads what {where(write.line)} stored in `{write.memory.name}` {how}"
             return TRUE, values.unknown(dtype, CannotRewrite(reason, line))
         condition = facts.simplified(found[0], given)
         simplify = facts.simplifier(both(given, condition))

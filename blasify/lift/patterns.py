@@ -14,25 +14,25 @@ _MOST_PRODUCTS = 8
 _LEAST_REUSE = 8  # of each factor's elements, for it to be worth computing and storing them
 _LEAST_TAPS, _LEAST_FILTER_WORK = 64, 1 << 24
 _LEAST_TRANSFORM = 8
+_WAVES = "cos", "sin", "cospi", "sinpi"
 
 
-def products(term: Term) -> list[tuple[int, list[Term]]]:
-    """`term` as a sum of signed products. Conversions between floating types are looked through."""
+def products(term: Term, room: int = _MOST_PRODUCTS) -> list[tuple[int, list[Term]]]:
+    """`term` as a sum of signed products of one or two factors, which keep their own grouping.
+    Conversions between floating types are looked through. Past `room` products it stops early."""
     is_rounding = term.op == "cast" and all(values.is_float(x.dtype) for x in (term, *term.args))
     if is_rounding and term.args[0].op in ("add", "subtract", "multiply", "negative"):
-        return products(term.args[0])
+        return products(term.args[0], room)
     if term.op == "negative":
-        return [(-sign, factors) for sign, factors in products(term.args[0])]
-    if term.op in ("add", "subtract"):
-        sign = 1 if term.op == "add" else -1
-        return products(term.args[0]) + [(sign * s, f) for s, f in products(term.args[1])]
+        return [(-sign, factors) for sign, factors in products(term.args[0], room)]
+    if term.op in ("add", "subtract") and room > 0:
+        sign, first = 1 if term.op == "add" else -1, products(term.args[0], room - 1)
+        return first + [(sign * s, f) for s, f in products(term.args[1], room - len(first))]
     if term.op != "multiply":
         return [(1, [term])]
-    sign, factors = 1, list[Term]()
-    for argument in term.args:  # a sum inside a product stays whole: expanding it could cancel
-        (own, parts), *more = products(argument)
-        sign, factors = (sign, [*factors, argument]) if more else (sign * own, factors + parts)
-    return [(sign, factors)]
+    negated = [factor.op == "negative" for factor in term.args]
+    factors = [x.args[0] if flip else x for x, flip in zip(term.args, negated, strict=True)]
+    return [((-1) ** sum(negated), factors)]
 
 
 def is_view(term: Term) -> bool:
@@ -59,35 +59,45 @@ def separated(total: Term) -> Term | None:
     """A sum of several products as several sums, if a library call then does each."""
     guard, body, *variables = total.args
     parts = products(body) if total.data == "add" and guard is TRUE else []
-    if (
-        not parts
-        or len(parts) > _MOST_PRODUCTS
-        or parts == [(1, values.operands_of(body, "multiply"))]
-    ):
+    if not parts or len(parts) > _MOST_PRODUCTS or parts == [(1, _factors(body))]:
         return None
     result = None
     for sign, factors in parts:
         dtype = max((x.dtype for x in [total, *factors]), key=lambda dtype: dtype.itemsize)
-        factors = [values.cast(factor, dtype) for factor in factors]
-        inside = [factor for factor in factors if factor.free.intersection(variables)]
-        part = values.reduce("add", variables, TRUE, values.combine("multiply", inside, dtype))
+        product = values.combine("multiply", (values.cast(x, dtype) for x in factors), dtype)
+        part = values.reduce("add", variables, TRUE, product)
         if part.op != "reduce" or not (
-            has_reuse(part, inside) or transform(part) or correlation(part)
+            has_reuse(part, factors_of(part)) or transform(part) or correlation(part)
         ):
             return None
-        part = values.combine("multiply", [*(x for x in factors if x not in inside), part], dtype)
         part = values.cast(part, total.dtype)
-        if result is None:
-            result = part if sign > 0 else values.apply("negative", total.dtype, part)
-        else:
-            result = values.apply("add" if sign > 0 else "subtract", total.dtype, result, part)
+        if result is None and sign > 0:
+            result = part
+        else:  # from 0, as the loop starts, so that a sum of zeros is +0
+            start = result or values.constant(0, total.dtype)
+            result = values.apply("add" if sign > 0 else "subtract", total.dtype, start, part)
     return result
 
 
+def _factors(body: Term) -> list[Term]:
+    return list(body.args) if body.op == "multiply" else [body]
+
+
 def factors_of(total: Term) -> list[Term]:
-    """None of them, unless `total` is a plain sum of one product."""
-    is_plain = total.data == "add" and total.args[0] is TRUE
-    return values.operands_of(total.args[1], "multiply") if is_plain else []
+    """The one or two that each term of a plain sum is the product of. There are none if one of
+    them lacks a summed index, since `einsum` would then move it out of the sum."""
+    guard, body, *variables = total.args
+    is_plain = total.data == "add" and guard is TRUE
+    factors = _factors(body) if is_plain else []
+    return factors if all(factor.free.issuperset(variables) for factor in factors) else []
+
+
+def needs_regrouping(total: Term) -> bool:
+    """Whether only the grouping of its factors keeps it from being a matrix product."""
+    factors = values.operands_of(total.args[1], "multiply")
+    is_plain = total.data == "add" and total.args[0] is TRUE and len(factors) > 2
+    varying = [factor for factor in factors if factor.free.intersection(total.args[2:])]
+    return is_plain and has_reuse(total, varying) and not has_reuse(total, factors_of(total))
 
 
 class Correlation(NamedTuple):
@@ -141,7 +151,9 @@ def transform(total: Term) -> Transform | None:
     for place, wave in enumerate(factors):
         while wave.op == "cast" and values.is_float(wave.dtype):
             wave = wave.args[0]
-        angle = _monomial(wave.args[0]) if wave.op in ("cos", "sin") else None
+        angle = _monomial(wave.args[0]) if wave.op in _WAVES else None
+        if angle is not None and wave.op.endswith("pi"):
+            angle = angle._replace(scale=angle.scale * math.pi, rounding=angle.rounding or 1e-15)
         if (
             angle is None
             or len(angle.variables) != 2
@@ -165,7 +177,8 @@ def transform(total: Term) -> Transform | None:
             and frequency not in signal.free
             and time in signal.free
         ):
-            return Transform(signal, wave.op, 1 if angle.scale > 0 else -1, frequency, time, length)
+            sign = 1 if angle.scale > 0 else -1
+            return Transform(signal, wave.op[:3], sign, frequency, time, length)
     return None
 
 
@@ -181,6 +194,7 @@ class _Monomial(NamedTuple):
 
 
 def _monomial(term: Term) -> _Monomial | None:
+    terms.spend(1)
     is_float = values.is_float(term.dtype)
     if (value := values.value_of(term)) is not None:
         return _Monomial(

@@ -3,6 +3,8 @@
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from blasify import backends
 from blasify.arrays.kind import Kind, Spec
 from blasify.backends import Capture
@@ -87,3 +89,19 @@ def _pointer(address: int, nbytes: int, owner: Any, device: int) -> Any:
     import cupy
 
     return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, owner, device), 0)
+
+
+def allocation(value: Any) -> tuple[int, int]:
+    """The bytes of the allocation that an array or tensor lies in, from its first element."""
+    if hasattr(value, "untyped_storage"):
+        storage = value.untyped_storage()
+        low, nbytes, first = storage.data_ptr(), storage.nbytes(), value.data_ptr()
+    elif isinstance(value, np.ndarray):
+        first, whole = value.ctypes.data, value
+        while isinstance(whole.base, np.ndarray):
+            whole = whole.base
+        low, high = np.lib.array_utils.byte_bounds(whole)
+        nbytes = high - low
+    else:
+        low, nbytes, first = value.data.mem.ptr, value.data.mem.size, value.data.ptr
+    return low - first, low + nbytes - first

@@ -3,18 +3,22 @@
 import itertools
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from blasify.arrays.views import untouched
 from blasify.errors import CannotRewrite
 from blasify.lift import ir, statements, terms
 from blasify.lift.launch import Launch
-from blasify.lift.scheduling import Schedule
-from blasify.lift.script import Script
-from blasify.lift.sites import Site
-from blasify.lift.spelling import TRUNCATED, dtype_name
+from blasify.lift.scheduling import FILTER_NOTE, TRANSFORM_NOTE, Schedule
+from blasify.lift.script import NewArray, Script
+from blasify.lift.sites import Site, problem_of
+from blasify.lift.spelling import HELPERS, dtype_name
+from blasify.planning import planner
+from blasify.planning.target import Target
 from blasify.problems.dtypes import DType
 
 _MOST_STEPS = 30_000
@@ -27,8 +31,8 @@ class Program:
         self.kernel, self.launch, self.dtypes = kernel, launch, dtypes
         self.effect = statements.effect_of(kernel, launch)
         self.notes = dict(self.effect.notes)
-        self.script = Script(kernel, launch, dtypes)
-        schedule = Schedule(self.script, self.notes.setdefault)
+        self.script = script = Script(kernel, launch, dtypes)
+        schedule = Schedule(script, self.notes.setdefault)
         with terms.allowance(_MOST_STEPS):
             schedule.write(self.effect.statements)
         own = self.steps() * math.prod((*launch.grid, *launch.block))
@@ -39,9 +43,9 @@ class Program:
                 self.script.line,
             )
         self.angle_error = schedule.angle_error
-        self.sites: list[Site] = []
+        self.has_fft = FILTER_NOTE in self.notes or TRANSFORM_NOTE in self.notes
         self.has_temporaries = len(self.script.arrays) > len(launch.buffers)
-        self.run = np.errstate(all="ignore")(self._compiled())
+        self.run = np.errstate(all="ignore")(self._compiled([Site() for _ in script.steps]))
 
     def steps(self, most_passes: float = math.inf) -> int:
         """The statements that one thread of the original runs, at most."""
@@ -50,11 +54,41 @@ class Program:
             for nest, count in self.effect.work.items()
         )
 
-    def _compiled(self) -> Callable[..., None]:
-        """The function with each call inside a Site. It takes arguments that have been checked."""
+    def library_steps(self, given: Sequence[Any], target: Target) -> list[str]:
+        """What its calls are planned as on `target`. It touches no memory, whatever the sizes."""
+        found: list[str] = []
+
+        def site(code: Callable[[Any], Any], *_: Any) -> None:
+            plan = planner.plans_for(problem_of(code), target)[0]
+            found.extend(f"{plan.route}: {step}" for step in plan.steps)
+
+        def make(array: NewArray) -> Any:
+            found.extend([array.routine] * bool(array.routine))
+            return untouched(array.shape, array.dtype)
+
+        new, count = self.script.new_arrays, len(self.script.steps)
+        sites: list[Any] = [partial(make, new[n]) if n in new else site for n in range(count)]
+        buffers = self.launch.buffers
+        ends = sorted((b.start + b.nbytes, b.group) for b in buffers.values())
+        groups = {group: untouched((end,), np.dtype(np.uint8)) for end, group in ends}
+        values = list(given)
+        for number, (nbytes, group, start) in buffers.items():
+            values[number] = groups[group][start : start + nbytes].view(self.dtypes[number])
+        with np.errstate(all="ignore"):
+            self._compiled(sites, is_dry=True)(*values)
+        return found
+
+    def _compiled(
+        self, each: Sequence[Callable[..., Any]], is_dry: bool = False
+    ) -> Callable[..., None]:
+        """The function, with `each` step's call inside a site. If it `is_dry`, sites also make its
+        arrays. It takes arguments that have been checked."""
         script, lines = self.script, []
         sites, code = script.names.fresh("sites"), script.names.fresh("code")
-        for step in script.steps:
+        for number, step in enumerate(script.steps):
+            if is_dry and number in script.new_arrays:
+                lines.append(f"{script.new_arrays[number].name} = {sites}[{number}]()")
+                continue
             if not step.call:
                 lines += step.lines
                 continue
@@ -64,9 +98,8 @@ class Program:
             body = [*step.lines, f"return {step.call[0]}", *step.call[1:]]
             lines += [f"def {code}(blasify):", *(f"    {line}" for line in body)]
             key = " + ".join(numbers) or "b''"
-            lines.append(f"{sites}[{len(self.sites)}]({code}, ({arrays}), {key})")
-            self.sites.append(Site())
-        namespace: dict[str, Any] = {sites: self.sites}
+            lines.append(f"{sites}[{number}]({code}, ({arrays}), {key})")
+        namespace: dict[str, Any] = {sites: each}
         exec(compile(self._module([], lines), "<rewritten kernel>", "exec"), namespace)
         function: Callable[..., None] = namespace[script.function]
         return function
@@ -82,28 +115,31 @@ class Program:
         script = self.script
         scalars = [f"{name} = {self._field(*term.data)}" for term, name in script.scalars.items()]
         body = "\n".join(f"    {line}".rstrip() for line in [*guards, *scalars, *lines] or ["pass"])
-        used = [f"import {full}" for name, full in _IMPORTS.items() if f"{name}." in body]
+        helpers = [f"{text}\n" for name, text in HELPERS.items() if re.search(rf"\b{name}\(", body)]
+        code = "".join([*helpers, body])
+        used = [f"import {full}" for name, full in _IMPORTS.items() if f"{name}." in code]
         definition = f"def {script.function}({', '.join(script.parameters)}):"
-        helpers = [TRUNCATED] if "truncated(" in body else []
         return "\n".join([*used, "", "import blasify", "", "", *helpers, definition, body, ""])
 
-    def text(self, given: Sequence[Any]) -> str:
+    def text(self, given: Sequence[Any], may_be_longer: Collection[int] = ()) -> str:
         """The module, which checks that its arguments are like `given`."""
         name, launch, guards = self.script.function, self.launch, []
-        if conditions := list(self._conditions(given)):
+        if conditions := list(self._conditions(given, may_be_longer)):
             guards = ["if not (", f"    {conditions[0]}", *(f"    and {x}" for x in conditions[1:])]
             message = f"{name} holds only for the sizes above; rewrite the kernel for these"
             guards += ["):", f'    raise ValueError("{message}")']
-        heading = f'"""{name}, as launched with grid {launch.grid} and block {launch.block}."""\n\n'
-        return heading + self._module(guards, self.script.lines).lstrip("\n")
+        idle = "" if self.effect.statements else " It writes nothing."
+        heading = f"{name}, as launched with grid {launch.grid} and block {launch.block}.{idle}"
+        return f'"""{heading}"""\n\n' + self._module(guards, self.script.lines).lstrip("\n")
 
-    def _conditions(self, given: Sequence[Any]) -> Iterator[str]:
+    def _conditions(self, given: Sequence[Any], may_be_longer: Collection[int]) -> Iterator[str]:
         names, buffers = self.script.parameters, self.launch.buffers
         for number, (name, fixed) in enumerate(zip(names, self.launch.arguments, strict=True)):
             if number in buffers:
                 size, dtype = given[number].size, given[number].dtype.name
-                yield f"{name} is not None and {name}.size == {size}"
-                yield f'{name}.dtype.name == "{dtype}"'
+                relation = ">=" if number in may_be_longer else "=="
+                yield f"{name} is not None and {name}.size {relation} {size}"
+                yield f'{name}.dtype.name == "{dtype}" and {name}.dtype.isnative'
             elif fixed is None:
                 yield f"{name} is None"
             else:

@@ -3,19 +3,23 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from blasify.lift import facts, indices, values
+from blasify.lift import facts, indices, sums, values
 from blasify.lift.indices import both, conjuncts, of
 from blasify.lift.launch import copies
 from blasify.lift.memory import Carried, Log, LoopStart, Place, Write
-from blasify.lift.terms import Term, subterms
-from blasify.problems.dtypes import BOOL, SUPPORTED
+from blasify.lift.terms import Term, extent, spend, subterms, volume
+from blasify.problems.dtypes import BOOL, FLOAT64, SUPPORTED
 
+MOST_UNROLLED = 64
 _COUNT = SUPPORTED["int32"]
 NAN_NOTE = (
     "a maximum or minimum is taken by comparing, so with a NaN the original's answer depends on "
     "where the NaN lies; the rewrite skips NaNs"
 )
-PRODUCT_NOTE = "a product is taken in another order, so it may overflow or underflow elsewhere"
+PRODUCT_NOTE = (
+    "a long product is taken in another order, so it may stay in range where a partial product of "
+    "the original leaves it, and in double precision the reverse"
+)
 
 
 def extremum(condition: Term, then: Term, otherwise: Term) -> str | None:
@@ -48,6 +52,7 @@ class _Increment:
         self.compares = self.keeps_nan = False
 
     def of(self, term: Term) -> Term | None:
+        spend(1)
         operator, dtype = self.operator, term.dtype
         if term is self.start:
             return values.identity(operator, dtype)
@@ -78,6 +83,12 @@ class _Increment:
             op, args, used = operator, args[1:], used[1:]
             self.keeps_nan |= used[1]
             self.compares |= used[0]
+        elif op == "fma" and used == [False, False, True]:  # a step of a sum like any other
+            op, args, used = (
+                "add",
+                (args[2], values.apply("multiply", dtype, *args[:2])),
+                [True, False],
+            )
         elif op == "subtract" and used == [True, False]:
             op, args = "add", (args[0], values.apply("negative", dtype, args[1]))
         if op == operator and sum(used) == 1:
@@ -152,7 +163,8 @@ class Recurrences:
                 continue
             step, counters = self.resolved(step), [k]
             if is_float and operator == "multiply":
-                if k not in step.free:  # the power might overflow where the steps do not
+                # Unrolled, it keeps its order. A power might overflow where the steps do not.
+                if k not in step.free or extent(k) <= MOST_UNROLLED:
                     return values.unknown(end.dtype, carried.error)
                 self.note(PRODUCT_NOTE)
             if not at_end:
@@ -162,9 +174,7 @@ class Recurrences:
                 runs = both(runs, indices.below(twins.get(k, of(k)), of(k)))
             if is_float and finder.compares:
                 self.note(NAN_NOTE)
-            total = values.combine(
-                operator, (initial, values.reduce(operator, counters, runs, step)), end.dtype
-            )
+            total = _reduced(operator, initial, counters, runs, step)
             if is_float and finder.keeps_nan:
                 total = values.select(values.apply("isnan", BOOL, initial), initial, total)
             return total
@@ -264,6 +274,24 @@ class Recurrences:
             if facts.implies(write.guard, guard):
                 return write._replace(guard=guard, value=at_last(value))
         return write._replace(value=value, counters=(*write.counters, k))
+
+
+def _reduced(operator: str, initial: Term, counters: list[Term], runs: Term, step: Term) -> Term:
+    dtype = step.dtype
+    if operator == "multiply" and values.is_float(dtype) and dtype != FLOAT64:
+        # No part of a sum of logarithms leaves the range, whatever the order.
+        one = values.constant(1, dtype)
+        size = values.apply(
+            "log", FLOAT64, values.apply("fabs", FLOAT64, values.cast(step, FLOAT64))
+        )
+        sign = values.reduce(operator, counters, runs, values.apply("copysign", dtype, one, step))
+        whole = values.apply("exp", FLOAT64, values.reduce("add", counters, runs, size))
+        factors = values.cast(initial, FLOAT64), values.cast(sign, FLOAT64), whole
+        return values.cast(values.combine(operator, factors, FLOAT64), dtype)
+    total = values.reduce(operator, counters, runs, step)
+    if operator == "add" and values.is_float(dtype) and volume(counters) <= sums.SHORT:
+        return values.apply(operator, dtype, initial, total)  # a start of 0 turns -0 into +0
+    return values.combine(operator, (initial, total), dtype)
 
 
 def _flag(start: Term, end: Term, k: Term) -> tuple[Term, Term] | None:

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from string import ascii_letters
 
-from blasify.lift import indices, patterns, terms, values
+import numpy as np
+
+from blasify.lift import indices, noise, patterns, terms, values
 from blasify.lift.patterns import Correlation, Transform
 from blasify.lift.script import Script, axes_of, in_order, leaves_of, stored
 from blasify.lift.statements import Statement, collide, may_meet, stretched
@@ -17,6 +19,14 @@ FILTER_NOTE = (
 TRANSFORM_NOTE = (
     "the DFT is done by FFT, whose angles are exact, where the original's are rounded; the "
     "rewrite is the nearer to the true transform"
+)
+NOISE_NOTE = (
+    "the sums are not done by FFT, whose noise a test, a root or a conversion after them could "
+    "turn into other results"
+)
+GROUPING_NOTE = (
+    "the sum is no matrix product as its factors are grouped, and to regroup them could overflow; "
+    "for cuBLAS, write (s * a) * b, or scale after the loop"
 )
 _MOST_RESULTS = 8
 _COUNTER = 2048
@@ -36,8 +46,10 @@ class Schedule:
         self.temporaries: dict[Term, str] = {}
         self.transforms: dict[tuple[Term, int], str] = {}
         self.angle_error = 0.0  # of the original's DFT, in units of its precision
+        self._sensitivity = noise.Sensitivity.SMOOTH
 
     def write(self, statements: Sequence[Statement]) -> None:
+        self._sensitivity = noise.sensitivity(statement.value for statement in statements)
         pending = _groups([part for whole in statements for part in _with_short_counters(whole)])
         while pending:
             ready = [
@@ -109,12 +121,12 @@ class Schedule:
                 continue
             sums = _sums(roots)
             is_bare = roots == sums and roots[0].free == set(axes) and len(roots) == 1
-            if is_bare and (correlation := patterns.correlation(roots[0])):
+            if is_bare and (correlation := self._correlation(roots[0])):
                 self._filter(roots[0], correlation, targets[0])
                 return None
             if any(self._by_library(total) for total in sums):
                 continue
-            contractions = [total for total in sums if _is_contraction(total)]
+            contractions = [total for total in sums if self._is_contraction(total)]
             if len(roots) == 1 and len(sums) == 1 and contractions and sums[0].free == set(axes):
                 return self._einsum(sums[0], targets[0], roots[0], axes)
             heavy = [
@@ -122,6 +134,8 @@ class Schedule:
                 for total in contractions
                 if patterns.has_reuse(total, patterns.factors_of(total))
             ]
+            if any(map(patterns.needs_regrouping, sums)):
+                self.note(GROUPING_NOTE, self.script.line)
             is_broadcast = any(t.free != root.free for t, root in zip(targets, roots, strict=True))
             order, summed, left = (
                 (list(axes), [], sums) if is_broadcast else _rows(sums, axes, targets)
@@ -141,11 +155,37 @@ class Schedule:
         """Takes a step towards a transform or a filter that computes `total`, if there is one."""
         if (separated := patterns.separated(total)) is not None:
             self.computed[total] = separated
-        elif (transform := patterns.transform(total)) is not None:
+        elif (transform := self._transform(total)) is not None:
             self.computed[total] = self._fft(total, transform)
-        elif (correlation := patterns.correlation(total)) is not None:
+        elif (correlation := self._correlation(total)) is not None:
             self.computed[total] = self._filter(total, correlation)
         return total in self.computed
+
+    def _correlation(self, total: Term) -> Correlation | None:
+        found = patterns.correlation(total)
+        return found if found and self._bears(noise.Sensitivity.SMOOTH) else None
+
+    def _transform(self, total: Term) -> Transform | None:
+        """The loop's own rounded angles make more noise than an FFT, but for the plain sum at
+        frequency 0, which at a power of two stays a plain sum."""
+        found = patterns.transform(total)
+        is_plain = found is not None and found.length.bit_count() == 1
+        most = noise.Sensitivity.DECIBELS if is_plain else noise.Sensitivity.SMOOTH
+        return found if found and self._bears(most) else None
+
+    def _bears(self, most: noise.Sensitivity) -> bool:
+        if self._sensitivity > most:
+            self.note(NOISE_NOTE, self.script.line)
+        return self._sensitivity <= most
+
+    def _is_contraction(self, total: Term) -> bool:
+        factors = patterns.factors_of(total)
+        if patterns.has_reuse(total, factors):
+            sizes = (volume(x.free) * x.dtype.itemsize for x in factors if not patterns.is_view(x))
+            return max(sizes, default=0) <= self.script.room
+        slides = any(patterns.footprint(x) < volume(x.free) for x in factors)
+        is_viewed = bool(factors) and all(map(patterns.is_view, factors))
+        return is_viewed and not (slides and len(total.free) > 0)
 
     def _viewed(self, value: Term) -> Term:
         return value if patterns.is_view(value) else self._materialise(value)
@@ -202,34 +242,22 @@ class Schedule:
         key = found.signal, found.length
         if key not in self.transforms:
             signal = script.array(self._viewed(found.signal), [*batch, found.time])
-            self.transforms[key] = script.assign(
-                "spectrum", f"np.fft.fft({signal}, {found.length})"
-            )
+            shape = (*extents(batch), found.length)
+            dtype = np.result_type(total.dtype, np.complex64)
+            text, step = f"np.fft.fft({signal}, {found.length})", f"cufft: Fft {dtype}{list(shape)}"
+            self.transforms[key] = script.assign("spectrum", text, shape, dtype, step)
         kept = (
             "" if extent(found.frequency) == found.length else f"[..., : {extent(found.frequency)}]"
         )
         part = f"{self.transforms[key]}{kept}.{'real' if found.wave == 'cos' else 'imag'}"
-        result = stored(
-            script.assign(f"{found.wave}_sums", f"{part}.copy()"),
-            total.dtype,
-            [*batch, found.frequency],
-        )
+        axes = [*batch, found.frequency]
+        name = script.assign(f"{found.wave}_sums", f"{part}.copy()", extents(axes), total.dtype)
+        result = stored(name, total.dtype, axes)
         self.note(TRANSFORM_NOTE, script.line)
         self.angle_error = max(self.angle_error, 8.0 * extent(found.time))
         is_negated = found.wave == "sin" and found.sign > 0
-        return values.apply("negative", total.dtype, result) if is_negated else result
-
-
-def _is_contraction(total: Term) -> bool:
-    factors = patterns.factors_of(total)
-    if patterns.has_reuse(total, factors):
-        return True
-    slides = any(patterns.footprint(x) < volume(x.free) for x in factors)
-    return (
-        bool(factors)
-        and all(map(patterns.is_view, factors))
-        and not (slides and len(total.free) > 0)
-    )
+        zero = values.constant(0, total.dtype)
+        return values.apply("subtract", total.dtype, zero, result) if is_negated else result
 
 
 def _rows(

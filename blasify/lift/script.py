@@ -62,6 +62,13 @@ class Step(NamedTuple):
     call: list[str]
 
 
+class NewArray(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: DType
+    routine: str  # of a library, if one fills it
+
+
 class Script:
     def __init__(
         self, kernel: ir.Kernel, launch: Launch, buffer_dtypes: Sequence[DType | None]
@@ -74,14 +81,15 @@ class Script:
         self._kernel, self._dtypes = kernel, buffer_dtypes
         self._sources = {number: self.parameters[number] for number in launch.buffers}
         self.arrays = list(self._sources.values())  # the names of those that own their memory
+        self.new_arrays: dict[int, NewArray] = {}  # by the step that makes each
         self.scalars: dict[Term, str] = {}
         self.written: set[int] = set()
         self._like = self.parameters[next(iter(launch.buffers), 0)] if kernel.parameters else ""
-        self._room = max(_LEAST_ROOM, 4 * sum(buffer.nbytes for buffer in launch.buffers.values()))
+        self.room = max(_LEAST_ROOM, 4 * sum(buffer.nbytes for buffer in launch.buffers.values()))
         self.line = 0
         self.work = 0  # the elements that calls other than products and transforms go through
         self._counters: dict[str, str] = {}
-        self._counter_type = ""
+        self._counter_type = dtypes.INT64
 
     def leaves(self, roots: Sequence[Term]) -> list[Term]:
         """The arrays that one function takes. It counts in 32 bits if that is enough."""
@@ -91,7 +99,7 @@ class Script:
             for x in subterms(roots, lambda term: term.op not in _ARRAYS)
             if x.op == "affine"
         ]
-        self._counter_type = "np.int32" if max(sizes, default=0) < 2**31 else "np.int64"
+        self._counter_type = np.dtype(np.int32 if max(sizes, default=0) < 2**31 else np.int64)
         found = [leaf for leaf in leaves_of(roots) if leaf.op != "scalar"]
         return sorted(found, key=lambda leaf: leaf.op != "variable")  # before a gather's own
 
@@ -99,11 +107,14 @@ class Script:
     def lines(self) -> list[str]:
         return [line for step in self.steps for line in (*step.lines, *step.call)]
 
-    def assign(self, wish: str, text: str) -> str:
+    def assign(
+        self, wish: str, text: str, shape: tuple[int, ...], dtype: DType, routine: str = ""
+    ) -> str:
         """The name of a new array."""
-        self.arrays.append(self.names.fresh(wish))
-        self.steps.append(Step([f"{self.arrays[-1]} = {text}"], []))
-        return self.arrays[-1]
+        self.arrays.append(name := self.names.fresh(wish))
+        self.new_arrays[len(self.steps)] = NewArray(name, shape, dtype, routine)
+        self.steps.append(Step([f"{name} = {text}"], []))
+        return name
 
     def named(self, wish: str, view: str, lines: list[str]) -> str:
         if view.isidentifier():
@@ -113,14 +124,11 @@ class Script:
 
     def temporary(self, wish: str, dtype: DType, axes: Sequence[Term]) -> Term:
         self.reserve(volume(axes) * dtype.itemsize)
-        return stored(
-            self.assign(wish, f"np.empty({extents(axes)}, {dtype_name(dtype)}, like={self._like})"),
-            dtype,
-            axes,
-        )
+        text = f"np.empty({extents(axes)}, {dtype_name(dtype)}, like={self._like})"
+        return stored(self.assign(wish, text, extents(axes), dtype), dtype, axes)
 
     def reserve(self, nbytes: int) -> None:
-        if nbytes > self._room:
+        if nbytes > self.room:
             raise CannotRewrite(
                 f"as library calls it would need a temporary array of {nbytes:,} bytes; the limit "
                 "is 1 GiB, or four times the arguments",
@@ -132,8 +140,10 @@ class Script:
         for number, buffer in self.launch.buffers.items():
             name = self.parameters[number]
             if buffer.group == memory.group and self._sources[number] == name:
-                flat = _view(name, (buffer.nbytes // np.dtype(self._dtypes[number]).itemsize,), [1])
-                self._sources[number] = self.assign(f"old_{name}", f"{flat}.copy()")
+                dtype = np.dtype(self._dtypes[number])
+                shape = (buffer.nbytes // dtype.itemsize,)
+                text = f"{_view(name, shape, [1])}.copy()"
+                self._sources[number] = self.assign(f"old_{name}", text, shape, dtype)
 
     def scalar(self, term: Term) -> str:
         if term not in self.scalars:
@@ -177,9 +187,10 @@ class Script:
         """`leaf` as an array over `axes`, of size 1 along those it lacks unless `is_full`."""
         shape = tuple(extent(v) if v and (is_full or v in leaf.free) else 1 for v in axes)
         if leaf.op == "variable":
-            counter = f"np.arange({extent(leaf)}, dtype={self._counter_type}, like={self._like})"
+            whole = self._counter_type
+            counter = f"np.arange({extent(leaf)}, dtype={dtype_name(whole)}, like={self._like})"
             if counter not in self._counters:
-                self._counters[counter] = self.assign("count", counter)
+                self._counters[counter] = self.assign("count", counter, (extent(leaf),), whole)
             return _arranged(self._counters[counter], [leaf], axes, shape)
         if leaf.op == "stored":
             return _arranged(leaf.data, axes_of(leaf), axes, shape)
@@ -196,16 +207,16 @@ class Script:
             )
             positions = self.temporary("positions", dtypes.INT64, own)
             self.compute([(positions, values.typed(clipped, dtypes.INT64))], own)
-            name = self.assign(
-                "gathered", f"np.take(blasify.view({name}, ({count},){dtype}), {positions.data})"
-            )
+            text = f"np.take(blasify.view({name}, ({count},){dtype}), {positions.data})"
+            name = self.assign("gathered", text, extents(own), leaf.dtype)
             return _arranged(name, own, axes, shape)
         if not is_held:  # a mask hides what lies outside
             first, stop = max(place.low, 0), max(min(place.high + 1, count), place.low, 0)
             self.reserve((place.high - place.low) * size)
             source = f"blasify.view({name}, ({stop - first},), start={first}{dtype})"
-            layout = f"{place.high + 1 - place.low}, {dtype_name(leaf.dtype)}"
-            name = self.assign("padded", f"np.zeros({layout}, like={self._like})")
+            length = place.high + 1 - place.low
+            text = f"np.zeros({length}, {dtype_name(leaf.dtype)}, like={self._like})"
+            name = self.assign("padded", text, (length,), leaf.dtype)
             if stop > first:
                 inner = _view(name, (stop - first,), [1], first - place.low)
                 self.call("blasify.elementwise", ["lambda x: x", source, f"out={inner}"], [])
@@ -222,6 +233,7 @@ class Script:
         given: Sequence[str],
         lines: list[str],
         axis: str = "",
+        may_flush: bool = True,
     ) -> str:
         """A function of `given` that computes `roots`: a lambda, or one defined in `lines`."""
         leaves = leaves | {x: self.scalar(x) for x in leaves_of(roots) if x.op == "scalar"}
@@ -230,8 +242,10 @@ class Script:
         if speller.lines and speller.lines[-1].startswith(f"{result} = "):
             result = speller.lines.pop().removeprefix(f"{result} = ")
         short = f"lambda {', '.join(given)}: {result}"
+        flushes = self._kernel.ftz and may_flush and _has_float32_arithmetic(roots, leaves)
         if not speller.lines and len(roots) == 1 and len(short) < 72 and len(given) < 4:
-            return short
+            return f"blasify.ftz({short})" if flushes else short
+        lines += ["@blasify.ftz"] * flushes
         name = self.names.fresh("formula")
         body = [*speller.lines, f"return {result}"]
         lines += [f"def {name}({', '.join(given)}):", *(f"    {line}" for line in body), ""]
@@ -248,7 +262,9 @@ class Script:
             value in found or not set(found) & set(arrays)
             for found in (leaves_of([x]) for x in parts)
         ):
-            return self.function_of([root], leaves, [s], lines)
+            # cuBLAS keeps subnormals in its sums, and can add one more term itself.
+            is_addition = [part.op for part in parts if part.op != "cast"] == ["add"]
+            return self.function_of([root], leaves, [s], lines, may_flush=not is_addition)
         # Arithmetic among closed-over arrays would be a pass of their library's own.
         inner = self.function_of([root], leaves, [s, *views], lines)
         return f"lambda {s}: blasify.elementwise({', '.join([inner, s, *views])})"
@@ -291,6 +307,13 @@ class Script:
         out = outs[0] if len(outs) == 1 else f"({', '.join(outs)})"
         operation = "fused" if summed or len(results) > 1 else "elementwise"
         self.call(f"blasify.{operation}", [function, *by_view, f"out={out}"], lines)
+
+
+def _has_float32_arithmetic(roots: Sequence[Term], leaves: dict[Term, str]) -> bool:
+    return any(
+        part.op != "select" and any(x.dtype == dtypes.FLOAT32 for x in (part, *part.args))
+        for part in subterms(roots, lambda term: term not in leaves and bool(term.args))
+    )
 
 
 def _view(

@@ -11,6 +11,7 @@ import blasify
 from blasify.arrays.views import address, reach
 from blasify.operations import dispatch, fused
 from blasify.operations.call import Call
+from blasify.problems.problem import Problem
 
 
 class _Prepared(NamedTuple):
@@ -32,11 +33,19 @@ def _intercepted(operation: Callable[..., Any], *args: Any, out: Any = None, **o
 # As blasify, but each operation gives its planned call, that call's values, and its operands.
 _PREPARING = SimpleNamespace(
     view=blasify.view,
+    fma=blasify.fma,
+    ftz=blasify.ftz,
     fused=fused.prepared,
     einsum=partial(_intercepted, blasify.einsum),
     elementwise=partial(_intercepted, blasify.elementwise),
     pulse_compress=partial(_intercepted, blasify.pulse_compress),
 )
+
+
+def problem_of(code: Callable[[Any], Any]) -> Problem:
+    """What a call asks for. Nothing runs."""
+    call: Call = code(_PREPARING)[0]
+    return call.problem
 
 
 class Site:

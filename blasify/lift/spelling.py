@@ -24,21 +24,40 @@ _SYMBOLS = {
     "divide": ("/", 7),
 }  # fmt: skip
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
-TRUNCATED = '''\
-def truncated(x, dtype):
-    """A float as an integer, as a GPU converts it: saturating, and with 0 for NaN."""
+# What a module defines for itself, if it calls it.
+HELPERS = {
+    "truncated": '''\
+def truncated(x, dtype, nan=0):
+    """A float as an integer, as a GPU converts it: saturating, and with `nan` for NaN."""
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     whole = np.where(x == x, np.fmax(x, float(low)), 0).astype(dtype)
-    return np.where(x >= high + 1.0, dtype(high), whole)
-
-'''
+    return np.where(x >= high + 1.0, dtype(high), np.where(x == x, whole, dtype(nan)))
+''',
+    "c_pow": '''\
+def c_pow(x, y):
+    """NumPy takes a power of 0.5 as a root, which differs from C's at -0 and -inf."""
+    return np.power(np.where((y == 0.5) & ((x == 0) | (x == -np.inf)), np.abs(x), x), y)
+''',
+    "sinpi": '''\
+def sinpi(x):
+    """sin(pi * x), with the whole turns taken off exactly."""
+    rest = x - 2 * np.rint(x * 0.5)
+    nearest = np.fmin(np.abs(rest), 1 - np.abs(rest))
+    return np.where(nearest == 0, 0 * x, np.copysign(np.sin(np.pi * nearest), rest))
+''',
+    "cospi": '''\
+def cospi(x):
+    """cos(pi * x), with the whole turns taken off exactly."""
+    return np.sin(np.pi * (0.5 - np.abs(x - 2 * np.rint(x * 0.5))))
+''',
+}
 
 
 class Names:
     """Gives out Python names. Whatever the source called a thing, the name is only a name."""
 
     def __init__(self, taken: Sequence[str] = ()) -> None:
-        self.taken = {"blasify", "ml_dtypes", "np", "scipy", "truncated", "ValueError", *taken}
+        self.taken = {"blasify", "ml_dtypes", "np", "scipy", "ValueError", *HELPERS, *taken}
 
     def fresh(self, wish: str) -> str:
         stem = re.sub(r"[^A-Za-z0-9_]", "_", wish)
@@ -130,7 +149,14 @@ class Speller:
                 wide = np.dtype(f"{term.dtype.kind}{max(term.dtype.itemsize, 4)}")
                 real = values.cast(args[0], dtypes.widened(args[0].dtype))
                 narrow = "" if wide == term.dtype else f".astype({dtype_name(term.dtype)})"
-                return f"truncated({self.typed(real)}, {dtype_name(wide)}){narrow}", _ATOM
+                sign_bit = np.iinfo(wide).min or 1 << 8 * wide.itemsize - 1
+                nan = f", {sign_bit:#x}" if 8 in (wide.itemsize, real.dtype.itemsize) else ""
+                return f"truncated({self.typed(real)}, {dtype_name(wide)}{nan}){narrow}", _ATOM
+            case "sinpi" | "cospi" | "fma":
+                name = "blasify.fma" if op == "fma" else op
+                return f"{name}({', '.join(map(self.typed, args))})", _ATOM
+            case "power" if values.is_float(term.dtype) and values.value_of(args[1]) in (None, 0.5):
+                return f"c_pow({', '.join(map(self.typed, args))})", _ATOM
             case "cast" | "index":
                 return f"{self.typed(args[0], _ATOM)}.astype({dtype_name(term.dtype)})", _ATOM
             case "quotient":  # C's rounds toward zero

@@ -2,21 +2,21 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from blasify.errors import CannotRewrite
 from blasify.lift import facts, indices, ir, rolling, sums, terms, values
-from blasify.lift.execution import Execution
+from blasify.lift.execution import Execution, executed
 from blasify.lift.hazards import overlap
 from blasify.lift.indices import TRUE, both, coefficients, conjuncts, number
 from blasify.lift.launch import Launch, Memory, copies, ranked
-from blasify.lift.loops import Recurrence
 from blasify.lift.memory import Write
 from blasify.lift.regions import Boxes, Region, is_one_to_one, settled
 from blasify.lift.terms import Term, extent, make, variable, volume
 from blasify.problems.layout import VECTOR_BYTES
 
-_MOST_STEPS, _MOST_ROUNDS = 45_000, 4
+_MOST_ROUNDS = 4
 _MOST_FIELDS = 4
 
 
@@ -44,24 +44,11 @@ class Effect(NamedTuple):
     blocks_are_independent: bool  # no element is updated by two of them
     is_coalesced: bool  # neighbouring threads touch neighbouring elements of every buffer
     work: Mapping[tuple[tuple[int, int], ...], int]  # as `Execution.work`
+    as_written: list[Term]  # the stored values, before any sum is given another form
 
 
 def effect_of(kernel: ir.Kernel, launch: Launch) -> Effect:
-    unrolled: dict[int, CannotRewrite] = {}
-    with terms.allowance(_MOST_STEPS):
-        while True:
-            execution = Execution(kernel, launch, unrolled)
-            try:
-                return _effect(kernel, execution)
-            except (terms.TooComplex, RecursionError) as error:
-                reason = getattr(error, "reason", "it nests too deeply")
-                cause = next(reversed(unrolled.values()), CannotRewrite(reason, execution.line))
-                raise CannotRewrite(*cause.args) from None
-            except CannotRewrite as error:
-                cause = execution.retried(error)
-                if not isinstance(cause, Recurrence) or cause.loop in unrolled:
-                    raise error from None
-                unrolled[cause.loop] = cause
+    return executed(partial(Execution, kernel, launch), partial(_effect, kernel))
 
 
 def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
@@ -80,7 +67,8 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     steps = [coefficients(x.address).get(threads[0], 0) for x in execution.races.in_buffers]
     is_coalesced = any(steps) and all(0 <= step <= VECTOR_BYTES for step in steps)
     is_independent = all(write.operator is None for write in writes)
-    return Effect(statements, execution.notes, is_independent, is_coalesced, execution.work)
+    stored = [write.value for write in writes]
+    return Effect(statements, execution.notes, is_independent, is_coalesced, execution.work, stored)
 
 
 def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Statement]:

@@ -6,8 +6,9 @@ from blasify.lift import ir, values
 
 
 def only_converted(kernel: ir.Kernel) -> frozenset[ir.Variable]:
-    """The variables that only become floating data, and steer nothing: an optimiser's step."""
-    converted, used = set[ir.Variable](), set[ir.Variable]()
+    """The variables that only become floating data, and steer nothing: an optimiser's step.
+    Parameters that are not used at all are among them."""
+    converted, used = {f.variable for p in kernel.parameters for f in p.fields}, set[ir.Variable]()
     sources: dict[ir.Variable, list[ir.Expression]] = {}
     steering: list[Any] = []
     for statement in ir.walk(kernel.body):

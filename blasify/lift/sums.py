@@ -8,7 +8,7 @@ from blasify.lift.regions import Boxes
 from blasify.lift.terms import Term, extent, make, variable, volume
 
 # Reductions this short are written out: at the top of a value, and inside another reduction.
-_SHORT, _SHORT_INSIDE = 2, 8
+SHORT, _SHORT_INSIDE = 2, 8
 _MOST_PARTS = 12
 
 
@@ -33,21 +33,16 @@ class _Sums:
                 return change(values.combine(term.op, fewer, term.dtype))
         if term.op != "reduce":
             return None
-        if volume(term.args[2:]) <= (_SHORT_INSIDE if is_inner else _SHORT):
+        if volume(term.args[2:]) <= (_SHORT_INSIDE if is_inner else SHORT):
             return change(_written_out(term))
         return self._named(term)
 
     def _named(self, term: Term) -> Term:
-        """With constant factors outside, and variables named by their depth and their strides."""
+        """With variables named by their depth and their strides."""
         guard, body, *variables = term.args
-        body, outside = self.inner(body), []
-        if term.data == "add" and guard is TRUE:
-            factors = values.operands_of(body, "multiply")
-            outside = [factor for factor in factors if factor.free.isdisjoint(variables)]
-            if outside:
-                body = values.combine(
-                    "multiply", (x for x in factors if x not in outside), term.dtype
-                )
+        body = self.inner(body)
+        if body.op == term.data and values.identity(term.data, term.dtype) in body.args:
+            body = values.combine(term.data, body.args, term.dtype)
         weights: dict[Term, int] = {}
         for load in terms.find([body], "load"):
             weights = coefficients(load.args[0]) | weights
@@ -57,8 +52,7 @@ class _Sums:
         change = values.substitution(
             {v: oriented(n, weights.get(v, 0)) for v, n in zip(variables, new, strict=True)}
         )
-        total = make("reduce", term.dtype, (change(guard), change(body), *new), term.data)
-        return values.combine("multiply", [*outside, total], term.dtype)
+        return make("reduce", term.dtype, (change(guard), change(body), *new), term.data)
 
     def _abutted(self, operator: str, parts: list[Term]) -> list[Term] | None:
         """With one part joined to a reduction that it continues, as a first pass or a tail does."""

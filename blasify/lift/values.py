@@ -65,7 +65,10 @@ def cast(term: Term, dtype: DType) -> Term:
         if not is_narrowed or np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
             return constant(value, dtype)
     if term.op == "cast" and _holds(term.dtype, (inner := term.args[0]).dtype):
-        is_same_kind = is_float(term.dtype) == is_float(inner.dtype)
+        # The step between counts: a NaN gives another integer from a double than from a float,
+        # and a float may flush a subnormal bfloat16.
+        has_edge = is_float(term.dtype) and (dtype.kind in "iu" or inner.dtype == dtypes.BFLOAT16)
+        is_same_kind = is_float(term.dtype) == is_float(inner.dtype) and not has_edge
         return (
             cast(inner, dtype)
             if is_same_kind or dtype == inner.dtype
@@ -77,17 +80,24 @@ def cast(term: Term, dtype: DType) -> Term:
     return make("cast", dtype, (term,))
 
 
+def _has_edge(op: str, values: Sequence[Any]) -> bool:
+    """Whether NumPy's result for these numbers may not be C's."""
+    return op == "power" and values[1] == 0.5 and values[0] <= 0
+
+
 def apply(op: str, dtype: DType, *args: Term) -> Term:
     for argument in args:
         if argument.op == "unknown":
             return unknown(dtype, argument.data)
     values = [value_of(argument) for argument in args]
-    if op in operators.KINDS and None not in values:
+    if op in operators.KINDS and None not in values and not _has_edge(op, values):
         with np.errstate(all="ignore"):
             numbers = (a.dtype.type(value) for a, value in zip(args, values, strict=True))
             return constant(operators.ufunc_named(op)(*numbers), dtype)
     if op == "multiply" and 1 in values:
         return args[1 - values.index(1)]
+    if op == "multiply" and -1 in values and is_float(dtype):
+        return apply("negative", dtype, args[1 - values.index(-1)])
     if op == "negative" and args[0].op == op:
         return args[0].args[0]
     if op == "power" and values[1] == 2:
@@ -110,6 +120,11 @@ def select(condition: Term, then: Term, otherwise: Term) -> Term:
                 else both(negation(condition), otherwise)
             )
         return either(condition, otherwise) if then is TRUE else either(negation(condition), then)
+    if then.dtype == BOOL and (then.is_index or otherwise.is_index) and condition.is_index:
+        if condition is otherwise or condition is then:  # as `a && b` and `a || b` give
+            return (both if condition is otherwise else either)(then, otherwise)
+        if then.is_index and otherwise.is_index:
+            return either(both(condition, then), both(negation(condition), otherwise))
     if condition.op == "logical_not":
         return select(condition.args[0], otherwise, then)
     if condition.op == "and" and not condition.is_index:
@@ -149,10 +164,16 @@ def combine(operator: str, parts: Iterable[Term], dtype: DType) -> Term:
 
 
 def operands_of(term: Term, operator: str) -> list[Term]:
-    """The terms of a sum, or the factors of a product."""
-    if term.op != operator:
-        return [term]
-    return [part for argument in term.args for part in operands_of(argument, operator)]
+    """The terms of a sum, or the factors of a product. A part that recurs is opened only once,
+    since `v = v * v` doubles their number at each pass."""
+    found, pending, opened = [], [term], set()
+    while pending:
+        if (part := pending.pop()).op == operator and part not in opened:
+            opened.add(part)
+            pending += reversed(part.args)
+        else:
+            found.append(part)
+    return found
 
 
 def reduce(operator: str, variables: Sequence[Term], guard: Term, body: Term) -> Term:

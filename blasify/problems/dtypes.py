@@ -70,6 +70,11 @@ def real_part(dtype: DType) -> DType:
     return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
 
 
+def limits_of(dtype: DType) -> Any:
+    """`numpy.finfo`, for bfloat16 too."""
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+
 def promote(types: Sequence[Promotable]) -> DType:
     """`numpy.result_type`."""
     stand_ins, half = _without_bfloat16(types)

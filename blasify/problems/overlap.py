@@ -13,7 +13,7 @@ _MOST_WORK = 100_000
 _ORIGIN = 1 << 56
 
 
-def hollow(view: View, address: int) -> NDArray[Any]:
+def _hollow(view: View, address: int) -> NDArray[Any]:
     """An array with the layout of `view` and no memory behind it. It must never be read."""
     size = view.dtype.itemsize
     interface = {
@@ -21,14 +21,14 @@ def hollow(view: View, address: int) -> NDArray[Any]:
         "typestr": f"|S{size}",  # "V" without a "descr" crashes NumPy 2.1.0
         "shape": view.shape,
         "strides": tuple(stride * size for stride in view.strides),
-        "data": (_ORIGIN + address + view.offset_bytes, False),
+        "data": (address + view.offset_bytes, True),
     }
-    return np.asarray(SimpleNamespace(__array_interface__=interface)).view(view.dtype)
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def share_bytes(first: View, second: View, gap: int) -> bool | None:
     """With the buffer of `second` starting `gap` bytes after that of `first`. None if unsure."""
-    pair = hollow(first.compact(), 0), hollow(second.compact(), gap)
+    pair = _hollow(first.compact(), _ORIGIN), _hollow(second.compact(), _ORIGIN + gap)
     try:
         return bool(np.shares_memory(*pair, max_work=_MOST_WORK))  # type: ignore[arg-type]
     except (np.exceptions.TooHardError, OverflowError):

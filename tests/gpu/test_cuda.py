@@ -10,6 +10,7 @@ import pytest
 
 import blasify
 from blasify import backends, reference
+from blasify.backends.cuda import streams
 from blasify.commands import main
 from tests.support.places import assert_agrees, get, random
 
@@ -182,7 +183,9 @@ def test_each_thread_s_default_stream_has_its_own_handle(cupy, rng):
     def work():
         with cupy.cuda.Stream.ptds:
             results = [blasify.einsum("ik,jk", a, a, route="cublas") for _ in range(50)]
-            handle = backends.device(0)._cublas_handles.assign(cupy.cuda.Stream.ptds.ptr)
+            handle = backends.device(0)._cublas_handles.by_stream[
+                streams.identity(streams.PER_THREAD)
+            ]
             meeting.wait(60)
             if all(np.allclose(result.get(), expected, atol=0.5) for result in results):
                 handles.append(handle)

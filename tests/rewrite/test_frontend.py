@@ -266,12 +266,9 @@ def test_refusal_leaves_the_original_usable(before, body, reason):
         (kernel("o[0] = expf(n);", "__device__ float expf(Missing x) { return 0; }"), "Missing", 1),
         (kernel("o[0] = abs(n);", "ANYWHERE int abs(int x) { return 0; }"), "ANYWHERE", 1),
         (kernel("half x = 1;", "typedef Missing half;"), "Missing", 1),
-        (kernel("o[0] = ‘a’;"), "curly quotes", 3),  # noqa: RUF001
+        (kernel("o[0] = n \u2013 1;"), "typographic dash", 3),
         (kernel("o[0] = tex1Dfetch<float>(n, 0);"), "textures", 3),
         (kernel("", "#error no"), "no", 1),
-        (kernel("shared float s[4];"), "write __shared__", 3),
-        ("\nglobal void\nk(float* a) {}", "write __global__", 2),
-        (kernel("f();", "device void f() {}"), "write __device__", 1),
         ("__global__ void a() {}\nnamespace n { __global__ void b() {} }", "it has a, n::b", 0),
         ("template <class T> __global__ void k(T* a) {}", "k<float>", 0),
     ],
@@ -355,10 +352,10 @@ def test_host_code_changes_nothing():
 
 
 @pytest.mark.parametrize("directive", ["#include", "# /**/ include", "#inc\\\nlude", "%:import"])
-def test_an_include_is_not_read(directive, tmp_path):
+def test_an_include_is_read_however_it_is_spelled(directive, tmp_path):
     (tmp_path / "size.h").write_text("#define SIZE 1\n")
-    with pytest.raises(CannotRewrite, match="undeclared identifier 'SIZE'"):
-        parse(kernel("o[0] = SIZE;", f'{directive} "{tmp_path / "size.h"}"'), "k")
+    run(kernel("o[0] = SIZE;", f'{directive} "{tmp_path / "size.h"}"'), 1, 1, out := np.zeros(1), 3)
+    assert out[0] == 1
 
 
 TEMPLATE = "template <class T = short, int N = 1> __global__ void k(T* a) { *a = N; }\n"

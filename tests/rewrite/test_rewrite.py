@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import blasify
-from blasify import commands, reference
+from blasify import reference
 from blasify.lift import checking, scheduling
 from tests.kernels.cases import SHARED
 from tests.rewrite.support import assert_buffers, launched
@@ -30,21 +30,27 @@ __global__ void pick(const float *x, const int *at, float *y) {
 """
 
 
-def line_kernel(body, parameters="const float *x, float *y, int n"):
+def line_kernel(body, parameters="const float *x, float *y, int n", fallback=False):
     head = f"__global__ void f({parameters}) {{\n    int i = blockIdx.x * blockDim.x + threadIdx.x;"
-    return blasify.rewrite(f"{head}\n    {body}\n}}", "f")
+    return blasify.rewrite(f"{head}\n    {body}\n}}", "f", fallback)
 
 
 def floats(rng, *sizes):
     return [rng.standard_normal(size, np.float32) for size in sizes]
 
 
-def forum_kernel(thread, name):
-    """As it was posted, but for the underscores that the forum took."""
+def forum_thread(thread):
     posts = sorted((SHARED.parent / "forum").glob(f"{thread}_*"))
     if not posts:
         pytest.skip("../shared/forum is absent")
-    text = posts[0].read_text(encoding="utf-8")
+    return posts[0].read_text(encoding="utf-8")
+
+
+def forum_kernel(thread, name, is_whole=False):
+    """As it was posted, with the underscores lost: alone, or in all the text of its thread."""
+    text = forum_thread(thread)
+    if is_whole:
+        return text
     start = re.search(rf"global void\s+{name}", text).start()
     depth = 0
     for brace in re.finditer("[{}]", text[start:]):
@@ -53,26 +59,22 @@ def forum_kernel(thread, name):
             return text[start : start + brace.end()]
 
 
-def restored(source):
-    return source.replace("global void", "__global__ void")
-
-
-def test_thread_001_is_a_contraction_with_a_leaky_epilogue(rng, library):
-    posted = forum_kernel("001", "my_kernel")
-    with pytest.raises(blasify.CannotRewrite, match="lost its underscores"):
-        blasify.rewrite(posted, "my_kernel")
-    kernel = blasify.rewrite(restored(posted), "my_kernel")
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_thread_001_is_a_contraction_with_a_leaky_epilogue(is_whole, rng, library):
+    kernel = blasify.rewrite(forum_kernel("001", "my_kernel", is_whole), "my_kernel")
     args = [*floats(rng, 6 * 9 * 11, 6 * 11, 1, 7 * 11), 11, 7, 6, 9]
     a, b = args[0].reshape(6, 9, 11)[:, :7], args[1].reshape(6, 11)
     expected = reference.leaky_contract(a, b, args[2][0]).ravel()
     assert_buffers(launched(kernel, (1,), (1,), args, 0, library), args, {3: expected})
     module = kernel.to_python((1,), (1,), args)
     assert '"kij,kj->ij"' in module and "np.where(s < 0.0, s * C_view, s)" in module
+    assert "lost their underscores" in kernel.explain((1,), (1,), args)
 
 
 @pytest.mark.parametrize("name", ["device_add_vector4_kernel", "device_add_v1_kernel"])
-def test_thread_002_keeps_its_untouched_tail(name, rng, library):
-    kernel = blasify.rewrite(restored(forum_kernel("002", name)), name)
+@pytest.mark.parametrize("is_whole", [False, True])
+def test_thread_002_keeps_its_untouched_tail(name, is_whole, rng, library):
+    kernel = blasify.rewrite(forum_kernel("002", name, is_whole), name)
     args = [*(rng.integers(-(2**31), 2**31, 1003, np.int32) for _ in range(3)), 1003]
     count = 1000 if "vector4" in name else 1003
     expected = np.append((args[0] + args[1])[:count], args[2][count:])
@@ -80,7 +82,7 @@ def test_thread_002_keeps_its_untouched_tail(name, rng, library):
 
 
 def test_thread_003_with_a_launch_that_covers_a_part(rng, library):
-    source = "#define BLOCK_SIZE 16\n" + restored(forum_kernel("003", "abs_complex"))
+    source = "#define BLOCK_SIZE 16\n" + forum_kernel("003", "abs_complex")
     size, parts = floats(rng, 48 * 40, 2 * 48 * 40)
     args = [size, parts.view(np.complex64), 40]
     expected = size.reshape(48, 40).copy()
@@ -604,34 +606,3 @@ def test_view(library, rng):
     for layout, message in ((((25,),), "0 to 24 and the buffer has 24"), (((2,), (-1,)), "-1 to 0"), (((2,), (1, 1)), "one stride for each")):  # fmt: skip
         with pytest.raises(ValueError, match=message):
             blasify.view(buffer, *layout)
-
-
-def command(tmp_path, source, *arguments):
-    path = tmp_path / "a kernel.cu"
-    path.write_bytes(b"\xef\xbb\xbf// gr\xf6\xdfe\r\n" + source.replace("\n", "\r\n").encode())
-    return commands.main(["rewrite", str(path), *arguments])
-
-
-def test_the_command_prints_the_module_and_explains(tmp_path, capsys):
-    sizes = "n=32", "a=n*n", "b=n,n", "c=1024", "--grid", "(n+15)/16,2", "--block", "16,16"
-    assert command(tmp_path, GEMM, *sizes) == 0
-    printed = capsys.readouterr()
-    assert "def gemm(a, b, c, beta, n)" in printed.out and "Checked:" in printed.err
-    assert command(tmp_path, GEMM, *sizes, "--out", str(tmp_path / "kept.py")) == 0
-    assert (tmp_path / "kept.py").read_text() == printed.out
-
-
-@pytest.mark.parametrize(
-    ("source", "arguments", "message"),
-    [
-        (GEMM, ["n=3"], "give a=... b=... c=..."),
-        (GEMM, ["m=3"], "no parameter 'm'"),
-        (GEMM, ["n=open(1)", "a=1", "b=1", "c=1"], "cannot be worked out"),
-        (GEMM, ["n=3", "a=8", "b=9", "c=9", "--block", "3,3"], "out of bounds"),
-        (GEMM + GATHER, [], "gemm, pick; choose with --kernel"),
-        ("__global__ void f(float *y) { y[0] = 1 }", ["y=1"], "expected ';'"),
-    ],
-)
-def test_the_command_says_what_is_wrong(source, arguments, message, tmp_path, capsys):
-    assert command(tmp_path, source, *arguments) == 2
-    assert message in capsys.readouterr().err

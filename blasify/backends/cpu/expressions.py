@@ -86,7 +86,7 @@ def _writes_directly(node: Node, arguments: list[Any], out: NDArray[Any]) -> boo
 
 
 def apply(node: Node, arguments: list[Any], ftz: bool = False) -> Any:
-    if ftz and floats.flushes(node.operator):
+    if ftz and floats.flushes(node.operator, arguments[0].dtype, node.dtype):
         return floats.flushed(apply(node, [floats.flushed(argument) for argument in arguments]))
     match node.operator:
         case "cast":

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
 
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _SPLITTER = 2.0**27 + 1
@@ -18,13 +19,15 @@ def flushed(x: Any) -> Any:
     """With each float32 subnormal as a zero of its sign."""
     if x.dtype != dtypes.FLOAT32:
         return x
+    if not x.ndim:
+        return x * np.float32(0) if abs(x) < _SMALLEST_NORMAL else x
     is_tiny = abs(x) < _SMALLEST_NORMAL
-    return np.where(is_tiny, np.copysign(np.float32(0), x), x)[()] if is_tiny.any() else x
+    return x * ~is_tiny if is_tiny.any() else x
 
 
-def flushes(operator: str) -> bool:
+def flushes(operator: str, given: DType, result: DType) -> bool:
     """Whether -ftz=true flushes the arguments and the result of this operator."""
-    return operator not in _UNFLUSHED
+    return operator not in _UNFLUSHED and dtypes.BFLOAT16 not in (given, result)
 
 
 def extremum(ufunc: np.ufunc, a: Any, b: Any) -> Any:

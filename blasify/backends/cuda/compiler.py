@@ -64,11 +64,13 @@ def compiled(source: str, capability: int, for_linking: bool = False) -> bytes:
     options = ["-std=c++17", "-w", *["-ftz=true"] * (FTZ in source)]
     if for_linking:
         check_linkable(capability)
-    return run(source, capability, options + ["-dlto", "-rdc=true"] * for_linking)
+    return run(source, capability, options + ["-dlto", "-rdc=true"] * for_linking)[0]
 
 
-def run(source: str, capability: int, options: Sequence[str], entry: str | None = None) -> bytes:
-    """`entry` is an expression for a kernel, which instantiates it if it is a template."""
+def run(
+    source: str, capability: int, options: Sequence[str], entry: str | None = None
+) -> tuple[bytes, bytes]:
+    """The code, and the name in it of the kernel that the expression `entry` stands for."""
     is_known = nearest(capability) == capability
     architecture = f"-arch={'sm' if is_known else 'compute'}_{nearest(capability)}"
     words = [word.encode() for word in (architecture, *options)]
@@ -84,8 +86,9 @@ def run(source: str, capability: int, options: Sequence[str], entry: str | None 
             checked(nvrtc.nvrtcAddNameExpression(program, entry.encode()))
         (status,) = nvrtc.nvrtcCompileProgram(program, len(words), words)
         if status:
-            log = fetch("ProgramLog").decode(errors="replace")
+            log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
             raise BlasifyError(f"NVRTC {version()} failed:\n{log}")
-        return fetch("LTOIR" if "-dlto" in options else "CUBIN" if is_known else "PTX")
+        name = checked(nvrtc.nvrtcGetLoweredName(program, entry.encode())) if entry else b""
+        return fetch("LTOIR" if "-dlto" in options else "CUBIN" if is_known else "PTX"), name
     finally:
         nvrtc.nvrtcDestroyProgram(program)

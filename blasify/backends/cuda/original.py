@@ -1,24 +1,126 @@
-"""Compiles the user's own kernel with NVRTC, to check a rewrite against or to fall back on."""
+"""Compiles the user's own kernel, to check a rewrite against or to fall back on.
 
+Each way gives a CuPy function for the current device, or raises CannotRewrite with the compiler's
+log. `entry` is an expression for the kernel.
+"""
+
+import contextlib
 import re
-from functools import lru_cache
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
 
-from cuda.bindings import nvrtc
+from cuda.bindings import driver
 
 from blasify.backends.cuda import compiler
-from blasify.backends.cuda.driver import checked
-from blasify.errors import CannotRewrite
+from blasify.errors import BlasifyError, CannotRewrite
 
 # A kernel must ask for more dynamic shared memory than this.
 _SHARED_WITHOUT_ASKING_BYTES = 48 * 1024
+_DEPTH = 8
+_ENTRY = re.compile(rb"^.*\bblasify_entry = (?:generic\()?([\w$]+).*$", re.MULTILINE)
 
 
-def cubin(source: str, entry: str, capability: int) -> tuple[bytes, str]:
-    """Machine code, and the name that `entry` has in it. It needs no GPU."""
-    key = f"{capability}\n{entry}\n{source}"
-    both = compiler.cached("originals", key, lambda: _compiled(source, entry, capability))
-    name, _, code = both.partition(b"\0")
+def by_cupy(source: str, entry: str, options: Sequence[str], is_symbol: bool = False) -> Any:
+    """As RawKernel compiles it. If `entry` `is_symbol`, it may be the name in the machine code."""
+    import cupy
+    from cupy.cuda.compiler import CompileException
+
+    try:
+        if is_symbol:
+            with contextlib.suppress(cupy.cuda.driver.CUDADriverError):
+                return _ready(cupy.RawKernel(source, entry, tuple(options)).kernel)
+        module = cupy.RawModule(code=source, options=tuple(options), name_expressions=[entry])
+        return _ready(module.get_function(entry).kernel)
+    except (CompileException, cupy.cuda.driver.CUDADriverError) as error:
+        raise CannotRewrite(f"NVRTC cannot compile the original:\n{error}") from None
+
+
+def by_nvcc(
+    source: str, entry: str, capability: int, options: Sequence[str], folders: Sequence[str]
+) -> Any:
+    return _loaded(*ptx(source, entry, compiler.nearest(capability), options, folders))
+
+
+def by_nvrtc(source: str, entry: str, capability: int, options: Sequence[str]) -> Any:
+    return _loaded(*cubin(source, entry, capability, options))
+
+
+def ptx(
+    source: str, entry: str, capability: int, options: Sequence[str], folders: Sequence[str]
+) -> tuple[bytes, str]:
+    """By the toolkit's nvcc, which takes host code and headers, and the name that `entry` has.
+
+    nvcc hands its arguments to a shell, so `options` must not be the user's text, and the folders
+    of headers are named through links. It needs no GPU.
+    """
+    if (nvcc := shutil.which("nvcc")) is None:
+        raise CannotRewrite("nvcc is not on the PATH")
+    text = f'{source}\n\nextern "C" {{ __device__ void* blasify_entry = (void*){entry}; }}\n'
+    options = [
+        f"-arch=compute_{capability}",
+        "-ptx",
+        "-w",
+        "--expt-relaxed-constexpr",
+        "--extended-lambda",
+        *options,
+    ]
+
+    def build() -> bytes:
+        with tempfile.TemporaryDirectory() as name:
+            # It looks for "../../x.h" from the file first, and must not meet others' files there.
+            work = Path(name, *["in"] * _DEPTH)
+            work.mkdir(parents=True)
+            (work / "blasify.cu").write_text(text, encoding="utf-8")
+            for number, folder in enumerate(folders):
+                Path(name, str(number)).symlink_to(folder, target_is_directory=True)
+            links = [f"-I{'../' * _DEPTH}{number}" for number in range(len(folders))]
+            command = [nvcc, *options, *links, "blasify.cu"]
+            done = subprocess.run(
+                command, cwd=work, capture_output=True, encoding="utf-8", errors="replace"
+            )
+            if done.returncode:
+                raise CannotRewrite(f"nvcc cannot compile the original:\n{done.stderr}")
+            return (work / "blasify.ptx").read_bytes()
+
+    try:
+        code = compiler.cached(
+            "originals", f"{_nvcc_version(nvcc)}\n{options}{folders}\n{text}", build
+        )
+    except OSError as error:
+        raise CannotRewrite(f"nvcc cannot run: {error}") from None
+    if (found := _ENTRY.search(code)) is None:
+        raise CannotRewrite("nvcc gives no kernel of that name")
+    return _ENTRY.sub(b"", code) + b"\0", found[1].decode()
+
+
+@cache
+def _nvcc_version(nvcc: str) -> str:
+    return subprocess.run([nvcc, "--version"], capture_output=True, text=True).stdout
+
+
+def cubin(
+    source: str, entry: str, capability: int, options: Sequence[str] = ()
+) -> tuple[bytes, str]:
+    """By NVRTC, with the toolkit's headers, and the name that `entry` has. It needs no GPU."""
+
+    def build() -> bytes:
+        # With -default-device, the helpers of a plain C function need no __device__.
+        words = ["-std=c++17", "-w", "-default-device", *options, *_include_options(source)]
+        try:
+            code, name = compiler.run(source, capability, words, entry)
+        except BlasifyError as error:
+            line = re.search(r"^(?:kernel|blasify)\.cu\((\d+)\)", str(error), re.MULTILINE)
+            reason = f"the original cannot be compiled: {error}"
+            raise CannotRewrite(reason, int(line[1]) if line else 0) from None
+        return name + b"\0" + code
+
+    key = "\n".join([str(capability), *options, entry, source])
+    name, _, code = compiler.cached("originals", key, build).partition(b"\0")
     return code, name.decode()
 
 
@@ -31,47 +133,35 @@ def _include_options(source: str) -> list[str]:
     return [f"-I{folder}" for folder in folders if folder]
 
 
-def _compiled(source: str, entry: str, capability: int) -> bytes:
-    # With -default-device, the helpers of a plain C function need no __device__.
-    words = [f"-arch=sm_{capability}", "-std=c++17", "-w", "-default-device"]
-    options = [word.encode() for word in (*words, *_include_options(source))]
-    program = checked(nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], []))
+def _loaded(code: bytes, name: str) -> Any:
+    import cupy
 
-    def fetch(what: str) -> bytes:
-        content = bytearray(checked(getattr(nvrtc, f"nvrtcGet{what}Size")(program)))
-        checked(getattr(nvrtc, f"nvrtcGet{what}")(program, content))
-        return bytes(content)
-
+    module = cupy.cuda.function.Module()
     try:
-        checked(nvrtc.nvrtcAddNameExpression(program, entry.encode()))
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
-        if status:
-            log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
-            line = re.search(r"^kernel\.cu\((\d+)\)", log, re.MULTILINE)
-            raise CannotRewrite(
-                f"NVRTC {compiler.version()} cannot compile the original:\n{log}",
-                int(line[1]) if line else 0,
-            )
-        name: bytes = checked(nvrtc.nvrtcGetLoweredName(program, entry.encode()))
-        return name + b"\0" + fetch("CUBIN")
-    finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        module.load(code)
+        return _ready(module.get_function(name))
+    except cupy.cuda.driver.CUDADriverError as error:  # such as PTX that is newer than the driver
+        raise CannotRewrite(f"the driver cannot load the original: {error}") from None
 
 
-@lru_cache(maxsize=64)
-def function(source: str, entry: str, device_index: int) -> Any:
-    """A CuPy function, to call as `f(grid, block, args, shared_mem=nbytes)` on that device."""
+def _ready(function: Any) -> Any:
+    """It may then be given all the shared memory that there is."""
     import cupy
     from cupy.cuda import driver
 
-    with cupy.cuda.Device(device_index) as device:
-        code, name = cubin(source, entry, int(device.compute_capability))
-        module = cupy.cuda.function.Module()
-        module.load(code)
-        loaded = module.get_function(name)
-        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, loaded.ptr)
-        available = device.attributes["MaxSharedMemoryPerBlockOptin"]
-        if available > _SHARED_WITHOUT_ASKING_BYTES:
-            limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
-            driver.funcSetAttribute(loaded.ptr, limit, available - static)
-    return loaded
+    static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function.ptr)
+    available = cupy.cuda.Device().attributes["MaxSharedMemoryPerBlockOptin"]
+    if available > _SHARED_WITHOUT_ASKING_BYTES:
+        limit = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        driver.funcSetAttribute(function.ptr, limit, available - static)
+    return function
+
+
+def parameter_bytes(function: Any) -> list[int]:
+    """The size of each parameter of a compiled kernel."""
+    sizes: list[int] = []
+    while True:
+        status, _, size = driver.cuFuncGetParamInfo(driver.CUfunction(function.ptr), len(sizes))
+        if status:
+            return sizes
+        sizes.append(int(size))

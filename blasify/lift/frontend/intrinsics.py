@@ -10,7 +10,7 @@ from blasify.lift.frontend.arithmetic import INT32, cast
 from blasify.lift.frontend.builder import Builder
 from blasify.lift.frontend.syntax import Node
 from blasify.lift.frontend.values import Result, Value
-from blasify.problems.dtypes import BOOL, DType
+from blasify.problems.dtypes import BOOL, FLOAT32, DType
 
 FULL_MASK = 0xFFFFFFFF
 _PREDICATES = ("isnan", "isinf", "isfinite", "signbit")
@@ -59,8 +59,11 @@ def _applied(name: str, values: list[ir.Expression], dtype: DType) -> ir.Express
     values = [cast(value, dtype) for value in values]
     if name == "cast":
         return values[0]
-    if name == "fma":
-        return arithmetic.apply("add", arithmetic.apply("multiply", *values[:2]), values[2])
+    if name == "fast_power":  # which has no case for a negative base
+        if dtype != FLOAT32:
+            return arithmetic.apply("power", *values)
+        logarithm = arithmetic.apply("log2", values[0])
+        return arithmetic.apply("exp2", arithmetic.apply("multiply", values[1], logarithm))
     if name == "rsqrt":
         one = arithmetic.constant(1, dtype)
         return arithmetic.apply("divide", one, arithmetic.apply("sqrt", *values))

@@ -46,7 +46,7 @@ def _dtypes(type: Type) -> set[DType]:
     return {type.dtype} if type.is_scalar else inside
 
 
-def lower(function: Node, types: Types, given: tuple[ir.Parameter, ...]) -> ir.Kernel:
+def lower(function: Node, types: Types, given: tuple[ir.Parameter, ...], ftz: bool) -> ir.Kernel:
     escaped: set[Node] = set()
     steps = 0
     while True:
@@ -61,7 +61,7 @@ def lower(function: Node, types: Types, given: tuple[ir.Parameter, ...]) -> ir.K
         except RecursionError:
             raise limits.too_deep(builder.line) from None
         else:
-            return ir.Kernel(function.name, given, body, "global" in function.marks)
+            return ir.Kernel(function.name, given, body, "global" in function.marks, ftz)
 
 
 def _body(builder: Builder, function: Node, given: tuple[ir.Parameter, ...]) -> ir.Body:

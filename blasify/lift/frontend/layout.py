@@ -16,20 +16,21 @@ _NUMBERS: dict[str, DType] = {
     spelling: np.dtype(code)
     for code, spellings in {
         "?": "bool",
-        "i1": "char,signed char",
+        "i1": "signed char",
         "u1": "unsigned char",
         "i2": "short",
         "u2": "unsigned short",
         "i4": "int",
         "u4": "unsigned int",
-        "i8": "long,long long",
-        "u8": "unsigned long,unsigned long long",
+        "i8": "long long",
+        "u8": "unsigned long long",
         "f2": "_Float16",
         "f4": "float",
         "f8": "double",
     }.items()
     for spelling in spellings.split(",")
 } | {"__bf16": BFLOAT16}
+_CHAR_UNSIGNED = 4
 _POINTER, _REFERENCES, _NULL, _RECORD, _ENUM, _FUNCTION = 101, (103, 104), 24, 105, 106, 111
 _ARRAY, _OPEN_ARRAY, _VARIABLE_ARRAY = 112, 114, 115
 _METHODS = ("CXXConstructor", "CXXDestructor", "CXXMethod", "CXXConversion")
@@ -117,7 +118,11 @@ class Types:
         kind, spelling = given._kind_id, given.spelling
         if kind == _ENUM:
             return self.of(given.get_declaration().enum_type)
-        if (dtype := _NUMBERS.get(spelling)) is not None:
+        dtype = _NUMBERS.get(spelling)
+        if spelling in ("char", "long", "unsigned long"):  # these differ between platforms
+            is_unsigned = kind == _CHAR_UNSIGNED or spelling == "unsigned long"
+            dtype = np.dtype(f"{'u' if is_unsigned else 'i'}{given.get_size()}")
+        if dtype is not None:
             return Type("number", spelling, dtype.itemsize, dtype.itemsize, dtype)
         if spelling == "void":
             return Type("void", spelling, 1)

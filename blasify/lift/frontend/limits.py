@@ -3,6 +3,9 @@
 from blasify.errors import CannotRewrite
 
 SOURCE_CHARACTERS = 256 * 1024
+# Of all headers together, each counted as often as it is included.
+INCLUDED_CHARACTERS = 8 * 1024 * 1024
+INCLUDE_DEPTH = 64
 NAME_CHARACTERS = 256
 BRACKETS = 64
 # Of statements, expressions and inlined calls together.
@@ -10,7 +13,7 @@ DEPTH = 150
 # Expressions and statements visited, with every call inlined.
 STEPS = 40_000
 OBJECT_BYTES = 4096
-# For clang to expand macros and templates, which it cannot be asked to stop doing.
+# Of the processor's time, for clang to expand macros and templates. It has no count of its work.
 CLANG_SECONDS = 3
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from blasify.errors import ArgumentError, CannotRewrite
+from blasify.errors import ArgumentError, CannotRewrite, Malformed
 from blasify.lift.frontend import limits, prelude
 from blasify.lift.frontend.outline import Declaration
 
@@ -38,7 +38,7 @@ def kernels(found: list[Declaration]) -> list[str]:
 def missing(name: str, found: list[Declaration]) -> CannotRewrite:
     names = kernels(found)
     has = f"it has {', '.join(names[:20])}" if names else "it has no function"
-    return CannotRewrite(f"the source has no kernel named {name}; {has}")
+    return Malformed(f"the source has no kernel named {name}; {has}")
 
 
 def matching(name: str, found: list[Declaration]) -> list[Declaration]:

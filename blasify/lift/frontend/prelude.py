@@ -8,6 +8,9 @@ from collections.abc import Set
 from functools import cache
 from importlib.resources import files
 
+from blasify.lift.frontend import compilers
+from blasify.lift.frontend.compilers import Compiler
+
 _VECTORS = r"(?:u?(?:char|short|int|long|longlong)|float|double)[1-4]$"
 _HALVES = r"^half2?$|^__\w*half|^make_half2$|bfloat16|^__h(?:add|sub|mul|div|fma)"
 _COMPLEX = r"^complex$|^thrust$"
@@ -29,12 +32,14 @@ _FOR_CLANG = {
 _FOR_NVRTC = {
     "nvrtc_halves": _HALVES,
     "nvrtc_groups": _GROUPS,
+    "nvrtc_cu_complex": _CU_COMPLEX,
     "nvrtc_math": "",
     "types": "",
     "standard": _STANDARD,
-    "cu_complex": _CU_COMPLEX,
     "complex": _COMPLEX,
 }
+# What nvcc includes before any source, and what NVRTC has built in.
+_IMPLICIT = {"nvcc": "assert.h limits.h math.h stdlib.h stdio.h", "NVRTC": "assert.h stddef.h"}
 # Words that a part itself uses.
 _IMPLIED = {
     _CU_COMPLEX: "float2",
@@ -70,26 +75,75 @@ def _assembled(parts: dict[str, str], words: Set[str], hidden: Set[str]) -> str:
         listed += "\nfloat2"
     text = "".join(_header(n) for n, p in parts.items() if re.search(p, listed, re.MULTILINE))
     # What the user defines takes the place of ours, which gets another name or is left out.
-    constants = _header("constants").splitlines(keepends=True)
-    wanted = (
-        x for x in constants if x.startswith("#") and re.split(r"[ (]", x)[1] in words - hidden
-    )
+    wanted = (line for name, (_, line) in _constants().items() if name in words - hidden)
     rename = "".join(f"#define {name} blasify_{name}\n" for name in sorted(hidden))
     restore = "".join(f"#undef {name}\n" for name in sorted(hidden))
     return rename + text + restore + "".join(wanted)
 
 
-def for_clang(words: Set[str], hidden: Set[str]) -> str:
-    return _assembled(_FOR_CLANG, words, hidden)
+def _switches(compiler: Compiler) -> str:
+    """What the stand-ins ask about the compiler and the platform."""
+    switches = {
+        "BLASIFY_HOST_MATH": compiler.name != "NVRTC",
+        "BLASIFY_FAST_MATH": compiler.has_fast_math,
+        "BLASIFY_CHAR_IS_SIGNED": compilers.HOST.has_signed_char,
+    }
+    lines = [f"#define {name} {int(value)}\n" for name, value in switches.items()]
+    return "".join(lines) + f"#define BLASIFY_LONG_MAX {256**compilers.HOST.long_bytes // 2 - 1}l\n"
 
 
-def for_nvrtc(words: Set[str], hidden: Set[str]) -> str:
-    return _header("nvrtc") + _assembled(_FOR_NVRTC, words, hidden)
+def _numbers(compiler: Compiler, words: Set[str]) -> dict[str, str | None]:
+    """The predefined macros that are numbers, and that the code itself uses."""
+    words = words | {"CUDART_VERSION"} if "CUDA_VERSION" in words else words
+    macros = compiler.predefined(words).items()
+    return {name: value for name, value in macros if name in words and (value or " ")[0].isdigit()}
+
+
+def for_clang(words: Set[str], hidden: Set[str], compiler: Compiler) -> str:
+    numbers = compilers.directives(_numbers(compiler, words - {"linux", "unix"}))
+    return _switches(compiler) + numbers + _assembled(_FOR_CLANG, words, hidden)
+
+
+def for_nvrtc(words: Set[str], hidden: Set[str], compiler: Compiler) -> str:
+    return _switches(compiler) + _header("nvrtc") + _assembled(_FOR_NVRTC, words, hidden)
+
+
+@cache
+def _constants() -> dict[str, tuple[list[str], str]]:
+    """For each macro of constants.h, the headers that define it, and its line."""
+    found, headers = {}, list[str]()
+    for line in _header("constants").splitlines(keepends=True):
+        if line.startswith("#"):
+            found[re.split(r"[ (]", line)[1]] = headers, line
+        elif line.startswith("// <"):
+            headers = re.findall(r"<(.+?)>", line)
+    return found
+
+
+def has_macro(name: str) -> bool:
+    return name in _constants()
+
+
+def macros_of_header(header: str, words: Set[str]) -> str:
+    """Those among `words` that a system's or the toolkit's header defines."""
+    name = f"{header[1:]}.h" if re.fullmatch(r"c[a-z]+", header) else header
+    return "".join(
+        line
+        for macro, (headers, line) in _constants().items()
+        if macro in words and name in headers
+    )
+
+
+def predefined(compiler: Compiler, words: Set[str]) -> str:
+    """The macros that are there before the source's first line."""
+    headers = _IMPLICIT.get(compiler.name, "").split()
+    implicit = "".join(macros_of_header(header, words) for header in headers)
+    return _switches(compiler) + compilers.directives(compiler.predefined(words)) + implicit
 
 
 def own_constants(text: str, words: Set[str]) -> set[str]:
     """The names of our macros that the source defines or declares for itself."""
-    ours = set(re.findall(r"^#define (\w+)", _header("constants"), re.MULTILINE)) & words
+    ours = _constants().keys() & words
     declares = r"#define\s+{0}\b|\b{0}\s*=(?!=)|\b(?:void|int|float|double|bool)\s+{0}\s*[(;,)]"
     own = {name for name in ours if re.search(declares.format(name), text)}
     return own - {"restrict"} if re.search(r"\*\s*restrict\s+\w", text) else own

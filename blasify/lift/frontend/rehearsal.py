@@ -12,41 +12,57 @@ from itertools import pairwise
 
 from blasify.errors import CannotRewrite
 from blasify.lift.frontend import limits, outline, syntax
-from blasify.lift.frontend.text import DIRECTIVE, TOKEN
+from blasify.lift.frontend.compilers import Compiler
+from blasify.lift.frontend.text import DIRECTIVE, TOKEN, UNROLL
 
 _SAFE_TOKENS = 4000
 _SAFE_TEMPLATES = 8
 _UNKNOWN = (float("inf"), 1.0)
-_PROGRAM = """
-import json, sys
-path, file, options, files = json.load(sys.stdin)
+_OUT_OF_TIME = 77
+# It counts the processor's time, so that a busy machine refuses nothing that an idle one takes.
+_PROGRAM = f"""
+import json, os, sys, threading, time
+path, file, options, files, seconds = json.load(sys.stdin)
 sys.path[:] = path
 from clang import cindex
-cindex.Index.create().parse(file, options, [tuple(pair) for pair in files])
+index = cindex.Index.create()
+
+def watch(end=time.process_time() + seconds):
+    while time.process_time() < end:
+        time.sleep(0.02)
+    os._exit({_OUT_OF_TIME})
+
+threading.Thread(target=watch, daemon=True).start()
+index.parse(file, options, [tuple(pair) for pair in files])
+os._exit(0)
 """
 
 
-def rehearse(code: str, prelude: str) -> None:
-    if not _may_grow(code):
-        return
+def parsed(
+    code: str, prelude: str, compiler: Compiler, record_directives: bool = False
+) -> syntax.Tree:
+    code = UNROLL.sub(lambda match: " " * len(match[0]), code)
+    if _may_grow(code):
+        _rehearse(code, prelude, compiler.standard)
+    return syntax.Tree(code, prelude, compiler.standard, record_directives)
+
+
+def _rehearse(code: str, prelude: str, standard: str) -> None:
     syntax.bindings()
     files = [(syntax.SOURCE_FILE, code), (syntax.PRELUDE_FILE, prelude)]
-    request = json.dumps([sys.path, syntax.SOURCE_FILE, syntax.OPTIONS.split(), files])
-    try:
-        subprocess.run(
-            [sys.executable, "-I", "-S", "-c", _PROGRAM],
-            input=request.encode(),
-            capture_output=True,
-            timeout=limits.CLANG_SECONDS,
-            check=True,
-        )
-    except subprocess.TimeoutExpired:
+    request = [sys.path, syntax.SOURCE_FILE, syntax.options(standard), files, limits.CLANG_SECONDS]
+    status = subprocess.run(
+        [sys.executable, "-I", "-S", "-c", _PROGRAM],
+        input=json.dumps(request).encode(),
+        capture_output=True,
+    ).returncode
+    if status == _OUT_OF_TIME:
         raise CannotRewrite(
             f"macros or templates are still expanding after the limit of {limits.CLANG_SECONDS} "
-            "seconds; use loops in place of repeated code"
-        ) from None
-    except subprocess.CalledProcessError:
-        raise limits.too_deep() from None
+            "seconds of the processor's time; use loops in place of repeated code"
+        )
+    if status:
+        raise limits.too_deep()
 
 
 def _may_grow(code: str) -> bool:

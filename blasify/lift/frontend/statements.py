@@ -151,7 +151,7 @@ def _turn(builder: Builder, body: Node) -> None:
 
 
 def _loop(builder: Builder, node: Node) -> None:
-    # libclang leaves out the parts that are empty, so `text.scrubbed` has filled them in.
+    # libclang leaves out the parts that are empty, so `text.for_clang` has filled them in.
     if len(node.children) != (4 if node.kind == "ForStmt" else 2) or any(
         child.kind == "VarDecl" for child in node.children
     ):

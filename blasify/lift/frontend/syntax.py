@@ -1,25 +1,30 @@
 """Clang's syntax tree, as nodes that can be hashed and that ask libclang each question once."""
 
 import ctypes
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
 from blasify.errors import CannotRewrite, MissingDependencyError
+from blasify.lift.frontend import compilers
 
 SOURCE_FILE = "/blasify/kernel.cu"
 PRELUDE_FILE = "/blasify/prelude.h"
-# Plain C++ for a 64-bit machine lays types out as CUDA does, and needs no toolkit.
-OPTIONS = f"""-x c++ -std=c++17 --target=x86_64-linux-gnu -nostdinc -undef -fno-builtin -w
-    -fno-spell-checking -ferror-limit=0 -ftemplate-depth=128 -Wno-register -Wno-c++11-narrowing
-    -include {PRELUDE_FILE}"""
+# Plain C++ for the host lays types out as CUDA does, and needs no toolkit.
+_OPTIONS = f"""-x c++ -nostdinc -fgnuc-version=12 -fno-builtin -w -fno-spell-checking
+    -ferror-limit=0 -ftemplate-depth=128 -Wno-register -Wno-c++11-narrowing -fno-ms-extensions
+    -mno-ms-bitfields -include {PRELUDE_FILE}"""
 _ERROR = 3
 _INTEGER, _FLOAT = 1, 2
 
 
 class _Ranges(ctypes.Structure):
     _fields_ = (("count", ctypes.c_uint), ("ranges", ctypes.c_void_p))
+
+
+def options(standard: str) -> list[str]:
+    return [*_OPTIONS.split(), f"-std={standard}", *compilers.HOST.clang_options]
 
 
 @cache
@@ -79,21 +84,23 @@ class Diagnostic:
     message: str
     offsets: tuple[int, ...]
     involves_prelude: bool
+    is_syntax: bool
 
 
 class Tree:
     """One parsed text, which is ASCII so that its offsets count characters."""
 
-    def __init__(self, text: str, prelude: str, record_directives: bool = False) -> None:
+    def __init__(self, text: str, prelude: str, standard: str, record_directives: bool) -> None:
         cindex = bindings()
         files = [(SOURCE_FILE, text), (PRELUDE_FILE, prelude)]
         try:
             self.unit = cindex.Index.create().parse(
-                SOURCE_FILE, OPTIONS.split(), files, int(record_directives)
+                SOURCE_FILE, options(standard), files, int(record_directives)
             )
         except cindex.TranslationUnitLoadError as error:
             raise CannotRewrite("clang could not parse the source; simplify it") from error
         self.text = text
+        self.line_of: Callable[[int], int] = int  # from a line of `text` to the user's
         self._declarations: dict[int, list[Node]] = {}
 
     def errors(self) -> list[Diagnostic]:
@@ -103,7 +110,10 @@ class Tree:
                 places = [error.location, *(note.location for note in error.children)]
                 files = [place.file.name if place.file else "" for place in places]
                 offsets = [p.offset for p, f in zip(places, files, strict=True) if f == SOURCE_FILE]
-                found.append(Diagnostic(error.spelling, tuple(offsets), PRELUDE_FILE in files))
+                is_syntax = error.category_name == "Parse Issue"
+                found.append(
+                    Diagnostic(error.spelling, tuple(offsets), PRELUDE_FILE in files, is_syntax)
+                )
         return found
 
     def skipped(self) -> list[tuple[int, int]]:
@@ -210,7 +220,7 @@ class Node:
     def line(self) -> int:
         """The user's line, or 0 inside the headers."""
         place = self.cursor.location
-        return int(place.line) if place.file and place.file.name == SOURCE_FILE else 0
+        return self.tree.line_of(place.line) if place.file and place.file.name == SOURCE_FILE else 0
 
     @property
     def span(self) -> tuple[int, int]:

@@ -1,7 +1,7 @@
 """Prepares the user's text for clang. Every line keeps its number."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from blasify.errors import CannotRewrite
 from blasify.lift.frontend import limits
@@ -12,8 +12,9 @@ _NUMBER = r"\.?\d(?:[eEpP][+-]|'(?=\w)|[\w.])*"
 TOKEN = re.compile(rf"[A-Za-z_$][\w$]*|{_NUMBER}|{_STRING}|{_CHARACTER}|::|\#\#|->|\S")
 DIRECTIVE = re.compile(r"^[^\S\n]*(?:\#|%:)[^\S\n]*(\w*)(.*)", re.MULTILINE)
 CONDITIONALS = ("if", "ifdef", "ifndef", "elif", "elifdef", "elifndef", "else", "endif")
+INCLUDES = ("include", "include_next", "import")
 
-_OPAQUE = re.compile(
+OPAQUE = re.compile(
     r'//.*|/\*(?s:.*?)(?:\*/|\Z)|\b(?:u8|[uUL])?R"([^\s()\\]{0,16})\((?s:.*?)(?:\)\1"|\Z)'
     rf"|{_STRING}|{_CHARACTER}"
 )
@@ -23,27 +24,34 @@ _LASTING = re.compile(r"#(?!pragma\s+(?:no)?unroll)")
 _SPLICE = re.compile(r"\\[^\S\n]*\n")
 # Stands for a line break inside a logical line, until it is known whether that is a directive.
 _JOINED = "\0"
-_BLANKS = str.maketrans(dict.fromkeys("\ufeff\xa0\u200b\u2002\u2003\u2009\u3000\0\f\v\x1a", " "))
+_BLANKS = re.compile(r"[^\S\n\t]|[\0\x1a\ufeff\u200b]")
+_NAMES_A_FILE = re.compile(r"[^\S\n]*#[^\S\n]*(?:include\w*|import|(?:line)?[^\S\n]*\d+)[^\S\n]*")
 
 
 def normalized(source: str) -> str:
     if len(source) > limits.SOURCE_CHARACTERS:
         raise CannotRewrite(
-            f"the source has {len(source)} characters, and the limit is "
-            f"{limits.SOURCE_CHARACTERS}; pass only the kernel and what it uses"
+            f"the source has more characters than the limit of {limits.SOURCE_CHARACTERS:,}; pass "
+            "only the kernel and what it uses"
         )
     return source.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def scrubbed(source: str) -> str:
-    """ASCII with no comments, no directive that could open a file, and one line to a directive."""
-    text = _OPAQUE.sub(_plain, _spliced(source.translate(_BLANKS)))
+def logical_lines(source: str) -> list[str]:
+    """With no comments, one line to a directive, and no directive that cannot bear on a kernel."""
+    text = OPAQUE.sub(_plain, _spliced(_BLANKS.sub(" ", source)))
     text = "\n".join(map(_logical_line, text.split("\n")))
     text = _SPLICE.sub("`\n", text)  # a backslash that had a comment after it
-    text = re.sub(r"\b__has_include(?:_next)?[^\S\n]*\([^()\n]*\)", "0", text)
-    # Letters beyond ASCII may be in names. Whatever else is beyond it becomes an error.
-    text = re.sub(r"[^\0-\x7f]", lambda m: f"_u{ord(m[0]):x}" if m[0].isalpha() else "`", text)
-    return _with_full_loop_heads(text)
+    return text.split("\n")[: source.count("\n") + 1]
+
+
+def ascii_only(text: str) -> str:
+    """Letters beyond ASCII may be in names. Whatever else is beyond it becomes an error."""
+    return re.sub(r"[^\0-\x7f]", lambda m: f"_u{ord(m[0]):x}" if m[0].isalpha() else "`", text)
+
+
+def for_clang(text: str, line_of: Callable[[int], int]) -> str:
+    return _with_full_loop_heads(ascii_only(text), line_of)
 
 
 def _spliced(text: str) -> str:
@@ -60,6 +68,9 @@ def _spliced(text: str) -> str:
 def _plain(match: re.Match[str]) -> str:
     found = match[0]
     if found[0] in "\"'":
+        start = match.string.rfind("\n", 0, match.start()) + 1
+        if _NAMES_A_FILE.fullmatch(match.string, start, match.start()):
+            return found
         return re.sub(r"[^\0-\x7f]|/(?=[/*])", "?", found) if len(found) > 3 else found
     is_open = found.startswith("/*") and not found[2:].endswith("*/")
     return ("`" if is_open else " " if found[0] == "/" else '""') + _JOINED * found.count("\n")
@@ -67,17 +78,23 @@ def _plain(match: re.Match[str]) -> str:
 
 def _logical_line(line: str) -> str:
     """A comment over several lines does not end a directive."""
+    if "#" not in line and "%:" not in line:
+        return line.replace(_JOINED, "\n")
     flat, breaks = line.replace(_JOINED, " "), "\n" * line.count(_JOINED)
     if not (directive := DIRECTIVE.match(flat)):
         return "\n".join(p if not DIRECTIVE.match(p) else "`" for p in line.split(_JOINED))
     name, rest = directive.groups()
-    is_kept = name in (*CONDITIONALS, "define", "undef", "error") or (
+    if name.isdigit():  # as a preprocessor writes #line
+        name, rest = "line", f" {name}{rest}"
+    elif name == "pragma" and rest.split() == ["once"]:
+        name, rest = "once", ""
+    is_kept = name in (*CONDITIONALS, *INCLUDES, "define", "undef", "error", "line", "once") or (
         name == "pragma" and re.match(r"\s*(pack|unroll|nounroll|push_macro|pop_macro)\b", rest)
     )
     return (f"#{name}{rest}" if is_kept else "") + breaks
 
 
-def _with_full_loop_heads(text: str) -> str:
+def _with_full_loop_heads(text: str, line_of: Callable[[int], int]) -> str:
     """Fills the empty parts of `for (;;)`, since libclang does not say which parts are there."""
     pieces, done, previous = [], 0, ""
     heads: list[int | None] = []  # for each open bracket of a `for`, the semicolons so far
@@ -96,7 +113,7 @@ def _with_full_loop_heads(text: str) -> str:
             raise CannotRewrite(
                 f"brackets are nested more than {limits.BRACKETS} deep; give the inner parts "
                 "variables or functions of their own",
-                line_at(text, match.start()),
+                line_of(line_at(text, match.start())),
             )
         previous = token
     return "".join(pieces) + text[done:]

@@ -5,18 +5,20 @@ rest is parsed again.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
-from blasify.errors import CannotRewrite
+from blasify.errors import CannotRewrite, Malformed
 from blasify.lift.frontend import naming, outline, prelude, rehearsal, text
+from blasify.lift.frontend.compilers import Compiler
 from blasify.lift.frontend.outline import Declaration
 from blasify.lift.frontend.syntax import Diagnostic, Node, Tree
 
 _ENTRY = "\nauto* const blasify_entry = "
 _CLASH = re.compile(r"redefinition|conflicts with|cannot be referenced with|is ambiguous")
 _USABLE_FROM_HOST = {"constexpr", "typedef", "using"}
-_ROUNDS = 8
+_ROUNDS = 16
 
 
 @dataclass(frozen=True)
@@ -26,12 +28,13 @@ class Unit:
     code: str  # the user's text, less what the kernel does not use
     words: set[str]
     hidden: set[str]  # names in the headers that the user's own take the place of
+    used: list[Declaration]  # the kernel, and what it names
 
 
-def parse(code: str, name: str) -> Unit:
-    words = set(text.TOKEN.findall(f"{code} {name}"))
-    hidden = prelude.own_constants(code, words)
-    code = _without_conditionals(code, words, hidden)
+def parse(
+    code: str, name: str, compiler: Compiler, line_of: Callable[[int], int], extra: str = ""
+) -> Unit:
+    """`code` has been preprocessed. `extra` follows the stand-ins."""
     code = _without_host_filled_constants(code)
     found = outline.declarations(code)
     named = naming.matching(name, found)
@@ -45,16 +48,19 @@ def parse(code: str, name: str) -> Unit:
     roots = outline.reached(text.TOKEN.findall(address), outline.macros_of(code))
     kept = outline.needed([one for one in found if one not in unwanted], roots)
     code = text.blanked(code, (one.span for one in set(found) - set(kept)))
-    words = set(text.TOKEN.findall(f"{code} {name}"))
+    code = _without_other_macros(code, roots.union(*(one.words for one in kept)))
+    words = set(text.TOKEN.findall(f"{code} {name} {extra}"))
+    hidden = prelude.own_constants(code, words)
     dropped: dict[str, Diagnostic] = {}
     for _ in range(_ROUNDS):
         whole = f"{code}{_ENTRY}{address};\n"
-        tree = _parsed(whole, prelude.for_clang(words, hidden))
+        tree = rehearsal.parsed(whole, prelude.for_clang(words, hidden, compiler) + extra, compiler)
         if not (errors := tree.errors()):
+            tree.line_of = line_of
             function = _function(tree.at(len(code) + _ENTRY.index("blasify")))
             if function is None:
                 raise naming.missing(name, found)
-            return Unit(function, address, code, words, hidden)
+            return Unit(function, address, code, words, hidden, outline.needed(kept, roots))
         if clashes := _clashes(errors, kept, code) - hidden:
             hidden |= clashes
         elif spans := _host_spans(tree, errors, kept, named, dropped):
@@ -72,32 +78,18 @@ def parse(code: str, name: str) -> Unit:
             f"{name} does not fit the template; check its arguments: {error.message}"
         )
     cause = next((dropped[n] for n in re.findall(r"'(\w+)'", error.message) if n in dropped), error)
-    raise CannotRewrite(cause.message, text.line_at(code, cause.offsets[0]) if cause.offsets else 0)
+    line = line_of(text.line_at(code, cause.offsets[0])) if cause.offsets else 0
+    raise (Malformed if cause.is_syntax else CannotRewrite)(cause.message, line)
 
 
-def _parsed(code: str, headers: str, record_directives: bool = False) -> Tree:
-    code = text.UNROLL.sub(lambda match: " " * len(match[0]), code)
-    rehearsal.rehearse(code, headers)
-    return Tree(code, headers, record_directives)
-
-
-def _without_conditionals(code: str, words: set[str], hidden: set[str]) -> str:
-    """Settles each `#if` once, so that NVRTC compiles the same lines as are lowered."""
-    directives = list(text.DIRECTIVE.finditer(code))
-    conditionals = [match.span() for match in directives if match[1] in text.CONDITIONALS]
-    if not conditionals:
-        return code
-    gaps = zip(
-        [0, *(m.end() for m in directives)],
-        [*(m.start() for m in directives), len(code)],
-        strict=True,
+def _without_other_macros(code: str, words: set[str]) -> str:
+    """Headers bring many. Where tokens are pasted, any of them may be meant."""
+    unused = (
+        directive.span()
+        for directive in text.DIRECTIVE.finditer(code)
+        if directive[1] == "define" and not words.intersection(text.TOKEN.findall(directive[2])[:1])
     )
-    tree = _parsed(text.blanked(code, gaps), prelude.for_clang(words, hidden), True)
-    for error in tree.errors():
-        # A paste often ends with the #endif of a guard that it does not begin with.
-        if "#endif without #if" not in error.message and error.offsets:
-            raise CannotRewrite(error.message, text.line_at(code, error.offsets[0]))
-    return text.blanked(code, conditionals + tree.skipped(), keep_directives=False)
+    return code if "##" in words else text.blanked(code, unused, keep_directives=False)
 
 
 def _without_host_filled_constants(code: str) -> str:

@@ -1,7 +1,7 @@
 """Binds a launch's arguments, and runs its blocks in batches of bounded memory."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,18 +30,20 @@ def execute(
     *,
     blocks: Sequence[Triple] | None = None,
     budget: float | None = None,
+    slices: Mapping[int, tuple[int, int]] | None = None,
 ) -> dict[int, NDArray[np.bool_]]:
     """Runs a launch in place. For each pointer written through, it gives a mask of the bytes.
 
     An argument is a flat array for a pointer, None for a null one, or a tuple with a scalar for
     each field. `blocks` picks blocks by their (x, y, z). `budget` is in seconds, estimated
     from the steps taken and not read from a clock. A mask's untouched pages take no memory.
+    Where an array is a whole allocation, `slices` has the bytes of it that the argument is.
     """
     if not kernel.is_global:
         grid, block, blocks = (1, 1, 1), (1, 1, 1), None
     memory = Memory()
     program = Program(kernel, memory, math.inf if budget is None else budget)
-    given, buffers = _bound(kernel, args, memory)
+    given, buffers = _bound(kernel, args, memory, slices or {})
     arrays = {}
     for key in program.cells:
         if isinstance(key, ir.Array):
@@ -69,7 +71,7 @@ def execute(
 
 
 def _bound(
-    kernel: ir.Kernel, args: Sequence[Any], memory: Memory
+    kernel: ir.Kernel, args: Sequence[Any], memory: Memory, slices: Mapping[int, tuple[int, int]]
 ) -> tuple[dict[Any, Any], dict[int, Region]]:
     given: dict[Any, Any] = {}
     buffers = {}
@@ -85,6 +87,7 @@ def _bound(
         else:
             data = argument.view(np.uint8)
             buffers[index] = Region(parameter.name, data.size, data, argument.ctypes.data)
+            buffers[index].own = slices.get(index, (0, data.size))
             given[parameter.fields[0].variable] = memory.add(buffers[index])
     return given, buffers
 

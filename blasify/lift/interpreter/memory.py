@@ -28,6 +28,7 @@ class Region:
 
     def __init__(self, name: str, nbytes: int, data: NDArray[np.uint8], address: int = 0) -> None:
         self.name, self.nbytes, self.address = name, nbytes, address
+        self.own = 0, nbytes  # the argument itself; the bytes around it may only be read
         self.written: NDArray[np.bool_] | None = None
         self.reset(data, None)
 
@@ -48,6 +49,15 @@ class Region:
 
     def mark(self, index: Any, size: int, line: int) -> None:
         """Notes the elements of `size` bytes that are about to be written."""
+        if self.own != (0, self.nbytes):
+            first = -self.address % size
+            low, high = first + size * np.min(index), first + size * (np.max(index) + 1)
+            if low < self.own[0] or high > self.own[1]:
+                raise CannotRewrite(
+                    f"a store is out of bounds: it passes {self.name}, which has "
+                    f"{self.own[1] - self.own[0]} bytes; check the sizes and the guards",
+                    line,
+                )
         if size not in self._marks:
             if not self.data.flags.writeable:
                 raise CannotRewrite(f"{self.name} is written, and is read-only; pass a copy", line)
@@ -67,7 +77,7 @@ class Memory:
         """A pointer to its start."""
         number = _FIRST_REGION + len(self._regions)
         self._regions[number] = region
-        return np.int64((number << _REGION_BITS) + _MIDDLE)
+        return np.int64((number << _REGION_BITS) + _MIDDLE + region.own[0])
 
     def distance(self, first: Any, second: Any) -> Any:
         """Buffers may overlap, so theirs are compared by where they really are."""

@@ -43,6 +43,7 @@ class Program:
     def __init__(self, kernel: ir.Kernel, memory: Memory, budget_seconds: float) -> None:
         self.cells: dict[ir.Variable | ir.Builtin | ir.Array, Cell] = {}
         self._memory, self._seconds_left = memory, budget_seconds
+        self._ftz = kernel.ftz
         self._definitions = scopes.definitions(kernel)
         self._exits: dict[int, list[Mask]] = {}
         self._lanes = self._threads = 1
@@ -84,10 +85,14 @@ class Program:
 
     def _apply(self, node: ir.Apply) -> Getter:
         is_distance = node.operator == "distance"
-        function: Any = self._memory.distance if is_distance else operators.function(node)
+        function: Any = (
+            self._memory.distance if is_distance else operators.function(node, self._ftz)
+        )
         first, *others = map(self._expression, node.arguments)
         if not others:
             return lambda mask: function(first(mask))
+        if len(others) > 1:
+            return lambda mask: function(first(mask), *[other(mask) for other in others])
         (second,) = others
         return lambda mask: function(first(mask), second(mask))
 

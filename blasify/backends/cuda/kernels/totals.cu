@@ -14,8 +14,6 @@ FUNCTION float minimum(float a, float b) {
 }
 #endif
 #ifdef __CUDA_ARCH__
-FUNCTION float fmax(float a, float b) { return ::fmaxf(a, b); }
-FUNCTION float fmin(float a, float b) { return ::fminf(a, b); }
 FUNCTION float inverse_root(float a) { return ::rsqrtf(a); }
 FUNCTION void warp_barrier() { __syncwarp(); }
 #else

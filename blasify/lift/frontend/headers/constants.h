@@ -1,29 +1,44 @@
 // The macros of C's headers, one to a line. Those that a source names go to clang and to NVRTC.
-#define assert(...) ((void)0)
+// A condition sees one only after a header in the comment above it.
 #define restrict __restrict__
 #define _Bool bool
+// <assert.h>
+#define assert(...) ((void)0)
+// <stddef.h> <stdlib.h> <stdio.h> <string.h>
 #define NULL 0
-#define INFINITY BLASIFY_INFINITY
-#define HUGE_VALF BLASIFY_INFINITY
-#define HUGE_VAL ((double)BLASIFY_INFINITY)
-#define NAN BLASIFY_NAN
+// <stdio.h>
+#define EOF (-1)
+// <stdlib.h>
+#define RAND_MAX 2147483647
+#define EXIT_SUCCESS 0
+#define EXIT_FAILURE 1
+// <endian.h> <stdlib.h> <sys/types.h> <sys/param.h>
+#define BYTE_ORDER 1234
+#define LITTLE_ENDIAN 1234
+#define BIG_ENDIAN 4321
+#define __BYTE_ORDER 1234
+#define __LITTLE_ENDIAN 1234
+#define __BIG_ENDIAN 4321
+// <math_constants.h>
 #define CUDART_INF_F BLASIFY_INFINITY
 #define CUDART_INF ((double)BLASIFY_INFINITY)
 #define CUDART_NAN_F BLASIFY_NAN
 #define CUDART_NAN ((double)BLASIFY_NAN)
 #define CUDART_PI_F 3.141592654f
 #define CUDART_PI 3.1415926535897931
-#define CUDA_VERSION 12080
-#define CUDART_VERSION 12080
+// <cuda.h>
+#define CUDA_VERSION CUDART_VERSION
+// <float.h>
 #define FLT_MAX 3.40282346638528859812e+38f
 #define FLT_MIN 1.17549435082228750797e-38f
 #define FLT_EPSILON 1.1920928955078125e-7f
 #define DBL_MAX 1.79769313486231570815e+308
 #define DBL_MIN 2.22507385850720138309e-308
 #define DBL_EPSILON 2.22044604925031308085e-16
+// <limits.h>
 #define CHAR_BIT 8
-#define CHAR_MAX 127
-#define CHAR_MIN (-128)
+#define CHAR_MAX (BLASIFY_CHAR_IS_SIGNED ? 127 : 255)
+#define CHAR_MIN (BLASIFY_CHAR_IS_SIGNED ? -128 : 0)
 #define SCHAR_MAX 127
 #define SCHAR_MIN (-128)
 #define UCHAR_MAX 255
@@ -33,12 +48,13 @@
 #define INT_MAX 2147483647
 #define INT_MIN (-2147483647 - 1)
 #define UINT_MAX 4294967295u
-#define LONG_MAX 9223372036854775807l
-#define LONG_MIN (-9223372036854775807l - 1)
-#define ULONG_MAX 18446744073709551615ul
+#define LONG_MAX BLASIFY_LONG_MAX
+#define LONG_MIN (-BLASIFY_LONG_MAX - 1)
+#define ULONG_MAX (BLASIFY_LONG_MAX * 2ul + 1)
 #define LLONG_MAX 9223372036854775807ll
 #define LLONG_MIN (-9223372036854775807ll - 1)
 #define ULLONG_MAX 18446744073709551615ull
+// <stdint.h> <inttypes.h> <cuda.h>
 #define INT8_MAX 127
 #define INT8_MIN (-128)
 #define UINT8_MAX 255
@@ -52,6 +68,11 @@
 #define INT64_MIN (-9223372036854775807l - 1)
 #define UINT64_MAX 18446744073709551615ul
 #define SIZE_MAX 18446744073709551615ul
+// <math.h> <tgmath.h>
+#define INFINITY BLASIFY_INFINITY
+#define HUGE_VALF BLASIFY_INFINITY
+#define HUGE_VAL ((double)BLASIFY_INFINITY)
+#define NAN BLASIFY_NAN
 #define M_E 2.71828182845904523536
 #define M_LOG2E 1.44269504088896340736
 #define M_LOG10E 0.434294481903251827651

@@ -1,4 +1,4 @@
-// The types and functions of cuComplex.h and cufft.h. Clang and NVRTC both read this.
+// The types and functions of cuComplex.h and cufft.h.
 typedef float2 cuFloatComplex, cuComplex, cufftComplex;
 typedef double2 cuDoubleComplex, cufftDoubleComplex;
 typedef float cufftReal;

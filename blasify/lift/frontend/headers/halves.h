@@ -1,4 +1,14 @@
 // cuda_fp16.h and cuda_bf16.h. Arithmetic is done in float and then rounded.
+
+// Unlike a float, a half saturates when it is converted to a char or a short.
+template <class T> struct blasify_narrow {};
+#define NARROW(T, least, most) \
+    template <> struct blasify_narrow<T> { static constexpr T low = least, high = most; };
+NARROW(signed char, -128, 127) NARROW(unsigned char, 0, 255)
+NARROW(char, BLASIFY_CHAR_IS_SIGNED ? -128 : 0, BLASIFY_CHAR_IS_SIGNED ? 127 : 255)
+NARROW(short, -32768, 32767) NARROW(unsigned short, 0, 65535)
+#undef NARROW
+
 #define BINARY(H, op, name) \
     BLASIFY_FUNCTION H name(H a, H b) { return (float)a op (float)b; } \
     BLASIFY_FUNCTION H##2 name##2(H##2 a, H##2 b) { return {name(a.x, b.x), name(a.y, b.y)}; } \
@@ -31,6 +41,11 @@
         FROM(H, Bits, long) FROM(H, Bits, unsigned long) FROM(H, Bits, long long) \
         FROM(H, Bits, unsigned long long) \
         operator float() const { return (float)value; } \
+        template <class T, T low = blasify_narrow<T>::low, T high = blasify_narrow<T>::high> \
+        operator T() const { \
+            float x = (float)value; \
+            return x <= low ? low : x >= high ? high : (T)x; \
+        } \
     }; \
     struct alignas(4) H##2 { H x, y; }; \
     BLASIFY_FUNCTION H __float2##name(float a) { return a; } \

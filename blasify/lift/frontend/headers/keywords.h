@@ -1,9 +1,4 @@
 // CUDA's keywords and built-in variables, in plain C++.
-#define __CUDACC__ 1
-#define __NVCC__ 1
-#define __CUDA_ARCH__ 900
-#define __CUDACC_VER_MAJOR__ 12
-#define __CUDACC_VER_MINOR__ 8
 #define __global__ __attribute__((annotate("global")))
 #define __device__ __attribute__((annotate("device")))
 #define __constant__ __attribute__((annotate("constant")))
@@ -40,8 +35,8 @@ struct dim3 {
 extern __attribute__((annotate("thread"))) const uint3 threadIdx, blockIdx;
 extern __attribute__((annotate("thread"))) const dim3 blockDim, gridDim;
 constexpr int warpSize = 32;
-typedef unsigned long size_t;
-typedef long ptrdiff_t;
+typedef decltype(sizeof 0) size_t;
+typedef decltype((char*)0 - (char*)0) ptrdiff_t;
 
 #define BLASIFY_CACHED(name) template <class T> T name(const T* from) { return *from; }
 BLASIFY_CACHED(__ldg) BLASIFY_CACHED(__ldca) BLASIFY_CACHED(__ldcg) BLASIFY_CACHED(__ldcs)

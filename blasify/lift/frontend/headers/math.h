@@ -6,9 +6,12 @@
 template <bool> struct blasify_double_if {};
 template <> struct blasify_double_if<true> { typedef double type; };
 template <class T> using blasify_from_integer = typename blasify_double_if<__is_integral(T)>::type;
-template <class A, class B>
+// NVRTC has no such overloads, so there an integer beside a float is converted to float.
+template <bool> struct blasify_float_if { typedef double type; };
+template <> struct blasify_float_if<true> { typedef float type; };
+template <class A, class B, class = typename blasify_double_if<__is_arithmetic(A) && __is_arithmetic(B)>::type>
 using blasify_from_numbers =
-    typename blasify_double_if<__is_arithmetic(A) && __is_arithmetic(B)>::type;
+    typename blasify_float_if<!BLASIFY_HOST_MATH && __is_same(decltype(A() + B()), float)>::type;
 
 #define UNARY(name, ufunc) \
     BLASIFY_APPLY(ufunc) float name##f(float); \
@@ -23,16 +26,24 @@ UNARY(asin, arcsin) UNARY(acos, arccos) UNARY(atan, arctan)
 UNARY(sinh, sinh) UNARY(cosh, cosh) UNARY(tanh, tanh)
 UNARY(asinh, arcsinh) UNARY(acosh, arccosh) UNARY(atanh, arctanh)
 UNARY(floor, floor) UNARY(ceil, ceil) UNARY(trunc, trunc) UNARY(rint, rint) UNARY(nearbyint, rint)
-UNARY(erf, erf) UNARY(erfc, erfc)
+UNARY(erf, erf) UNARY(erfc, erfc) UNARY(sinpi, sinpi) UNARY(cospi, cospi)
 
 #define BINARY(name, ufunc) \
     BLASIFY_APPLY(ufunc) float name##f(float, float); \
     BLASIFY_APPLY(ufunc) float name(float, float); \
     BLASIFY_APPLY(ufunc) double name(double, double); \
     template <class A, class B> BLASIFY_MARK("apply " #ufunc) blasify_from_numbers<A, B> name(A, B);
-BINARY(pow, power) BINARY(atan2, arctan2) BINARY(hypot, hypot) BINARY(fmod, fmod)
+#if BLASIFY_FAST_MATH
+#define BLASIFY_POWER fast_power
+#else
+#define BLASIFY_POWER power
+#endif
+#define POWER(ufunc) BINARY(pow, ufunc)
+POWER(BLASIFY_POWER) BINARY(atan2, arctan2) BINARY(hypot, hypot) BINARY(fmod, fmod)
 BINARY(fmin, fmin) BINARY(fmax, fmax) BINARY(copysign, copysign)
+#if !BLASIFY_HOST_MATH
 BLASIFY_APPLY(power) float pow(float, int);
+#endif
 
 #define EXTREME(name, integer, real) \
     BLASIFY_APPLY(integer) int name(int, int); \
@@ -70,7 +81,7 @@ BLASIFY_APPLY(fma) float fmaf(float, float, float);
     BLASIFY_APPLY(signbit) bool signbit(T);
 FOR_REAL(float) FOR_REAL(double)
 
-// The functions that no one ufunc gives. Those of pi times x are computed in double.
+// The functions that no one ufunc gives.
 #define COMPOSED(T, f) \
     BLASIFY_FUNCTION T round##f(T x) { \
         T whole = trunc(x); \
@@ -95,8 +106,6 @@ FOR_REAL(float) FOR_REAL(double)
         *whole = trunc(x); \
         return copysign(isinf(x) ? T(0) : x - trunc(x), x); \
     } \
-    BLASIFY_FUNCTION T sinpi##f(T x) { return sin(3.14159265358979323846 * x); } \
-    BLASIFY_FUNCTION T cospi##f(T x) { return cos(3.14159265358979323846 * x); } \
     BLASIFY_FUNCTION void sincos##f(T x, T* sine, T* cosine) { *sine = sin(x), *cosine = cos(x); } \
     BLASIFY_FUNCTION void sincospi##f(T x, T* sine, T* cosine) { \
         *sine = sinpi##f(x), *cosine = cospi##f(x); \
@@ -107,7 +116,7 @@ template <class T> BLASIFY_MARK("apply cast") blasify_from_integer<T> round(T);
 #define FAST(name, ufunc) BLASIFY_APPLY(ufunc) float name(float);
 FAST(__expf, exp) FAST(__logf, log) FAST(__log2f, log2) FAST(__log10f, log10) FAST(__sinf, sin)
 FAST(__cosf, cos) FAST(__tanf, tan) FAST(__tanhf, tanh) FAST(__frsqrt_rn, rsqrt)
-BLASIFY_APPLY(power) float __powf(float, float);
+BLASIFY_APPLY(fast_power) float __powf(float, float);
 BLASIFY_APPLY(divide) float __fdividef(float, float);
 BLASIFY_APPLY(divide) float fdividef(float, float);
 BLASIFY_APPLY(fma) float __fmaf_rn(float, float, float);
@@ -150,8 +159,8 @@ BLASIFY_FUNCTION int blasify_low_24(int a) {
     return a >= -0x800000 && a < 0x800000 ? a : (int)((unsigned)a << 8) >> 8;
 }
 BLASIFY_FUNCTION int __mul24(int a, int b) { return blasify_low_24(a) * blasify_low_24(b); }
-BLASIFY_FUNCTION int __mulhi(int a, int b) { return (long)a * b >> 32; }
-BLASIFY_FUNCTION unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long)a * b >> 32; }
+BLASIFY_FUNCTION int __mulhi(int a, int b) { return (long long)a * b >> 32; }
+BLASIFY_FUNCTION unsigned __umulhi(unsigned a, unsigned b) { return 1ull * a * b >> 32; }
 BLASIFY_FUNCTION unsigned __sad(int a, int b, unsigned c) { return c + max(a, b) - min(a, b); }
 BLASIFY_FUNCTION unsigned __usad(unsigned a, unsigned b, unsigned c) {
     return c + max(a, b) - min(a, b);
@@ -185,6 +194,7 @@ ABSENT(cyl_bessel_i0) ABSENT(cyl_bessel_i1)
 
 #undef UNARY
 #undef BINARY
+#undef POWER
 #undef EXTREME
 #undef MIXED
 #undef FOR_REAL

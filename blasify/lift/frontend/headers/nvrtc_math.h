@@ -16,7 +16,17 @@ UNARY(atan) UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(
 UNARY(ceil) UNARY(trunc) UNARY(rint) UNARY(nearbyint) UNARY(round) UNARY(erf) UNARY(erfc)
 #define BINARY(name) \
     template <class A, class B, class = blasify_double<A>, class = blasify_double<B>> \
-    __device__ double name(A a, B b) { return name((double)a, (double)b); }
+    __device__ auto name(A a, B b) { \
+        if constexpr (!BLASIFY_HOST_MATH && sizeof(a + b + 0.f) == 4 && decltype(a + b)(0.5) != 0) \
+            return name((float)a, (float)b); \
+        else return name((double)a, (double)b); \
+    }
+#if BLASIFY_HOST_MATH
+// NVRTC's pow(float, int) gives a float, and a host's gives a double.
+__device__ inline float blasify_pow(float a, float b) { return powf(a, b); }
+__device__ inline double blasify_pow(double a, double b) { return pow(a, b); }
+#define pow blasify_pow
+#endif
 BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(fmod) BINARY(fmin) BINARY(fmax) BINARY(copysign)
 #undef NUMBER
 #undef INTEGERS

@@ -62,7 +62,7 @@ template <class T> struct numeric_limits;
 REAL(float, 0x1p-126f, 0x1.fffffep127f, 0x1p-23f)
 REAL(double, 0x1p-1022, 0x1.fffffffffffffp1023, 0x1p-52)
 INTEGERS(char, 0x7f) INTEGERS(short, 0x7fff) INTEGERS(int, 0x7fffffff)
-INTEGERS(long, 0x7fffffffffffffff) INTEGERS(long long, 0x7fffffffffffffff)
+INTEGERS(long, long(~0ul >> 1)) INTEGERS(long long, 0x7fffffffffffffff)
 #undef LIMITS
 #undef REAL
 #undef INTEGERS
