@@ -121,15 +121,19 @@ class Settings:
             name, dtype = field.variable.name, field.variable.dtype
             number = self.known[name]
             kinds = (int, float) if values.is_float(dtype) else int
+            if dtype == ir.POINTER:
+                raise ArgumentError(
+                    f"{name} is a pointer inside a struct, whose array the command cannot make; "
+                    "pass the pointer as a parameter of its own"
+                )
             try:
-                if not isinstance(number, kinds) or dtype == ir.POINTER:
+                if not isinstance(number, kinds):
                     raise OverflowError
                 with np.errstate(over="ignore"):
                     content[field.offset_bytes :][: dtype.itemsize].view(dtype)[0] = number
             except OverflowError:
-                kind = "a pointer" if dtype == ir.POINTER else dtype
                 raise ArgumentError(
-                    f"{name} is {kind}, which cannot be {number}; give a value of that type"
+                    f"{name} is {dtype}, which cannot be {number}; give a value of that type"
                 ) from None
         is_plain = len(parameter.fields) == 1
         return content.view(parameter.fields[0].variable.dtype if is_plain else f"V{content.size}")[

@@ -7,6 +7,7 @@ An index that no guard bounds is bounded by the next stride in an address, as th
 of a row is, or else by the length of its array.
 """
 
+import math
 from collections.abc import Iterator
 
 from blasify.errors import ArgumentError
@@ -110,6 +111,8 @@ def block_for(kernel: ir.Kernel, launch: Launch) -> Dim3:
             raise _unknown(f"threadIdx.{'xyz'[axis]}", "--block")
         if axis not in sized and count is not None:
             block[axis] = count
+    if math.prod(block.values()) > MOST_BLOCK[0] or block.get(2, 1) > MOST_BLOCK[2]:
+        raise _unknown("threadIdx to a block's size", "--block")
     return _dim3(block)
 
 
@@ -123,23 +126,22 @@ def grid_for(kernel: ir.Kernel, launch: Launch) -> Dim3:
             found = reach.trace(kernel, launch._replace(grid=_dim3({**grid, axis: size})))
             if found.refusal is not None and size == 16:
                 raise found.refusal
-            index = found.threads.blocks[axis]
-            rooms = rooms or [room for room, _ in _rooms(index, found.accesses, "global")]
             if found.refusal is not None or any(map(_has_wrapped, found.accesses)):
                 break
+            index = found.threads.blocks[axis]
+            rooms = rooms or [room for room, _ in _rooms(index, found.accesses, "global")]
             if count := _guarded(index, found.accesses):
                 break
-        if not (count := count or min(rooms, default=0)):
+        if not 0 < (count := count or min(rooms, default=0)) <= MOST_GRID[axis]:
             raise _unknown(f"blockIdx.{'xyz'[axis]}", "--grid")
         grid[axis] = count
     return _dim3(grid)
 
 
 def _has_wrapped(access: Access) -> bool:
-    """An index that overflows can look as if a guard had stopped it."""
-    return (
-        access.address.low < -_MOST_THREADS_ALONG and reach.span(access)[0] < -_MOST_THREADS_ALONG
-    )
+    """An index that overflows can look as if a guard or a stride had stopped it."""
+    weights = indices.coefficients(access.address).items()
+    return any(atom.op == "divided" and abs(weight) >= 1 << 32 for atom, weight in weights)
 
 
 def _unknown(index: str, option: str) -> ArgumentError:

@@ -277,7 +277,7 @@ class _Loop:
         }
         memories = None if None in self.stored else {m for m in self.stored if m}
         error = _recurrence(loop, "a pass uses or overwrites what an earlier pass has stored")
-        start = LoopStart(k, memories, error)
+        start = LoopStart(k, memories, error, loop.line)
         execution.log.entries.append(start)
         execution.log.epoch += self.has_barrier
         self._enter(of(k), {v: cell.term for v, cell in carried.items()})

@@ -20,6 +20,7 @@ from blasify.problems.dtypes import DType
 _CANDIDATES = 2048
 # Of a type's exponents: what a step may reach, which leaves room for the data's own spread.
 _USABLE = 0.78
+_ABSORBED = 16  # bits by which a sum may pass what is added to it
 _AS_LARGE = "add", "subtract", "fmax", "fmin", "hypot", "select", "negative", "fabs", "cast"
 _ROOTS = {"sqrt": 2, "cbrt": 3}
 _LOGARITHMS = "log", "log2", "log10"
@@ -70,6 +71,13 @@ def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
     return [{key: int(scale[n]) for key, scale in scales.items()} for n in best]
 
 
+def _may_cancel(term: Term) -> bool:
+    """Whether it is a sum of terms of both signs. One of equal terms has become a product."""
+    is_repeated = term.op == "multiply" and {x.op for x in term.args} == {"add", "constant"}
+    is_sum = is_repeated or (term.op == "reduce" and term.data == "add")
+    return is_sum and any(x.op in ("negative", "subtract") for x in subterms([term]))
+
+
 def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> tuple[Any, Any]:
     """About the log2 of its size, and whether its function is tame for arguments of that size."""
     op, given = term.op, [sizes[argument] for argument in term.args if argument in sizes]
@@ -84,6 +92,10 @@ def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> 
         return np.maximum(given[0] + given[1], given[2] if op == "fma" else -np.inf), True
     if op == "divide":
         return given[0] - np.nan_to_num(given[1], neginf=0), True
+    if op == "add" and len(given) == 2 and any(map(_may_cancel, term.args)):
+        # What a running sum has rounded away is all that is left once the sum has cancelled.
+        total, other = given if _may_cancel(term.args[0]) else given[::-1]
+        return np.maximum(total, other), ~(total > other + _ABSORBED) | ~np.isfinite(other)
     if op in _AS_LARGE:
         return functools.reduce(np.maximum, given), True
     if op == "reduce" and term.data != "multiply":

@@ -54,6 +54,7 @@ class LoopStart:
     counter: Term
     memories: set[Memory] | None  # None for any
     error: Exception
+    line: int
     cells: dict[tuple[Memory, Term, DType], Carried] = field(default_factory=dict)
 
 

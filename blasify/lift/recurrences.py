@@ -197,7 +197,8 @@ class Recurrences:
 
     def _outside(self, cell: Carried, given: Term) -> Term:
         assert cell.place is not None
-        return self.log.read(Place(*cell.place, cell.dtype, 0), given, self.log.entries)
+        place = Place(*cell.place, cell.dtype, self.start.line)
+        return self.log.read(place, given, self.log.entries)
 
     def _untouched(self, cell: Carried) -> Term:
         """An element that no earlier pass writes holds what it did before the loop."""

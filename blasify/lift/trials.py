@@ -96,6 +96,10 @@ class _Sampler:
         self._terms += sum(part.op == "load" for part in self.parts)
         # Sums would lose their exactness, and a fast sine is not meant for a large angle.
         is_delicate = depth(roots) or not operators.isdisjoint(("sin", "cos", "tan"))
+        # A sum of equal terms has become a product, and only a loop or an atomic shows that.
+        has_repeats = any(program.effect.work) or not program.effect.blocks_are_independent
+        if has_repeats and all(values.is_float(x.dtype) for x in self.parts if x.op == "cast"):
+            is_delicate = is_delicate or "add" in operators
         self._special = _SPECIAL if is_delicate else _SPECIAL + _LARGE
 
     def buffer(self, group: int, dtype: DType, count: int) -> Any:

@@ -127,6 +127,8 @@ def test_the_library_calls_are_shown_at_any_size_with_no_gpu(n, command):
             ["n=768"],
             "give --grid",
         ),
+        (ROWS, ["n=256"], "give --grid"),
+        (ROWS, ["n=4096"], "give --block"),
         (GATHER, ["--block", "4"], "depends on the contents"),
         (GEMM + GATHER, [], "gemm, pick; choose with --kernel"),
         ("__global__ void f(float *y) { y[0] = 1 }", ["y=1"], "a kernel.cu, line 2: expected ';'"),

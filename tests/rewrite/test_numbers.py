@@ -180,6 +180,20 @@ def test_the_check_would_catch_a_wrong_edge(expression, helper, naive, rng, monk
         line_kernel(f"y[i] = {expression};")(1, 256, [*floats(rng, 256, 256), 256])
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "atomicAdd(y + i % 32, 1.0f);",
+        "float s = y[i]; for (int j = 0; j < n; j++) s += 1; y[i] = s;",
+        "float s = y[i]; for (int j = 0; j < n; j++) s += j % 2 ? x[i] : -x[i]; y[i] = s / x[0];",
+        "float s = y[i]; for (int j = 0; j < 4; j++) s += x[i + j] - x[i + 3 - j]; y[i] = s / x[0];",
+    ],
+)
+def test_the_check_allows_for_what_a_running_sum_rounds_away(body, rng):
+    text = line_kernel(body).explain(32, 256, [*floats(rng, 8200, 8192), 600])
+    assert "special" in text and "they " in text
+
+
 def test_the_check_is_not_blinded_by_a_mask(rng, monkeypatch):
     monkeypatch.setitem(spelling.HELPERS, "cospi", "def cospi(x): return np.cos(3 * x)\n")
     with refused_by_check("signed"):

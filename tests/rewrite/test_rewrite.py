@@ -404,7 +404,7 @@ def test_explain_changes_nothing_and_says_what_it_found(rng):
     before = args[2].copy()
     text = blasify.rewrite(GEMM, "gemm").explain((1, 1), (16, 16), args)
     np.testing.assert_array_equal(args[2], before)
-    for part in ("sum(a[9 * i + k] * b[", '"ik,kj->ij"', "no data race", "the whole launch"):
+    for part in ("sum(", "a[9 * i + k]", '"ik,kj->ij"', "no data race", "the whole launch"):
         assert part in text
     kernel = line_kernel("if (i < n) y[i] = 2 * x[i];")
     assert "already at the limit" in kernel.explain(1, 64, [*floats(rng, 9, 9), 9])
