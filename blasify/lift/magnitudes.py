@@ -95,7 +95,7 @@ def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> 
     if op == "add" and len(given) == 2 and any(map(_may_cancel, term.args)):
         # What a running sum has rounded away is all that is left once the sum has cancelled.
         total, other = given if _may_cancel(term.args[0]) else given[::-1]
-        return np.maximum(total, other), ~(total > other + _ABSORBED) | ~np.isfinite(other)
+        return np.maximum(total, other), np.less_equal(total, other + _ABSORBED) | np.isinf(other)
     if op in _AS_LARGE:
         return functools.reduce(np.maximum, given), True
     if op == "reduce" and term.data != "multiply":

@@ -54,7 +54,18 @@ def default(dtype: DType, sizes: NDArray[Any], errors: NDArray[Any]) -> Toleranc
             noise = min(8 * epsilon * sizes[own].max(), spread)
             typical = rtol * np.quantile(sizes[own], 0.5, method="lower")
             atol[group] = max(typical, noise, atol[group][0])
+            if _is_the_bulk(sizes[own], sizes.size):
+                below = sizes < low
+                rounding = min(8 * epsilon * np.median(sizes[own]), 8 * errors[own].max())
+                atol[below] = np.maximum(atol[below], rounding)
     return Tolerance(rtol, atol)
+
+
+def _is_the_bulk(sizes: NDArray[Any], count: int) -> bool:
+    """Most of the elements, and of many sizes, as no mask is. Far below them lie sums that have
+    cancelled, with nothing left but their rounding."""
+    low, high = np.quantile(sizes, (0.25, 0.75), method="lower")
+    return bool(2 * sizes.size > count and high > 1.1 * low)
 
 
 def _is_noise(errors: NDArray[Any], sizes: NDArray[Any], peak: float, epsilon: float) -> bool:

@@ -69,6 +69,15 @@ def test_sums_that_cancel_agree(rng):
         assert compared(terms.sum(1), terms.sum(1, np.float64))
 
 
+def test_zeros_that_both_sides_round_agree(rng):
+    exact = random(rng, (3, 40))
+    exact[:, -1] = 0
+    one, other = (exact + np.float32(2e-7) * random(rng, (3, 40)) for _ in range(2))
+    assert compared(one, other)
+    one[:, -1] = 1e-4
+    assert not compared(one, other)
+
+
 def test_arrays_inside_containers():
     def filler(value):
         def fill(args, named):

@@ -6,6 +6,7 @@ import pytest
 from blasify import commands
 from tests.rewrite.test_rewrite import GATHER, GEMM
 
+ROWS = "__global__ void f(float *y, int n) { y[blockIdx.x * n + threadIdx.x] = 1; }"
 LINE = "__global__ void f(const float *x, float *y, int n, int unused) {{ int i = blockIdx.x * blockDim.x + threadIdx.x; {} }}"
 STRUCT = "struct Shape { float gain; int count; };\n__global__ void f(float *x, Shape shape) { if (threadIdx.x < shape.count) x[threadIdx.x] *= shape.gain; }"
 TILED = """__global__ void f(const float *x, float *y, int n) {
