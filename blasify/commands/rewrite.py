@@ -1,6 +1,8 @@
 """`blasify rewrite`: prints a kernel as a Python module, and explains it."""
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import numpy as np
 from blasify.arrays.views import untouched
 from blasify.commands.machine import why_no_gpu
 from blasify.commands.settings import Settings, evaluated, one_number
-from blasify.errors import ArgumentError, BlasifyError
+from blasify.errors import ArgumentError, BlasifyError, CannotRewrite
 from blasify.lift import arguments, covering, frontend, ir, steering, values
 from blasify.lift.launch import Buffer, Launch
 from blasify.lift.rewritten import RewrittenKernel
@@ -32,7 +34,9 @@ def run(options: Any) -> int:
         x for x in variables - loose if x.dtype != ir.POINTER and not values.is_float(x.dtype)
     }
     settings = Settings(lowered.parameters, options.arguments, needed)
-    launch, chosen = _launch(lowered, settings, needed, options)
+    is_guessed = lowered.is_global and not (options.grid and options.block)
+    with _blaming_the_launch(is_guessed):
+        launch, chosen = _launch(lowered, settings, needed, options)
     args = [
         _array(parameter, launch.buffers[number].nbytes, reason is None)
         if parameter.is_pointer
@@ -43,7 +47,8 @@ def run(options: Any) -> int:
         print(f"Worked out from the kernel: {' '.join(chosen.values())}", file=sys.stderr)
     kernel = RewrittenKernel(options.file, name, False, words)
     call = launch.grid, launch.block, args, launch.shared_bytes
-    module = kernel._module(*call, [number for number in launch.buffers if number in chosen])
+    with _blaming_the_launch(is_guessed):
+        module = kernel._module(*call, [number for number in launch.buffers if number in chosen])
     explanation = kernel.explain(*call)
     if options.out:
         options.out.write_text(module, encoding="utf-8")
@@ -51,6 +56,18 @@ def run(options: Any) -> int:
         print(module, end="")
     print(explanation, file=sys.stderr)
     return 0
+
+
+@contextmanager
+def _blaming_the_launch(is_guessed: bool) -> Iterator[None]:
+    """A race or a stray access may be the fault of a launch that the user did not choose."""
+    try:
+        yield
+    except CannotRewrite as error:
+        if not is_guessed:
+            raise
+        remedy = "If the launch that your program uses avoids this, give its --grid and --block."
+        raise BlasifyError(f"{error}\n{remedy}") from error
 
 
 def _check_out(out: Path | None, sources: list[Path]) -> None:

@@ -26,6 +26,7 @@ _MOST_SECONDS = 30.0  # whatever the estimate
 _SAMPLED_BLOCKS = 12
 _MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 31  # that a rewrite may work through on a CPU
 _MOST_HOST_BYTES = 1 << 30  # of buffers, for copies of them to be made whole
+_MOST_PART_BYTES = 1 << 32  # that the smallest check may span
 
 
 def check(program: Program, original: Original, arguments: Arguments) -> str:
@@ -53,7 +54,7 @@ def check(program: Program, original: Original, arguments: Arguments) -> str:
 
         return _compared(kernel, np, given, run, f"{what}, against the interpreted original")
 
-    fits = sum(buffer.nbytes for buffer in launch.buffers.values()) <= _MOST_HOST_BYTES
+    fits = _bytes(launch) <= _MOST_HOST_BYTES
     if fits and _interpreter_seconds(program, blocks) <= _WHOLE_SECONDS:
         return interpreted(program, None, "the whole launch")
     if fits and program.effect.blocks_are_independent and _is_affordable(program):
@@ -73,6 +74,13 @@ def check(program: Program, original: Original, arguments: Arguments) -> str:
     kernel = dataclasses.replace(program.kernel, body=_shortened(program.kernel.body, long, most))
     try:
         part = _trimmed(kernel, launch._replace(grid=grid), program.dtypes)
+        if _bytes(part) > _MOST_HOST_BYTES:
+            part = _trimmed(kernel, launch._replace(grid=(1, 1, 1)), program.dtypes)
+        if _bytes(part) > _MOST_PART_BYTES:
+            raise CannotRewrite(
+                f"one block spans {_bytes(part):,} bytes, where the limit is 4 GiB; use smaller "
+                "sizes or a smaller block"
+            )
         smaller = Program(kernel, part, program.dtypes)
     except CannotRewrite as error:
         raise CannotRewrite(
@@ -81,8 +89,12 @@ def check(program: Program, original: Original, arguments: Arguments) -> str:
         ) from None
     loops = f" and loops cut to {most} passes" if long else ""
     return interpreted(
-        smaller, None, f"a rewrite for the same sizes with the grid cut to {grid}{loops}"
+        smaller, None, f"a rewrite for the same sizes with the grid cut to {part.grid}{loops}"
     )
+
+
+def _bytes(launch: Launch) -> int:
+    return sum(buffer.nbytes for buffer in launch.buffers.values())
 
 
 def _trimmed(kernel: ir.Kernel, launch: Launch, stored: Sequence[Any]) -> Launch:

@@ -6,6 +6,10 @@ import pytest
 from blasify import commands
 from tests.rewrite.test_rewrite import GATHER, GEMM
 
+ROW_SUMS = """__global__ void f(const float *x, float *y, size_t n) {
+    size_t i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < 1024) for (size_t j = 0; j < n; j++) y[i] += x[i * n + j];
+}"""
 ROWS = "__global__ void f(float *y, int n) { y[blockIdx.x * n + threadIdx.x] = 1; }"
 LINE = "__global__ void f(const float *x, float *y, int n, int unused) {{ int i = blockIdx.x * blockDim.x + threadIdx.x; {} }}"
 STRUCT = "struct Shape { float gain; int count; };\n__global__ void f(float *x, Shape shape) { if (threadIdx.x < shape.count) x[threadIdx.x] *= shape.gain; }"
@@ -129,6 +133,8 @@ def test_the_library_calls_are_shown_at_any_size_with_no_gpu(n, command):
             "give --grid",
         ),
         (ROWS, ["n=256"], "give --grid"),
+        (LINE.format("if (i < n) y[0] = x[i];"), ["n=64"], "give its --grid and --block"),
+        (ROW_SUMS, ["n=16777216", "--device", "cpu"], "one block spans"),
         (ROWS, ["n=4096"], "give --block"),
         (GATHER, ["--block", "4"], "depends on the contents"),
         (GEMM + GATHER, [], "gemm, pick; choose with --kernel"),
