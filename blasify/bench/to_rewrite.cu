@@ -1,6 +1,9 @@
 // Kernels as people write them, for `blasify bench rewrite`.
 #include <cuComplex.h>
 
+#ifndef INFINITY
+#define INFINITY __int_as_float(0x7f800000)
+#endif
 #define ID (blockIdx.x * blockDim.x + threadIdx.x)
 #define ROW (blockIdx.y * blockDim.y + threadIdx.y)
 

@@ -33,7 +33,7 @@ def check(program: Program, original: Original, arguments: Arguments) -> str:
     """Says what was compared. Raises CannotRewrite unless the two agree."""
     launch, given = program.launch, arguments.values
     blocks = math.prod(launch.grid)
-    if arguments.device != backends.HOST and is_quick_on_gpu(program):
+    if suits_gpu(program, original, arguments.device):
         import cupy
 
         try:
@@ -108,9 +108,11 @@ def _trimmed(kernel: ir.Kernel, launch: Launch, stored: Sequence[Any]) -> Launch
     return launch._replace(arguments=tuple(arguments))
 
 
-def is_quick_on_gpu(program: Program) -> bool:
+def suits_gpu(program: Program, original: Original, device: int) -> bool:
+    """Whether the original can be launched there, and will soon be done."""
     threads = math.prod((*program.launch.grid, *program.launch.block))
-    return program.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
+    is_quick = program.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
+    return device != backends.HOST and is_quick and original.compiled(device).takes(program.launch)
 
 
 def _interpreter_seconds(program: Program, blocks: int, most_passes: float = math.inf) -> float:

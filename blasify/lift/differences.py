@@ -15,7 +15,7 @@ from blasify.lift.trials import Copies, box_in
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
-_CHUNK, _SHAKES, _SAMPLED = 1 << 24, 6, 1 << 12
+_CHUNK, _SHAKES, _SAMPLED = 1 << 24, 16, 1 << 12
 
 
 def tolerance(program: Program, statement: Statement) -> float:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -12,7 +13,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from blasify import backends
 from blasify.arrays.views import reach, view
-from blasify.errors import ArgumentTypeError, CannotRewrite, CaptureError
+from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite, CaptureError
 from blasify.lift import arguments, interpreter, ir
 from blasify.lift.frontend import Given, Source
 from blasify.lift.launch import Dim3, Launch
@@ -32,6 +33,12 @@ _GRID_BARRIER = re.compile(
 class Compiled(NamedTuple):
     function: Any
     how: str
+    most_threads: int
+    most_shared_bytes: int
+
+    def takes(self, launch: Launch) -> bool:
+        threads = math.prod(launch.block)
+        return threads <= self.most_threads and launch.shared_bytes <= self.most_shared_bytes
 
 
 class Original:
@@ -62,9 +69,13 @@ class Original:
         with cupy.cuda.Device(device):
             for how, build in self._ways(backends.device(device).target.capability):
                 try:
-                    return Compiled(build(), how)
+                    function = build()
                 except CannotRewrite as error:
                     errors.append(error)
+                else:
+                    from blasify.backends.cuda.original import limits
+
+                    return Compiled(function, how, *limits(function))
         return CannotRewrite(errors[-1 if self._source else 0].reason)
 
     def _ways(self, capability: int) -> Iterator[tuple[str, Callable[[], Any]]]:
@@ -98,7 +109,12 @@ class Original:
 
     def on_gpu(self, launch: Launch, device: int, values: Sequence[Any]) -> None:
         """A launch with no `arguments` has values as RawKernel takes them."""
-        function = self.compiled(device).function
+        function, _, threads, shared_bytes = compiled = self.compiled(device)
+        if not compiled.takes(launch):
+            raise ArgumentError(
+                f"block is {launch.block} and shared_mem is {launch.shared_bytes}; as compiled, "
+                f"{self._name} takes at most {threads} threads and {shared_bytes} bytes. Use less"
+            )
         if launch.arguments:
             given = [x if n in launch.buffers else _by_value(x) for n, x in enumerate(values)]
         else:

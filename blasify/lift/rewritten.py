@@ -203,7 +203,7 @@ class RewrittenKernel:
         return found
 
     def _timed(self, program: Program, given: Arguments) -> Times | None:
-        if given.device == backends.HOST or not checking.is_quick_on_gpu(program):
+        if not checking.suits_gpu(program, self._original, given.device):
             return None
         import cupy
 

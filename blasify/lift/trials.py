@@ -95,12 +95,11 @@ class _Sampler:
         self._terms = 2 + sum(volume(x.args[2:]) for x in self.parts if x.op == "reduce")
         self._terms += sum(part.op == "load" for part in self.parts)
         # Sums would lose their exactness, and a fast sine is not meant for a large angle.
-        is_delicate = depth(roots) or not operators.isdisjoint(("sin", "cos", "tan"))
-        # A sum of equal terms has become a product, and only a loop or an atomic shows that.
-        has_repeats = any(program.effect.work) or not program.effect.blocks_are_independent
-        if has_repeats and all(values.is_float(x.dtype) for x in self.parts if x.op == "cast"):
-            is_delicate = is_delicate or "add" in operators
-        self._special = _SPECIAL if is_delicate else _SPECIAL + _LARGE
+        self._is_plain = not depth(roots) and operators.isdisjoint(("sin", "cos", "tan"))
+        # Where large terms cancel, only their rounding is left. That is risked for conversions.
+        converts = any(x.op == "cast" and not values.is_float(x.dtype) for x in self.parts)
+        has_large = converts or operators.isdisjoint(("add", "subtract", "fma"))
+        self._special = _SPECIAL + _LARGE * (self._is_plain and has_large)
 
     def buffer(self, group: int, dtype: DType, count: int) -> Any:
         rng, kind, is_float = self._rng, self._trial.kind, values.is_float(dtype)
@@ -114,15 +113,13 @@ class _Sampler:
             whole = (whole % 3 + 1) * (rng.random(count) < self._terms**-0.5)
         if not is_float:
             return whole.astype(dtype)
-        samples = self._shaken(
-            whole / {"sparse": 1, "positive": 32, "wide": 32}.get(kind, 16), group
-        )
+        samples = whole / {"sparse": 1, "positive": 32, "wide": 32}.get(kind, 16)
         if kind == "special":
             is_special = rng.random(count) < max(1 / self._terms, 2 / count)
-            subnormal = [1e-40, -1e-40] * (dtype == dtypes.FLOAT32 and self._special != _SPECIAL)
+            subnormal = [1e-40, -1e-40] * (dtype == dtypes.FLOAT32 and self._is_plain)
             samples[is_special] = rng.choice([*self._special, *subnormal], is_special.sum())
         with np.errstate(over="ignore"):
-            return samples.astype(dtype)
+            return self._shaken(samples, group).astype(dtype)
 
     def number(self, place: tuple[int, int], dtype: DType) -> Any:
         """The same in every trial but a wide one, so that calls are replayed."""
@@ -131,14 +128,14 @@ class _Sampler:
 
     def _shaken(self, samples: Any, key: object) -> Any:
         if self._jitter:
-            samples = samples * (1 + self._jitter * self._shaker.choice((-1, 1), len(samples)))
+            samples = samples * (1 + self._jitter * self._shaker.uniform(-2, 2, len(samples)))
         return np.ldexp(samples, self._trial.exponents.get(key, 0))
 
 
 def drawn(
     program: Program, xp: Any, given: list[Any], trial: Trial, jitter: tuple[int, float] = (0, 0.0)
 ) -> Copies:
-    """`jitter` is a seed, and the relative size of a change that it makes to every float."""
+    """`jitter` is a seed, and the usual relative size of a change that it makes to every float."""
     sampler = _Sampler(program, trial, jitter)
     read_as = {part.data.group: part.dtype for part in sampler.parts if part.op == "load"}
     groups, numbers = {}, list(given)

@@ -188,3 +188,12 @@ def test_a_child_forked_during_an_analysis_can_analyse():
             os._exit(1)
     thread.join()
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 6
+
+
+def test_a_block_that_the_original_cannot_take_is_rewritten_or_named(library):
+    source = "__global__ void __launch_bounds__(32) f(float *y) {{ y[{}] = 1; }}"
+    launch = 1, 64, [np.zeros(64, np.float32)], 0, library
+    assert launched(blasify.rewrite(source.format("threadIdx.x")), *launch)[0].all()
+    if library != "numpy":
+        with pytest.raises(blasify.ArgumentError, match="takes at most 32 threads"):
+            launched(blasify.rewrite(source.format("(int)y[0]"), fallback=True), *launch)

@@ -194,6 +194,24 @@ def test_the_check_allows_for_what_a_running_sum_rounds_away(body, rng):
     assert "special" in text and "they " in text
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] += x[i] * x[i + 1] + x[i + 2] * x[i + 3];",
+        "y[i] = (x[i] * x[i + 1] - x[i + 2] * x[i + 3]) * 0.3f;",
+        "y[i] = x[i] * x[i + 1] + (1 - x[i]) * x[i + 2];",
+        "y[i] = 0.2f * x[i] - 0.3f * x[i + 1] + 0.4f * x[i + 2] - 0.1f * x[i + 3];",
+        "y[i] = (int)(x[i] * x[i + 1] - x[i + 2] * x[i + 3]);",
+        "float k = i % 97 + 1, r = 1 / (k * k + 0.01f); y[i] = x[i] - r * (k * x[i]) * k;",
+    ],
+)
+def test_the_check_allows_for_a_multiply_that_is_fused_with_an_add(body, rng, library):
+    n = 1 << 18
+    launch = line_kernel(body), n // 256, 256, [*floats(rng, n + 3, n), n], 0
+    got, on_host = (launched(*launch, each)[1] for each in (library, "numpy"))
+    np.testing.assert_allclose(got, on_host, atol=1 if "(int)" in body else 1e-5)
+
+
 def test_the_check_is_not_blinded_by_a_mask(rng, monkeypatch):
     monkeypatch.setitem(spelling.HELPERS, "cospi", "def cospi(x): return np.cos(3 * x)\n")
     with refused_by_check("signed"):

@@ -157,6 +157,18 @@ def _ready(function: Any) -> Any:
     return function
 
 
+def limits(function: Any) -> tuple[int, int]:
+    """The most threads in a block, and bytes of dynamic shared memory, that it can be given."""
+    from cupy.cuda import driver
+
+    return (
+        driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK, function.ptr),
+        driver.funcGetAttribute(
+            driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, function.ptr
+        ),
+    )
+
+
 def parameter_bytes(function: Any) -> list[int]:
     """The size of each parameter of a compiled kernel."""
     sizes: list[int] = []
