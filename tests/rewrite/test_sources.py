@@ -326,6 +326,7 @@ PASTES = {
     "odd spaces": CLEAN.replace("    ", "\u202f\xa0\u200b").replace("float ", "float\u2007"),
     "HTML entities": CLEAN.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&#62;").replace('"', "&quot;"),
     "Markdown fences": f"Why is this {{ slow?\n```cuda\n{CLEAN}```\n#define V isn't it\n",
+    "colour codes": CLEAN.replace("float", "\x1b[1;32mfloat\x1b[0m"),
     "fences": f"```c++\n{CLEAN}",
     "[code] tags": f"It's here: [code]{CLEAN}[/code] Thanks",
     "prose": f"Hi, this is slow:\n{CLEAN}\n2\n\nlong time no see. Try it again:\n{CLEAN[CLEAN.index('__global__'):]}".replace("__global__", "global"),

@@ -9,6 +9,7 @@ from blasify.lift.frontend import outline, text
 _FENCE = re.compile(r"^[^\S\n]*(?:```+|~~~+)[\w+# .-]*$", re.MULTILINE)
 _TAG = re.compile(r"\[code(?:box)?(?:=\w+)?\](.*?)\[/code(?:box)?\]", re.DOTALL)
 _ODD_SPACE = re.compile(r"[^\S\0-\x7f]|[\u200b-\u200f\u2060\ufeff\xad]")
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
 _QUOTES = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")
 # A forum makes one dash of `--`. Only after a name and before a closer can it be nothing else.
 _DECREMENT = re.compile(r"(?<=[\w\]])[\u2013\u2014](?=\s*[;),\]])")
@@ -110,6 +111,7 @@ def _without_repeats(source: str) -> str:
 # No program has these outside its comments and strings.
 _CERTAIN: dict[str, Repair] = {
     "Markdown fences": _unfenced,
+    "a terminal's colour codes": lambda source: _COLOUR.sub("", source),
     "odd spaces": _in_code(lambda code: _ODD_SPACE.sub(" ", code)),
     "curly quotes or typographic dashes": _in_code(
         lambda code: _DECREMENT.sub("--", code.translate(_QUOTES))
