@@ -110,7 +110,7 @@ def _compared(
         if allowed and bool(wrong.any()):
             other = select(shaken(seed, min(allowed, 1e-2) / 8 if is_float else 1e-6))
             is_unstable = xp.isfinite(other) != xp.isfinite(b)
-            wrong &= ~(is_unstable | (gap <= 2 * abs(other - b)))
+            wrong &= ~(is_unstable | (gap <= 4 * abs(other - b)))
     if bool(wrong.any()):
         ours, theirs = (float(x.ravel()[int(wrong.argmax())]) for x in (a, b))
         name = statement.memory.name

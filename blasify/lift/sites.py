@@ -16,6 +16,7 @@ from blasify.problems.problem import Problem
 
 class _Prepared(NamedTuple):
     numbers: bytes
+    library: type  # a rewrite for the GPU may have been checked on the host
     call: Call
     values: list[Any]
     links: list[tuple[int, int, int]]  # a place in `values`, an array, and the bytes into it
@@ -55,7 +56,7 @@ class Site:
 
     def __call__(self, code: Callable[[Any], Any], arrays: Sequence[Any], numbers: bytes) -> None:
         prepared, addresses = self.prepared, [address(array) for array in arrays]
-        if prepared is None or prepared.numbers != numbers:
+        if prepared is None or prepared[:2] != (numbers, type(arrays[0])):
             call, values, operands = code(_PREPARING)
             links, kept = [], []
             for place, operand in enumerate(operands):
@@ -68,7 +69,9 @@ class Site:
                 else:
                     assert np.ndim(operand) == 0, "it would go stale"
                     kept.append(operand)
-            prepared = self.prepared = _Prepared(numbers, call, values, links, kept)
+            prepared = self.prepared = _Prepared(
+                numbers, type(arrays[0]), call, values, links, kept
+            )
         values = prepared.values.copy()
         for place, number, offset in prepared.links:
             values[place] = addresses[number] + offset

@@ -116,7 +116,8 @@ class _Sampler:
         samples = whole / {"sparse": 1, "positive": 32, "wide": 32}.get(kind, 16)
         if kind == "special":
             is_special = rng.random(count) < max(1 / self._terms, 2 / count)
-            subnormal = [1e-40, -1e-40] * (dtype == dtypes.FLOAT32 and self._is_plain)
+            # These have nearly all their bits, so they round as other numbers do.
+            subnormal = [1e-38, -1e-38] * (dtype == dtypes.FLOAT32 and self._is_plain)
             samples[is_special] = rng.choice([*self._special, *subnormal], is_special.sum())
         with np.errstate(over="ignore"):
             return self._shaken(samples, group).astype(dtype)

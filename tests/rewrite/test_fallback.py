@@ -197,3 +197,14 @@ def test_a_block_that_the_original_cannot_take_is_rewritten_or_named(library):
     if library != "numpy":
         with pytest.raises(blasify.ArgumentError, match="takes at most 32 threads"):
             launched(blasify.rewrite(source.format("(int)y[0]"), fallback=True), *launch)
+
+
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf"])
+@pytest.mark.parametrize("store", [b"y[0] = 7;", b'asm("mov.f32 %0, 7.0;" : "=f"(y[0]));'])
+def test_the_original_is_the_file_as_it_was_read(mark, store, cupy, tmp_path):
+    path, y = tmp_path / "k.cu", cupy.zeros(1, np.float32)
+    path.write_bytes(mark + b"__global__ void f(float *y) { int idle; %s } // gr\xf6\xdfe" % store)
+    kernel = blasify.rewrite(path, "f", fallback=True)
+    path.write_text("__global__ void f(float *y) { y[0] = 8; }")
+    kernel(1, 1, (y,))
+    assert y[0] == 7 and "stand-ins" not in kernel.explain(1, 1, (y,))

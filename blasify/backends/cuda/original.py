@@ -37,7 +37,10 @@ def by_cupy(source: str, entry: str, options: Sequence[str], is_symbol: bool = F
         module = cupy.RawModule(code=source, options=tuple(options), name_expressions=[entry])
         return _ready(module.get_function(entry).kernel)
     except (CompileException, cupy.cuda.driver.CUDADriverError) as error:
-        raise CannotRewrite(f"NVRTC cannot compile the original:\n{error}") from None
+        log = str(error)
+    except UnicodeDecodeError as error:  # CuPy reads the log as UTF-8, and it quotes the source
+        log = error.object.decode(errors="replace")
+    raise CannotRewrite(f"NVRTC cannot compile the original:\n{log}")
 
 
 def by_nvcc(

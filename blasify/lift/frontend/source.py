@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -73,8 +73,10 @@ class Given:
         folders, place = self.options.folders, self._place.as_posix()
         if self.path is None:
             return source, (*folders, place)
-        if source == self.text and not re.search(r'["\n\r\\]', place):
-            return f'#include "{place}"', folders
+        # The file itself, if it is unchanged and ASCII: NVRTC stops at a byte-order mark.
+        with suppress(OSError):
+            if self._place.read_text("latin-1") == source and not re.search(r'["\n\r\\]', place):
+                return f'#include "{place}"', folders
         return source, (str(self._place.parent), *folders)
 
     @cached_property
