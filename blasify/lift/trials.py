@@ -17,6 +17,7 @@ from blasify.problems.layout import VECTOR_BYTES, round_up
 
 _PERIOD = 100_003  # a prime, so that no stride meets the same value twice in a row
 _KINDS = "signed", "positive", "sparse", "special", "wide"
+_ADDING = "add", "subtract", "fma"
 _SPECIAL = np.nan, np.inf, -np.inf, -0.0
 # Just past the range of each integer type up to 32 bits.
 _LARGE = 300.75, -300.75, 7e4, -7e4, 3e9, -3e9, 5e9
@@ -96,9 +97,9 @@ class _Sampler:
         self._terms += sum(part.op == "load" for part in self.parts)
         # Sums would lose their exactness, and a fast sine is not meant for a large angle.
         self._is_plain = not depth(roots) and operators.isdisjoint(("sin", "cos", "tan"))
-        # Where large terms cancel, only their rounding is left. That is risked for conversions.
-        converts = any(x.op == "cast" and not values.is_float(x.dtype) for x in self.parts)
-        has_large = converts or operators.isdisjoint(("add", "subtract", "fma"))
+        # Where large terms cancel, only their rounding is left. That is risked under a conversion.
+        outer = terms.subterms(roots, lambda x: x.op != "cast" or values.is_float(x.dtype))
+        has_large = not any(x.op in _ADDING and values.is_float(x.dtype) for x in outer)
         self._special = _SPECIAL + _LARGE * (self._is_plain and has_large)
 
     def buffer(self, group: int, dtype: DType, count: int) -> Any:

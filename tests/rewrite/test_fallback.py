@@ -195,7 +195,7 @@ def test_a_block_that_the_original_cannot_take_is_rewritten_or_named(library):
     launch = 1, 64, [np.zeros(64, np.float32)], 0, library
     assert launched(blasify.rewrite(source.format("threadIdx.x")), *launch)[0].all()
     if library != "numpy":
-        with pytest.raises(blasify.ArgumentError, match="takes at most 32 threads"):
+        with pytest.raises(ValueError, match="takes at most 32 threads"):
             launched(blasify.rewrite(source.format("(int)y[0]"), fallback=True), *launch)
 
 
