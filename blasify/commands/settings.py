@@ -71,7 +71,7 @@ class Settings:
         words: Sequence[str],
         needed: Collection[ir.Variable],
     ) -> None:
-        self._parameters, self._texts = parameters, _texts(parameters, words)
+        self._texts = _texts(parameters, words)
         self.known: dict[str, Any] = {}
         numbers = [parameter for parameter in parameters if not parameter.is_pointer]
         missing = [

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from blasify.errors import ArgumentError
 from blasify.lift import facts, indices, ir, reach
-from blasify.lift.arguments import MOST_BLOCK, MOST_GRID
+from blasify.lift.arguments import MOST_BLOCK, MOST_GRID, MOST_THREADS
 from blasify.lift.hazards import Access
 from blasify.lift.launch import Dim3, Launch
 from blasify.lift.terms import Term
@@ -107,11 +107,11 @@ def block_for(kernel: ir.Kernel, launch: Launch) -> Dim3:
         probe = _trace(kernel, launch._replace(grid=grid, block=wide))
         count = _guarded(probe.threads.within[axis], probe.accesses)
         count = count or min((room for room, _ in rooms), default=None)
-        if axis not in sized and count is None:
-            raise _unknown(f"threadIdx.{'xyz'[axis]}", "--block")
-        if axis not in sized and count is not None:
+        if axis not in sized:
+            if count is None:
+                raise _unknown(f"threadIdx.{'xyz'[axis]}", "--block")
             block[axis] = count
-    if math.prod(block.values()) > MOST_BLOCK[0] or block.get(2, 1) > MOST_BLOCK[2]:
+    if math.prod(block.values()) > MOST_THREADS or block.get(2, 1) > MOST_BLOCK[2]:
         raise _unknown("threadIdx to a block's size", "--block")
     return _dim3(block)
 

@@ -91,8 +91,8 @@ class _Sampler:
         roots = [statement.value for statement in program.effect.statements]
         self.parts = terms.subterms(roots)
         operators = {part.op for part in self.parts}
-        self._has_zeros = trial.kind in ("signed", "sparse", "special")
-        self._divides = not operators.isdisjoint(("quotient", "fmod"))
+        divides = not operators.isdisjoint(("quotient", "fmod"))
+        self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides
         self._terms = 2 + sum(volume(x.args[2:]) for x in self.parts if x.op == "reduce")
         self._terms += sum(part.op == "load" for part in self.parts)
         # Sums would lose their exactness, and a fast sine is not meant for a large angle.
@@ -107,10 +107,9 @@ class _Sampler:
         if dtype == dtypes.BOOL:
             return rng.integers(0, 2, count).astype(dtype)
         is_signed = kind in ("signed", "special")
-        has_zeros = self._has_zeros and not self._divides
-        whole = rng.integers(not has_zeros, 256 if dtype == dtypes.UINT8 else 32, count)
+        whole = rng.integers(not self._has_zeros, 256 if dtype == dtypes.UINT8 else 32, count)
         whole *= rng.choice((-1, 1), count) if is_signed and dtype.kind != "u" else 1
-        if kind == "sparse" and has_zeros:
+        if kind == "sparse" and self._has_zeros:
             whole = (whole % 3 + 1) * (rng.random(count) < self._terms**-0.5)
         if not is_float:
             return whole.astype(dtype)

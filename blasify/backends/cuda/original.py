@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -172,11 +172,12 @@ def limits(function: Any) -> tuple[int, int]:
     )
 
 
-def parameter_bytes(function: Any) -> list[int]:
+@lru_cache(maxsize=64)
+def parameter_bytes(function: Any) -> tuple[int, ...]:
     """The size of each parameter of a compiled kernel."""
     sizes: list[int] = []
     while True:
         status, _, size = driver.cuFuncGetParamInfo(driver.CUfunction(function.ptr), len(sizes))
         if status:
-            return sizes
+            return tuple(sizes)
         sizes.append(int(size))

@@ -14,7 +14,7 @@ from blasify.problems.dtypes import BFLOAT16, DType
 
 _NUMBERS: dict[str, DType] = {
     spelling: np.dtype(code)
-    for code, spellings in {
+    for code, spelling in {
         "?": "bool",
         "i1": "signed char",
         "u1": "unsigned char",
@@ -28,7 +28,6 @@ _NUMBERS: dict[str, DType] = {
         "f4": "float",
         "f8": "double",
     }.items()
-    for spelling in spellings.split(",")
 } | {"__bf16": BFLOAT16}
 _CHAR_UNSIGNED = 4
 _POINTER, _REFERENCES, _NULL, _RECORD, _ENUM, _FUNCTION = 101, (103, 104), 24, 105, 106, 111

@@ -3,11 +3,11 @@
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
 from blasify.lift import ir
@@ -28,8 +28,6 @@ from blasify.lift.frontend import (
 from blasify.lift.frontend.compilers import Compiler
 from blasify.lift.frontend.layout import Types
 from blasify.lift.frontend.preprocessor import Preprocessed, preprocess
-
-Result = TypeVar("Result")
 
 _CUDA = re.compile(r"\b(?:__(?:global|device|shared|constant|host)__|threadIdx|blockIdx)\b")
 _MOST_NAMED = 3
@@ -83,24 +81,6 @@ class Given:
     def readings(self) -> list[tuple[str, list[str]]]:
         return pastes.readings(text.normalized(self.text))
 
-    def first_reading(self, attempt: Callable[[str, list[str]], Result]) -> Result:
-        """`attempt` on the most literal reading that it takes."""
-        errors = []
-        for reading in self.readings:
-            try:
-                return attempt(*reading)
-            except CannotRewrite as error:
-                errors.append(error)
-        post = pastes.as_post(*reading)
-        if post == reading or (self.path and not reading[1] and self.path.suffix in (".cu", ".c")):
-            raise errors[-1]
-        try:
-            return attempt(*post)
-        except CannotRewrite:
-            if reading[1]:
-                raise
-            raise errors[-1] from None
-
     def candidates(self) -> list[str]:
         """The texts to offer a compiler, where the front end could read none."""
         try:
@@ -137,11 +117,26 @@ class Given:
         return name
 
     def parse(self, name: Any) -> "Source":
-        """Raises CannotRewrite for an error in the function called `name`, or in what it uses."""
+        """The most literal reading that parses. Raises CannotRewrite for an error in the function
+        called `name`, or in what it uses."""
         if not isinstance(name, str):
             raise ArgumentTypeError(f"the name is a {type(name).__name__}; pass a str")
         naming.split(name)
-        return self.first_reading(lambda *reading: Source(self, name.strip(), *reading))
+        errors = []
+        for reading in self.readings:
+            try:
+                return Source(self, name.strip(), *reading)
+            except CannotRewrite as error:
+                errors.append(error)
+        post = pastes.as_post(*reading)
+        if post == reading or (self.path and not reading[1] and self.path.suffix in (".cu", ".c")):
+            raise errors[-1]
+        try:
+            return Source(self, name.strip(), *post)
+        except CannotRewrite:
+            if reading[1]:
+                raise
+            raise errors[-1] from None
 
 
 class Source:
