@@ -19,8 +19,8 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Div: operator.floordiv,
     ast.USub: operator.neg,
 }
-# A list of sizes would have no leading 0, and hardly a first size of 1.
-_THOUSANDS = re.compile(r"1(,\d{3})+|\d{1,3}(,\d{3})*,0\d\d(,\d{3})*")
+# A list of sizes would have no leading 0. Any other list, such as 1,512, is a shape.
+_THOUSANDS = re.compile(r"\d{1,3}(,\d{3})*,0\d\d(,\d{3})*")
 
 
 def evaluated(text: str, known: dict[str, Any]) -> tuple[Any, ...]:

@@ -115,7 +115,7 @@ def test_the_library_calls_are_shown_at_any_size_with_no_gpu(n, command):
         (GEMM, ["n", "3"], "write n=VALUE"),
         (GEMM, ["n=open(1)"], "cannot be worked out"),
         (GEMM, ["n=1,500"], "n=1,500 has a comma"),
-        (GEMM, ["n=3", "a=1,500"], "a=1,500 has a comma"),
+        (GEMM, ["n=3", "a=1,000"], "a=1,000 has a comma"),
         (GEMM, ["n=2.5"], "n is int32, which cannot be 2.5"),
         (GEMM, ["n=99999999999"], "n is int32"),
         (GEMM, ["n=3", "a=99999999999999999"], "there is no room"),
@@ -144,3 +144,8 @@ def test_the_library_calls_are_shown_at_any_size_with_no_gpu(n, command):
 def test_it_says_what_is_wrong(source, arguments, message, command):
     status, module, said = command(source, *arguments)
     assert (status, module) == (2, "") and message in said
+
+
+def test_a_shape_may_begin_with_one(command):
+    status, module, _ = command(LINE.format("if (i < n) y[i] = x[i];"), "n=8", "y=1,512")
+    assert not status and "y.size == 512" in module
