@@ -8,9 +8,9 @@ import numpy as np
 from blasify import arrays, backends, frameworks
 from blasify.arrays import READERS
 from blasify.arrays.kind import NeedsCopy, RecordedError
+from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.frameworks import is_compiling
-from blasify.locks import TABLES
 from blasify.operations.call import Call, Options
 from blasify.operations.request import Request
 
@@ -22,11 +22,11 @@ class Intercept(NamedTuple):
 
 
 class Dispatcher:
-    """Calls that have been planned, by request and operand signatures. The oldest make room."""
+    """Calls that have been planned, by request and operand signatures."""
 
     def __init__(self, options: Options) -> None:
         self.options = options
-        self.calls: dict[tuple[Any, ...], Call] = {}
+        self.calls = Cache[tuple[Any, ...], Call](MOST_CALLS)
 
     def run(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if is_compiling():
@@ -71,10 +71,6 @@ class Dispatcher:
                 call.keep_for_graph(copy)
         return call.run(values, out)
 
-    def clear(self) -> None:
-        with TABLES:
-            self.calls.clear()
-
     def prepare(
         self, request: Request, operands: Sequence[Any], out: Any
     ) -> tuple[Call, list[Any]]:
@@ -94,11 +90,7 @@ class Dispatcher:
                 f"an option has the wrong type ({error}); route, precision and mode are strings"
             ) from error
         if call is None:
-            call = self.plan(request, signatures, out_signature, values)
-            with TABLES:
-                if len(self.calls) >= MOST_CALLS:
-                    del self.calls[next(iter(self.calls))]
-                self.calls[key] = call
+            call = self.calls.add(key, self.plan(request, signatures, out_signature, values))
         return call, values
 
     def plan(

@@ -14,6 +14,7 @@ from blasify import arrays, frameworks
 from blasify.arrays import READERS
 from blasify.arrays.kind import NeedsCopy, RecordedError
 from blasify.backends import current
+from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import dispatch, shortage
 from blasify.operations.call import Call, Solution
@@ -167,7 +168,7 @@ class FusedCall(Call):
         ]
         self._overlaps = [(-1, -1, 1)]  # which always holds, so that `run` asks `solution_for`
         self._outs = outs
-        self._by_gaps: dict[tuple[tuple[int, int, int], ...], frozenset[int]] = {}
+        self._by_gaps = Cache[tuple[tuple[int, int, int], ...], frozenset[int]](_MOST_ARRANGEMENTS)
         self._by_staged: dict[frozenset[int], Solution] = {frozenset(): self.solution}
 
     def _solve(self, problem: Any, overlapping: bool, values: list[Any]) -> Solution:
@@ -203,9 +204,7 @@ class FusedCall(Call):
         )
         staged = self._by_gaps.get(gaps)
         if staged is None:
-            if len(self._by_gaps) >= _MOST_ARRANGEMENTS:
-                self._by_gaps.clear()
-            staged = self._by_gaps[gaps] = self._staged(gaps)
+            staged = self._by_gaps.add(gaps, self._staged(gaps))
         if staged not in self._by_staged:
             problem = replace(self.problem, staged=staged)
             self._by_staged[staged] = self._solve(problem, False, values)

@@ -223,7 +223,7 @@ def plan(
 
 def clear_caches() -> None:
     """Frees the plans, cuFFT plans and windows that this process holds. The disk cache stays."""
-    dispatch.DEFAULT.clear()
+    dispatch.DEFAULT.calls.clear()
     windows.clear()
     for device in backends.devices_in_use():
         with current(device):

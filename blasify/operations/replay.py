@@ -5,6 +5,7 @@ from typing import Any
 
 from blasify import arrays
 from blasify.arrays.kind import Spec
+from blasify.cache import Cache
 from blasify.operations.call import Call
 from blasify.problems.layout import VECTOR_BYTES
 
@@ -24,7 +25,7 @@ def shortened(
     (is_alike, address_of, mode), count = guard, len(operands)
     residues = [spec.residue for spec in map(arrays.spec_of, examples) if isinstance(spec, Spec)]
     stream, written = call.stream, kind.written
-    launches: dict[tuple[int, ...], Callable[[], int]] = {}
+    launches = Cache[tuple[int, ...], Callable[[], int]](_MOST_LAUNCHES)
 
     def prepare(key: tuple[int, ...]) -> Callable[[], int] | None:
         addresses = list(key[:-1])
@@ -33,10 +34,7 @@ def shortened(
         executable = call.solution_for(addresses).executable
         if executable.freeze is None or executable.workspace_bytes:
             return None
-        if len(launches) >= _MOST_LAUNCHES:
-            launches.clear()
-        launch = launches[key] = executable.freeze([*addresses, 0], key[-1])
-        return launch
+        return launches.add(key, executable.freeze([*addresses, 0], key[-1]))
 
     def replay(*args: Any, out: Any = None) -> Any:
         if len(args) == count and is_alike(*args, out) and mode() < 0:

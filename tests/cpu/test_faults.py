@@ -79,8 +79,8 @@ def test_a_shelf_is_bounded_and_still_finds_what_is_held():
     shelf = Shelf(2, lambda item: 1)
     held = shelf.add("held", np.ones(1))
     for key in "abc":
-        shelf.add(key, np.ones(1))
-    assert list(shelf.items) == ["b", "c"]
+        shelf.add(key, np.array(key))
+    assert shelf.items.values() == ["b", "c"]
     assert (shelf.find("held") is held, shelf.find("a")) == (True, None)
 
 

@@ -53,6 +53,6 @@ def test_a_card_older_than_nvrtc_is_told_what_to_install(compiler):
 def test_a_cache_does_not_keep_what_alone_passes_its_bound():
     shelf, small, large = Shelf(10, len), {1}, set(range(11))
     assert (shelf.add("small", small), shelf.add("large", large)) == (small, large)
-    assert list(shelf.items) == ["small"] and shelf.find("large") is large
+    assert shelf.items.values() == [small] and shelf.find("large") is large
     del large
     assert shelf.find("large") is None
