@@ -4,13 +4,14 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from blasify import arrays, backends
+from blasify import backends
 from blasify.arrays import numpy_kind
-from blasify.arrays.kind import Kind, Signature, Spec
+from blasify.arrays.kind import Kind, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.backends import Executable
 from blasify.backends import current as current
 from blasify.backends.cuda import streams
+from blasify.cache import Cache
 from blasify.errors import (
     ArgumentError,
     CaptureError,
@@ -18,14 +19,16 @@ from blasify.errors import (
     ScalarOverflowError,
     UnavailableError,
 )
-from blasify.operations import shortage
-from blasify.operations.request import Operand, Request
+from blasify.operations import aliasing, shortage
+from blasify.operations.aliasing import Gap, Task
+from blasify.operations.request import Operand, Posed, Request
 from blasify.planning import planner, tuning, wisdom
 from blasify.problems import dtypes
 from blasify.problems.formula import Bound
 from blasify.problems.layout import OUT, Scalar, View, by_stride, dense_strides
-from blasify.problems.problem import Problem, in_place
 from blasify.steps import Plan
+
+_MOST_ARRANGEMENTS = 256
 
 
 class Options(NamedTuple):
@@ -33,62 +36,71 @@ class Options(NamedTuple):
     workspace_limit: int | None = None
 
 
+class Outs(tuple[Any, ...]):
+    """As `out`, it is an array for each result, or empty. The results then come as a tuple."""
+
+
 class Solution(NamedTuple):
     plan: Plan
     executable: Executable
     allocate_workspace: Callable[[], tuple[Any, int]] | None
     is_tuned: bool
-    task: tuple[Problem, bool]  # what it solves, and whether `out` overlaps the inputs
+    task: Task
 
 
 class Call:
+    """Its values are the operands' addresses and numbers, and then the address of each out."""
+
     def __init__(
         self,
         request: Request,
-        signatures: Sequence[Signature],
-        out_signature: Signature | None,
+        specs: Sequence[Spec | ScalarSpec],
+        out_specs: Sequence[Spec],
         values: list[Any],
         options: Options,
         like: "Call | None" = None,
+        relations: Sequence[int] | None = None,
     ) -> None:
-        """`like` lends its solution, if it has the same problem."""
-        self.specs = [arrays.describe(signature) for signature in signatures]
-        out_spec = None if out_signature is None else _out_spec(out_signature)
-        self.kind, self.device_index = _place(self.specs, out_spec)
-        operands = [operand_of(number, spec) for number, spec in enumerate(self.specs)]
-        out = None if out_spec is None else _view(OUT, out_spec)
-        pose, self._route, *settings = request
-        self.problem, self.title, self._bounds, shape = pose(operands, out, *settings)
-
+        """`like` lends its solution, if it has the same problem. `prepared` has `relations`."""
+        self.specs, self._out_specs = specs, out_specs
+        self.kind, self.device_index = _place(specs, out_specs)
+        self.problem, self.title, self._bounds, shape = posed(request, specs, out_specs)
+        self._route, self._options = request[1], options
         self.device = backends.device(self.device_index)
-        self._options = options
         self.stream = self.kind.stream_getter(self.device_index)
-        out = self.problem.out
-        self._spans = {v.buffer: v.span for v in (*operands, out) if isinstance(v, View)}
-        # An operand overlaps `out` when its address, less that of `out`, is strictly within these.
-        self._overlaps = [
-            (buffer, out.span[0] - self._spans[buffer][1], out.span[1] - self._spans[buffer][0])
-            for buffer in sorted(
-                {view.buffer for view in self.problem.inputs if view.size and out.size}
-            )
-        ]
+        self._written = self.kind.written if relations is None else id
+
+        outs, out = aliasing.outs_of(self.problem), self.problem.out
+        inputs = sorted({view.buffer for view in self.problem.inputs})
+        self._spans = {v.buffer: v.span for v in outs}
+        self._spans |= {n: _view(n, s).span for n, s in enumerate(specs) if isinstance(s, Spec)}
+        buffers = [view.buffer for view in outs]
+        self._pairs = aliasing.pairs_to_test(buffers, inputs, self._spans, relations)
+        self._proved = aliasing.proved_gaps(self.problem, relations or ())
         self.shape = out.shape if shape is None else shape
         is_plain = shape is not None or out.varying == sorted(out.varying)
         strides = dense_strides(self.shape, None if is_plain else by_stride(out, range(out.rank)))
-        self.allocate = self.kind.allocator(self.device_index, out.dtype, self.shape, strides)
+        allocator = partial(self.kind.allocator, self.device_index)
+        self.allocate = allocator(out.dtype, self.shape, strides)
+        self._allocate_others = [
+            allocator(view.dtype, own, dense_strides(own))
+            for view, own in zip(outs[:-1], getattr(self.problem, "shapes", ()), strict=False)
+        ]
         self._is_scalar = out.rank == 0
-        self._aliased: dict[frozenset[int] | None, Solution] = {}
-        self._leaner: dict[tuple[tuple[Problem, bool], int], Solution] = {}
+        self._by_gaps = Cache[tuple[Gap, ...], Solution](_MOST_ARRANGEMENTS)
+        self._leaner: dict[tuple[Task, int], Solution] = {}
         check_bounds(self._bounds, values)
         self._keeps_memory = self.device_index != backends.HOST and not self.kind.knows_graphs
+        task = aliasing.task_for(self.problem, self._proved)
         self.solution: Solution
-        if like and (like.problem, like.kind) == (self.problem, self.kind):
+        if like and (like.solution.task, like.kind) == (task, self.kind):
             self.solution = like.solution
         else:
-            self.solution = self._solve(self.problem, False, values)
+            self.solution = self._solve(task, values, options)
+        self._by_task = {task: self.solution}
 
     def run(self, values: list[Any], out: Any) -> Any:
-        """`values` are the operands' addresses and numbers, then the address of `out` if given."""
+        """`values` lacks the address of an out that is not given."""
         if self.device.enter():
             try:
                 return self.run(values, out)
@@ -101,15 +113,17 @@ class Call:
             try:
                 result, address = self.allocate()
             except self.kind.allocation_errors:
-                result, address = shortage.result(self)
+                result, address = shortage.result(self, self.allocate)
             values.append(address)
+        elif type(out) is Outs:
+            return self._run_all(values, out)
         else:
-            result, address = out, values[-1]
-            for buffer, low, high in self._overlaps:
-                if low < values[buffer] - address < high:
+            result = out
+            for a, b, low, high in self._pairs:
+                if low < values[b] - values[a] < high:
                     solution = self.solution_for(values)
                     break
-            self.kind.written(out)
+            self._written(out)
         stream = self.stream()
         if solution.allocate_workspace is None:
             values.append(0)
@@ -122,6 +136,42 @@ class Call:
         except OutOfMemoryError:  # from a library's plan, which is made before any step runs
             shortage.retried(self, partial(solution.executable.run, values, stream))
         return self.kind.as_result(result) if self._is_scalar and out is None else result
+
+    def _run_all(self, values: list[Any], outs: Outs) -> tuple[Any, ...]:
+        if outs:
+            self.run(values, outs[-1])
+            for out, spec in zip(outs[:-1], self._out_specs, strict=False):
+                spec.kind.written(out)
+            return outs
+        others = []
+        for allocate in self._allocate_others:
+            try:
+                array, address = allocate()
+            except self.kind.allocation_errors:
+                array, address = shortage.result(self, allocate)
+            others.append(array)
+            values.append(address)
+        last = self.run(values, None)
+        return tuple(map(self.kind.as_result, (*others, last)))
+
+    def on_addresses(self) -> Callable[[list[Any]], object]:
+        """Gives `run` for outs that are only addresses, without the steps that it does not need."""
+        executable = self.solution.executable
+        if self._pairs or self._bounds or executable.workspace_bytes or executable.freeze is None:
+            return partial(self.run, out=True)
+        enter, leave = self.device.enter, self.device.leave
+        launch, stream = executable.run, self.stream
+
+        def run(values: list[Any]) -> None:
+            values.append(0)
+            entered = enter()
+            try:
+                launch(values, stream())
+            finally:
+                if entered:
+                    leave()
+
+        return run
 
     def _workspace(
         self, solution: Solution, values: list[Any], stream: int
@@ -149,34 +199,31 @@ class Call:
                 capture.keep(temporary)
 
     def solution_for(self, values: list[Any]) -> Solution:
-        """The solution that is right however `out`, the last of `values`, overlaps the rest."""
-        gaps = {
-            b: values[b] - values[-1]
-            for b, low, high in self._overlaps
-            if low < values[b] - values[-1] < high
-        }
-        if not gaps:
-            return self.solution
-        same = None if any(gaps.values()) else frozenset(gaps)
-        if same not in self._aliased:
-            shared = None if same is None else in_place(self.problem, same)
-            self._aliased[same] = self._solve(shared or self.problem, shared is None, values)
-        return self._aliased[same]
+        """Gives the solution that is right however the outs among `values` overlap the rest."""
+        gaps = tuple(
+            [
+                (a, b, gap)
+                for a, b, low, high in self._pairs
+                if low < (gap := values[b] - values[a]) < high
+            ]
+        )
+        solution = self._by_gaps.get(gaps)
+        if solution is None:
+            task = aliasing.task_for(self.problem, [*self._proved, *gaps])
+            if task not in self._by_task:
+                self._by_task[task] = self._solve(task, values, self._options)
+            solution = self._by_gaps.add(gaps, self._by_task[task])
+        return solution
 
     def leaner(self, solution: Solution, values: list[Any], limit: int) -> Solution:
         """One that does what `solution` does in `limit` bytes of workspace, or an ArgumentError."""
         key = solution.task, limit
         if key not in self._leaner:
-            self._leaner[key] = self._solve_within(*solution.task, values, Options(False, limit))
+            self._leaner[key] = self._solve(solution.task, values, Options(False, limit))
         return self._leaner[key]
 
-    def _solve(self, problem: Problem, overlapping: bool, values: list[Any]) -> Solution:
-        return self._solve_within(problem, overlapping, values, self._options)
-
-    def _solve_within(
-        self, problem: Problem, overlapping: bool, values: list[Any], options: Options
-    ) -> Solution:
-        attempt = partial(self._search, problem, overlapping, values, options)
+    def _solve(self, task: Task, values: list[Any], options: Options) -> Solution:
+        attempt = partial(self._search, task, values, options)
         with current(self.device):
             if self.device.capture(self.stream()) is not None:
                 raise CaptureError(f"{self.title} has not been planned for these arrays")
@@ -186,10 +233,8 @@ class Call:
             except OutOfMemoryError:
                 return shortage.retried(self, attempt)
 
-    def _search(
-        self, problem: Problem, overlapping: bool, values: list[Any], options: Options
-    ) -> Solution:
-        limit = options.workspace_limit
+    def _search(self, task: Task, values: list[Any], options: Options) -> Solution:
+        (problem, overlapping), limit = task, options.workspace_limit
         plans = planner.plans_for(problem, self.device.target, self._route, limit, overlapping)
         terms = f"route={self._route} workspace_limit={limit} overlapping={overlapping}"
         winner = wisdom.recall(problem, self.device, terms, plans) if len(plans) > 1 else None
@@ -201,7 +246,7 @@ class Call:
         for plan, executable in self._bound([winner, *plans] if winner else plans, limit, reasons):
             nbytes = executable.workspace_bytes
             allocate = self._bytes_allocator(nbytes) if nbytes else None
-            return Solution(plan, executable, allocate, plan is winner, (problem, overlapping))
+            return Solution(plan, executable, allocate, plan is winner, task)
         raise ArgumentError(
             f"no plan for {self.title} can run: {'; '.join(dict.fromkeys(reasons))}"
         )
@@ -257,12 +302,13 @@ def check_bounds(bounds: Sequence[Bound], values: Sequence[Any]) -> None:
             )
 
 
-def _out_spec(signature: Signature) -> Spec:
-    spec = arrays.describe(signature)
-    assert isinstance(spec, Spec)
-    if not spec.writeable:
+def posed(request: Request, specs: Sequence[Spec | ScalarSpec], outs: Sequence[Spec]) -> Posed:
+    """The last out is the pose's `out`, and any others follow its operands."""
+    if not all(out.writeable for out in outs):
         raise ArgumentError("out is read-only; pass a writeable array, or none")
-    return spec
+    operands = [operand_of(number, spec) for number, spec in enumerate([*specs, *outs[:-1]])]
+    pose, _, *settings = request
+    return pose(operands, _view(OUT, outs[-1]) if outs else None, *settings)
 
 
 def _view(buffer: int, spec: Spec) -> View:
@@ -278,9 +324,10 @@ def operand_of(number: int, spec: Spec | ScalarSpec) -> Operand:
     return _view(number, spec) if isinstance(spec, Spec) else Scalar(number, spec.dtype, spec.weak)
 
 
-def _place(specs: Sequence[Spec | ScalarSpec], out: Spec | None) -> tuple[Kind, int]:
+def _place(specs: Sequence[Spec | ScalarSpec], outs: Sequence[Spec]) -> tuple[Kind, int]:
     """The library that allocates the result, and the device that all the arrays are on."""
-    named = [(f"operand {number}", spec) for number, spec in enumerate(specs)] + [("out", out)]
+    named = [(f"operand {number}", spec) for number, spec in enumerate(specs)]
+    named += [("out" if len(outs) == 1 else f"out[{n}]", out) for n, out in enumerate(outs)]
     present = [(name, spec) for name, spec in named if isinstance(spec, Spec)]
     if not present:
         return numpy_kind.KIND, backends.HOST
@@ -296,4 +343,4 @@ def _place(specs: Sequence[Spec | ScalarSpec], out: Spec | None) -> tuple[Kind, 
                 f"{first_name} is from {first.kind.name} and {name} is from {spec.kind.name}, "
                 "whose streams differ; convert one with from_dlpack, which does not copy"
             )
-    return (out or first).kind, first.device
+    return (outs[-1] if outs else first).kind, first.device

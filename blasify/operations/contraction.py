@@ -96,7 +96,7 @@ def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:
 
 def _leaky() -> Formula:
     slope = object()
-    return tracing.trace(lambda s: np.where(s < 0, s * slope, s), [None, None], True)[0]
+    return tracing.trace(lambda s: np.where(s < 0, s * slope, s), [None, None], "epilogue")[0]
 
 
 _LEAKY = _leaky()  # its operands are a, b, the zero and the slope

@@ -7,11 +7,12 @@ import numpy as np
 
 from blasify import arrays, backends, frameworks
 from blasify.arrays import READERS
-from blasify.arrays.kind import NeedsCopy, RecordedError
+from blasify.arrays.kind import NeedsCopy, RecordedError, Spec
+from blasify.arrays.scalars import ScalarSpec
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.frameworks import is_compiling
-from blasify.operations.call import Call, Options
+from blasify.operations.call import Call, Options, Outs
 from blasify.operations.request import Request
 
 MOST_CALLS = 2048
@@ -43,6 +44,12 @@ class Dispatcher:
                 values.append(value)
             if out is None:
                 key.append(None)  # type: ignore[arg-type]
+            elif type(out) is Outs:
+                for each in out:
+                    signature, value = READERS[type(each)](each)
+                    key.append(signature)
+                    values.append(value)
+                key += [None] * (not out)  # type: ignore[list-item]
             else:
                 signature, value = READERS[type(out)](out)
                 key.append(signature)
@@ -57,32 +64,36 @@ class Dispatcher:
     def _run_unplanned(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if isinstance(out, Intercept):
             return request, operands
-        if adapter := frameworks.adapter_for([*operands, out]):
+        outs = _each(out)
+        if adapter := frameworks.adapter_for([*operands, *outs]):
+            if type(out) is Outs:
+                raise ArgumentTypeError(
+                    "fused takes NumPy and CuPy arrays, and PyTorch tensors that need no gradient; "
+                    "detach a tensor, convert another array with from_dlpack, or map fused over "
+                    "Dask's blocks"
+                )
             return adapter(self.run, request, operands, out)
-        if isinstance(out, np.ndarray) and (copy := arrays.addressable(out)) is not out:
-            if not out.flags.writeable:
-                raise ArgumentError("out is read-only; pass a writeable array, or none")
-            out[...] = self.run(request, operands, copy)
-            return out
-        copies = readable(operands)
-        call, values = self.prepare(request, copies, out)
+        plain = list(map(_addressable_out, outs))
+        copies = readable(operands, plain)
+        target = Outs(plain) if type(out) is Outs else plain[0] if plain else None
+        call, values = self.prepare(request, copies, target)
         for copy, operand in zip(copies, operands, strict=True):
             if frameworks.raw(copy) is not frameworks.raw(operand):
                 call.keep_for_graph(copy)
-        return call.run(values, out)
+        result = call.run(values, target)
+        for given, written in zip(outs, plain, strict=True):
+            if given is not written:
+                given[...] = written
+        return out if outs else result
 
     def prepare(
         self, request: Request, operands: Sequence[Any], out: Any
     ) -> tuple[Call, list[Any]]:
         """The call and its values. `operands` are readable, and the caller keeps them alive."""
         pairs = [READERS[type(operand)](operand) for operand in operands]
-        signatures = [signature for signature, _ in pairs]
-        values = [value for _, value in pairs]
-        out_signature = None
-        if out is not None:
-            out_signature, address = read_out(out)
-            values.append(address)
-        key = (request, *signatures, out_signature)
+        pairs += map(read_out, _each(out))
+        signatures, values = [signature for signature, _ in pairs], [value for _, value in pairs]
+        key = (request, *signatures, *[None] * (len(pairs) == len(operands)))
         try:
             call = self.calls.get(key)
         except TypeError as error:
@@ -90,20 +101,34 @@ class Dispatcher:
                 f"an option has the wrong type ({error}); route, precision and mode are strings"
             ) from error
         if call is None:
-            call = self.calls.add(key, self.plan(request, signatures, out_signature, values))
+            specs: list[Any] = list(map(arrays.describe, signatures))
+            count = len(operands)
+            call = self.calls.add(key, self.plan(request, specs[:count], specs[count:], values))
         return call, values
 
     def plan(
-        self, request: Request, signatures: list[Any], out_signature: Any, values: list[Any]
+        self, request: Request, specs: list[Spec | ScalarSpec], outs: list[Spec], values: list[Any]
     ) -> Call:
-        return Call(request, signatures, out_signature, values, self.options)
+        return Call(request, specs, outs, values, self.options)
 
 
-def readable(operands: Sequence[Any]) -> list[Any]:
+def _each(out: Any) -> tuple[Any, ...]:
+    return () if out is None else out if type(out) is Outs else (out,)
+
+
+def _addressable_out(out: Any) -> Any:
+    if not isinstance(out, np.ndarray):
+        return out
+    if not out.flags.writeable:
+        raise ArgumentError("out is read-only; pass a writeable array, or none")
+    return arrays.addressable(out)
+
+
+def readable(operands: Sequence[Any], outs: Sequence[Any] = ()) -> list[Any]:
     """`operands` as the readers take them. Beside GPU arrays, a 0-d host array is a number."""
     operands = [arrays.addressable(operand) for operand in operands]
-    devices = {getattr(arrays.spec_of(operand), "device", backends.HOST) for operand in operands}
-    if devices <= {backends.HOST}:
+    specs = [*map(arrays.spec_of, operands), *(arrays.describe(read_out(x)[0]) for x in outs)]
+    if {getattr(spec, "device", backends.HOST) for spec in specs} <= {backends.HOST}:
         return operands
     return [_as_number(operand) for operand in operands]
 

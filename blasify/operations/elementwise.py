@@ -51,7 +51,7 @@ def elementwise(function: Callable[..., Any], *operands: Any, out: Any = None) -
     for operand in operands:
         if type(operand) is tracing.Traced and out is None:  # inside an epilogue, so it joins that
             return function(*map(operand.tape.traced, operands))
-    formula, traced = outside_graph(tracing.trace, function, operands, False)
+    formula, traced, _, _ = outside_graph(tracing.trace, function, operands, "elementwise")
     return run((pose_map, None, formula), traced, out)
 
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from blasify import arrays, backends, frameworks
 from blasify.arrays.kind import Spec
+from blasify.arrays.scalars import ScalarSpec
 from blasify.backends import current
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import dispatch, replay, windows
@@ -37,11 +38,11 @@ class _PlanDispatcher(Dispatcher):
         return _PlanDispatcher, (self.options._replace(tune=False), self.example)
 
     def plan(
-        self, request: Request, signatures: list[Any], out_signature: Any, values: list[Any]
+        self, request: Request, specs: list[Spec | ScalarSpec], outs: list[Spec], values: list[Any]
     ) -> Call:
         made, given = (
-            [(number, _summary(arrays.describe(x))) for number, x in enumerate(each)]
-            for each in (self.example[1:-1], signatures)
+            [(number, _summary(x)) for number, x in enumerate(each)]
+            for each in (list(map(arrays.describe, self.example[1:-1])), specs)
         )
         if request != self.example[0]:  # another formula may bring in other numbers
             made, given = ([x for x in each if x[1] != _NUMBER] for each in (made, given))
@@ -52,7 +53,7 @@ class _PlanDispatcher(Dispatcher):
                     "another plan, or call the operation itself"
                 )
         like = self.first if request == self.example[0] else None
-        call = Call(request, signatures, out_signature, values, self.options, like)
+        call = Call(request, specs, outs, values, self.options, like)
         if self.first is None:
             self.first = call
         self.hold(call, call.solution)
@@ -98,7 +99,8 @@ class PlannedOperation:
         operands = [frameworks.for_planning(operand) for operand in operands]
         if kwargs.get("window") is not None:
             self._window = operands[2] = windows.weights(operands[2], operands[1], 0)
-        operands, out = dispatch.readable(operands), frameworks.for_planning(out)
+        out = frameworks.for_planning(out)
+        operands = dispatch.readable(operands, [] if out is None else [out])
         signatures = [arrays.READERS[type(operand)](operand)[0] for operand in operands]
         example = (request, *signatures, None if out is None else dispatch.read_out(out)[0])
         self._dispatcher = _PlanDispatcher(options, example)
@@ -122,7 +124,9 @@ class PlannedOperation:
     @cached_property
     def _call(self) -> Call:
         request, *signatures, out = self._dispatcher.example
-        return self._dispatcher.plan(request, signatures, out, [0] * len(signatures))
+        specs = list(map(arrays.describe, signatures))
+        outs: list[Any] = [] if out is None else [arrays.describe(out)]
+        return self._dispatcher.plan(request, specs, outs, [0] * len(specs))
 
     @cached_property
     def _solution(self) -> Solution:

@@ -32,7 +32,7 @@ Request: TypeAlias = tuple[Callable[..., Posed], str | None, *tuple[Any, ...]]
 def traced(epilogue: Any, operands: Sequence[Any]) -> tuple[Formula | None, Sequence[Any]]:
     if epilogue is None:
         return None, operands
-    return outside_graph(tracing.trace, epilogue, operands, True)
+    return outside_graph(tracing.trace, epilogue, operands, "epilogue")[:2]
 
 
 def broadcast_shape(operands: Sequence[Operand]) -> Shape:

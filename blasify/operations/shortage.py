@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from blasify import backends
 from blasify.errors import ArgumentError, OutOfMemoryError
 from blasify.operations import windows
+from blasify.operations.aliasing import outs_of
 
 if TYPE_CHECKING:
     from blasify.operations.call import Call, Solution
@@ -37,10 +38,11 @@ def _allocated(call: "Call", allocate: Callable[[], tuple[Any, int]]) -> tuple[A
         return None
 
 
-def result(call: "Call") -> tuple[Any, int]:
+def result(call: "Call", allocate: Callable[[], tuple[Any, int]]) -> tuple[Any, int]:
     _make_room(call)
-    if (allocated := _allocated(call, call.allocate)) is None:
-        raise _error(call, f"{call.problem.out.nbytes:,} bytes for its result")
+    if (allocated := _allocated(call, allocate)) is None:
+        nbytes = sum(out.nbytes for out in outs_of(call.problem))
+        raise _error(call, f"{nbytes:,} bytes for its result")
     return allocated
 
 

@@ -8,7 +8,7 @@ import contextlib
 import operator as python
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import numpy as np
 
@@ -37,7 +37,7 @@ _REDUCING_UFUNCS = {getattr(np, ufunc): name for name, ufunc in operators.REDUCT
 
 
 class _Tape:
-    def __init__(self, operands: Sequence[Any], reduces: bool = False) -> None:
+    def __init__(self, operands: Sequence[Any], reduces: bool) -> None:
         self.reduces = reduces
         self.instructions: list[tuple[Any, ...]] = []
         self.operands = list(operands)
@@ -72,17 +72,17 @@ class _Tape:
             return value.position
         # Equal numbers are often one object, and sharing them would make the formula vary.
         if isinstance(value, int | float | complex | np.generic):
-            return self._brought_in(value)
+            return self.bring_in(value).position
         if self.stale and self._is_overwritten(value):
             raise _changed_in_place()
         value = self.watch.current(value)
         if id(value) not in self._arrays:
-            self._arrays[id(value)] = self._brought_in(value)
+            self._arrays[id(value)] = self.bring_in(value).position
         return self._arrays[id(value)]
 
-    def _brought_in(self, value: Any) -> int:
+    def bring_in(self, value: Any) -> "Traced":
         self.operands.append(value)
-        return self.operand(len(self.operands) - 1).position
+        return self.operand(len(self.operands) - 1)
 
     def _is_overwritten(self, array: Any) -> bool:
         instructions = (self.instructions[position] for position in self.stale)
@@ -300,11 +300,9 @@ def check_callable(function: Any) -> None:
         )
 
 
-def _call(function: Any, tape: _Tape, arguments: Sequence[Any]) -> Any:
+def _call(function: Any, arguments: Sequence[Any]) -> Any:
     check_callable(function)
-    result = function(*arguments)
-    tape.watch.finish()
-    return result
+    return function(*arguments)
 
 
 def call_flushing(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -322,47 +320,33 @@ def call_flushing(function: Callable[..., Any], *arguments: Any) -> Any:
     return tuple(map(marked, returned)) if isinstance(returned, tuple) else marked(returned)
 
 
-def trace(function: Any, operands: Sequence[Any], is_epilogue: bool) -> tuple[Formula, list[Any]]:
-    """The formula, and `operands` followed by those that `function` brought in.
+def trace(
+    function: Any, operands: Sequence[Any], role: Literal["epilogue", "elementwise", "fused"]
+) -> tuple[Formula, list[Any], tuple[int, ...], bool]:
+    """Gives the formula, its operands, the positions of its results, and whether they are a tuple.
 
-    An epilogue is called with its one value; any other function with all of `operands`.
+    An epilogue is called with its one value, and any other function with all of `operands`. What
+    it brings in follows them. Only a fused function may reduce or return a tuple, and Python
+    numbers reach it as they are, to become operands where they are used.
     """
-    tape = _Tape(operands)
-    if is_epilogue:
-        result = _call(function, tape, [tape.record("value")])
+    is_fused = role == "fused"
+    tape = _Tape(() if is_fused else operands, is_fused)
+    if is_fused:
+        arguments = [x if type(x) in _NUMBERS else tape.bring_in(x) for x in operands]
+    elif role == "epilogue":
+        arguments = [tape.record("value")]
     else:
-        result = _call(function, tape, [tape.operand(number) for number in range(len(operands))])
-    if result is None or isinstance(result, tuple | list):
-        raise ArgumentTypeError(
-            f"the function returned {type(result).__name__}; it must return one value"
-        )
-    last = tape.position(result)
-    return tuple(tape.instructions[: last + 1]), tape.operands
-
-
-def trace_results(
-    function: Any, operands: Sequence[Any]
-) -> tuple[Formula, tuple[int, ...], bool, list[Any]]:
-    """The formula of a function that may reduce, the positions of its results, whether it
-    returned a tuple of them, and the operands.
-
-    Python numbers reach the function as they are, so that `1 - rate` is still a weak scalar.
-    """
-    tape = _Tape((), reduces=True)
-    arguments = []
-    for operand in operands:
-        if type(operand) not in _NUMBERS:
-            tape.operands.append(operand)
-            operand = tape.record("operand", len(tape.operands) - 1)
-        arguments.append(operand)
-    returned = _call(function, tape, arguments)
-    is_tuple = isinstance(returned, tuple)
+        arguments = [tape.operand(number) for number in range(len(operands))]
+    returned = _call(function, arguments)
+    tape.watch.finish()
+    is_tuple = is_fused and isinstance(returned, tuple)
     results = []
     for result in returned if is_tuple and returned else (returned,):
         if result is None or isinstance(result, tuple | list):
             raise ArgumentTypeError(
-                f"the function returned {type(result).__name__} as a result; it must return one "
-                "value, or a flat tuple of one or more"
+                f"the function returned {type(result).__name__}{' as a result' * is_fused}; it "
+                f"must return one value{', or a flat tuple of one or more' * is_fused}"
             )
         results.append(tape.position(result))
-    return tuple(tape.instructions), tuple(results), is_tuple, tape.operands
+    used = tape.instructions if is_fused else tape.instructions[: results[0] + 1]
+    return tuple(used), tape.operands, tuple(results), is_tuple

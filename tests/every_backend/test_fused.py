@@ -50,7 +50,7 @@ def check(place, function, *operands, outs=None):
 
 def last_workspace_bytes():
     call = dispatch.DEFAULT.calls.values()[-1]
-    return max(solution.plan.workspace_bytes for solution in call._by_staged.values())
+    return max(solution.plan.workspace_bytes for solution in call._by_task.values())
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,74 @@
+"""Plans a call from layouts alone, and runs it on addresses. No array object is involved.
+
+    formula = (("operand", 0), ("operand", 1), ("multiply", 0, 1))
+    x = Spec(kind, device, FLOAT32, shape, strides, address % 16)   # strides count elements
+    run = prepare((pose_map, None, formula), [x, ScalarSpec(FLOAT32, None)], [x], [0, DISJOINT])
+    run([address, 2.0, address])                                    # x *= 2
+
+A request is a pose, a route or None, and the pose's settings:
+
+    (pose_map, None, formula)
+    (pose_fused, None, formula, the positions of its results in the formula)
+    (pose_einsum, route, subscripts, the number of factors, epilogue or None, "highest")
+    (pose_replica, route, axis, transpose or None, epilogue or None, mode, has_window, normalize)
+    (pose_spectrum, route, axis, transpose or None, epilogue or None)
+
+`problems.formula` describes formulas. An epilogue's operands are numbered after those of the
+operation itself.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from blasify.arrays.kind import Spec
+from blasify.arrays.scalars import ScalarSpec
+from blasify.operations.aliasing import DISJOINT, UNKNOWN
+from blasify.operations.call import Call, Options, posed
+from blasify.operations.contraction import pose_einsum
+from blasify.operations.elementwise import pose_map
+from blasify.operations.filtering import pose_replica, pose_spectrum
+from blasify.operations.fused import pose_fused
+from blasify.operations.request import Request
+from blasify.problems.problem import Problem
+
+__all__ = [
+    "DISJOINT",
+    "UNKNOWN",
+    "pose_einsum",
+    "pose_fused",
+    "pose_map",
+    "pose_replica",
+    "pose_spectrum",
+    "prepare",
+    "problem_of",
+]
+
+_OPTIONS = Options()
+
+
+def prepare(
+    request: Request,
+    operands: Sequence[Spec | ScalarSpec],
+    outs: Sequence[Spec],
+    relations: Sequence[int],
+) -> Callable[[list[Any]], object]:
+    """Plans and compiles the call, and gives the function that runs it, for the caller to keep.
+
+    `relations` says what the caller has proved of each operand: that it is DISJOINT from all the
+    outs, as a number is; or the number of the out that it is, element for element. Only an operand
+    that is UNKNOWN is tested at each run. The outs must share no element.
+
+    The function takes a new list, which it changes, of the operands' addresses and Python numbers
+    and then the outs' addresses. Each address is that of a first element, and must have its spec's
+    residue. It runs on the current stream of the specs' library, and does not tell that library of
+    the write: for PyTorch, call `Kind.written`.
+    """
+    values = [0] * (len(operands) + len(outs))
+    return Call(request, operands, outs, values, _OPTIONS, relations=relations).on_addresses()
+
+
+def problem_of(
+    request: Request, operands: Sequence[Spec | ScalarSpec], outs: Sequence[Spec]
+) -> Problem:
+    """Gives what the call asks for, with all its checks made and nothing planned."""
+    return posed(request, operands, outs).problem
