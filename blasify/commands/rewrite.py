@@ -12,23 +12,27 @@ from blasify.arrays.views import untouched
 from blasify.commands.machine import why_no_gpu
 from blasify.commands.settings import Settings, evaluated, one_number
 from blasify.errors import ArgumentError, BlasifyError, CannotRewrite
-from blasify.lift import arguments, covering, frontend, ir, steering, values
-from blasify.lift.launch import Buffer, Launch
-from blasify.lift.rewritten import RewrittenKernel
+from blasify.lift import ir
+from blasify.lift.analysis import covering
+from blasify.lift.frontends import cuda
+from blasify.lift.kernel import RewrittenKernel
+from blasify.lift.launch import arguments, slicing
+from blasify.lift.launch.shape import Buffer, Launch
+from blasify.lift.symbolic import values
 
 
 def run(options: Any) -> int:
     """The module goes to stdout or `--out`, and the explanation to stderr."""
     words = [*options.macros, *(f"-I{folder}" for folder in options.folders)]
     words += [f"--std={options.std}"] if options.std else []
-    given = frontend.Given(options.file, words)
+    given = cuda.Given(options.file, words)
     name = options.kernel or given.only_kernel("choose with --kernel")
     lowered = given.parse(name).lower()
     _check_out(options.out, [options.file, *given.files.texts])
     reason = "--device cpu" if options.device == "cpu" else why_no_gpu()
     if reason and options.device == "cuda":
         raise BlasifyError(reason)
-    loose = steering.only_converted(lowered)
+    loose = slicing.only_converted(lowered)
     variables = {field.variable for parameter in lowered.parameters for field in parameter.fields}
     needed = {
         x for x in variables - loose if x.dtype != ir.POINTER and not values.is_float(x.dtype)

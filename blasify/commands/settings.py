@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from blasify.errors import ArgumentError
-from blasify.lift import ir, values
+from blasify.lift import ir
+from blasify.lift.symbolic import values
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from blasify.errors import ArgumentTypeError
 
 if TYPE_CHECKING:
-    from blasify.lift.rewritten import RewrittenKernel
+    from blasify.lift.kernel import RewrittenKernel
 
 
 def rewrite(
@@ -23,7 +23,7 @@ def rewrite(
     RawKernel. What cannot be shown to be equal raises CannotRewrite. With `fallback`, the original
     runs instead, as it does on a GPU where it is measured to be the faster.
     """
-    from blasify.lift.rewritten import RewrittenKernel
+    from blasify.lift.kernel import RewrittenKernel
 
     if isinstance(fallback, tuple | list) and not options:
         return RewrittenKernel(source, name, False, fallback)

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blasify.lift import facts, indices, integers, regions, terms, values
+from blasify.lift.symbolic import facts, indices, integers, regions, terms, values
 
 small = st.integers(-9, 9)
 

@@ -8,7 +8,7 @@ import pytest
 
 from blasify.errors import ArgumentError, CannotRewrite, MissingDependencyError
 from blasify.lift import ir
-from blasify.lift.frontend import parse, syntax
+from blasify.lift.frontends.cuda import parse, syntax
 from tests.rewrite.test_interpreter import SHARED, run
 
 pytest.importorskip("clang", reason="install blasify[rewrite]")
@@ -303,7 +303,7 @@ HUGE = {
 
 @pytest.mark.parametrize("name", HUGE)
 def test_what_is_too_large_is_refused_quickly(name, monkeypatch):
-    monkeypatch.setattr("blasify.lift.frontend.limits.CLANG_SECONDS", 0.5)
+    monkeypatch.setattr("blasify.lift.frontends.cuda.limits.CLANG_SECONDS", 0.5)
     source, reason = HUGE[name]
     start = time.process_time()
     with pytest.raises(CannotRewrite, match=reason):

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from blasify.errors import CannotRewrite
-from blasify.lift.frontend import parse
-from blasify.lift.interpreter import OverBudget, execute
+from blasify.lift.check.interpreter import OverBudget, execute
+from blasify.lift.frontends.cuda import parse
 from tests.kernels.cases import CASES, shared_cases
 
 pytest.importorskip("clang", reason="install blasify[rewrite]")

@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 
 import blasify
-from blasify.lift import noise, patterns, spelling, sums, terms, values
+from blasify.lift.calls import noise, patterns, spelling
+from blasify.lift.effects import reductions
+from blasify.lift.symbolic import terms, values
 from tests.rewrite.support import assert_buffers, launched
 from tests.rewrite.test_rewrite import floats, line_kernel
 
@@ -147,9 +149,9 @@ def test_the_check_would_catch_regrouped_factors(step, rng, monkeypatch):
         inner = terms.make("reduce", total.dtype, (guard, inside, *variables), "add")
         return values.combine("multiply", [*(x for x in factors if not x.free), inner], total.dtype)
 
-    canonical = sums.canonical
+    canonical = reductions.canonical
     monkeypatch.setattr(
-        sums, "canonical", lambda term: values.rewriting(regrouped)(canonical(term))
+        reductions, "canonical", lambda term: values.rewriting(regrouped)(canonical(term))
     )
     with refused_by_check("wide"):
         line_kernel(SUM.format(step), THREE)(1, 1, [*floats(rng, 100, 100, 100, 1), 1.0, 100])

@@ -10,7 +10,8 @@ import pytest
 
 import blasify
 from blasify import reference
-from blasify.lift import checking, scheduling
+from blasify.lift.calls import scheduling
+from blasify.lift.check import checking
 from tests.kernels.cases import SHARED
 from tests.rewrite.support import assert_buffers, launched
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import blasify
-from blasify.lift.frontend import compilers, parse
+from blasify.lift.frontends.cuda import compilers, parse
 from tests.rewrite.support import launched
 
 HEAD = "__global__ void k(double *y) "
@@ -189,7 +189,7 @@ def test_an_error_has_its_file_and_line(texts, file, line, quoted, files):
 
 
 def test_headers_that_multiply_are_refused(files, monkeypatch):
-    monkeypatch.setattr("blasify.lift.frontend.limits.INCLUDED_CHARACTERS", 100_000)
+    monkeypatch.setattr("blasify.lift.frontends.cuda.limits.INCLUDED_CHARACTERS", 100_000)
     with pytest.raises(blasify.CannotRewrite, match="pass the limit of 100,000"):
         value(files({"k.cu": '#include "k.cu"\n' * 3 + USES_V}))
 

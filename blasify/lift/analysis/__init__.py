@@ -1,0 +1,1 @@
+"""Symbolic execution, which gives a log of writes that is free of hazards."""

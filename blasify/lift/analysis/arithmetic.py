@@ -1,0 +1,223 @@
+"""C's operators on terms.
+
+An integer that depends only on indices is held exactly, and is wrapped into its type's range only
+where the difference shows: in a comparison, a division or a conversion.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from blasify.errors import CannotRewrite
+from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic.indices import both, known, minus, negation, number, plus, scaled
+from blasify.lift.symbolic.terms import INDEX, Term, subterms
+from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64, DType
+
+_EXACT = {FLOAT32: 1 << 24, FLOAT64: 1 << 53}  # the integers that they hold
+_COMPARISONS: dict[str, Callable[..., Term]] = {
+    "less": indices.below,
+    "greater": lambda a, b: indices.below(b, a),
+    "less_equal": lambda a, b: indices.at_least(b, a),
+    "greater_equal": indices.at_least,
+    "equal": indices.same,
+    "not_equal": lambda a, b: negation(indices.same(a, b)),
+}
+_LOGICAL: dict[str, Callable[..., Term]] = {
+    "logical_not": negation,
+    "logical_and": both,
+    "logical_or": indices.either,
+    "bitwise_and": both,
+    "bitwise_or": indices.either,
+    "bitwise_xor": lambda a, b: values.select(a, negation(b), b),
+    "not_equal": lambda a, b: values.select(a, negation(b), b),
+    "equal": lambda a, b: values.select(a, b, negation(b)),
+}
+
+
+class Arithmetic:
+    """Operators where `given` holds. Without `wraps` it takes no integer to leave its range."""
+
+    def __init__(self, given: Term, wraps: bool, line: int) -> None:
+        self.given, self.wraps, self.line = given, wraps, line
+
+    def wrapped(self, term: Term, dtype: DType) -> Term:
+        if term.dtype != INDEX or not (self.wraps or known(term) is not None):
+            return term
+        low, size = int(np.iinfo(dtype).min), 256**dtype.itemsize
+        within = both(indices.at_least(term, low), indices.below(term, low + size))
+        if known(term) is None and facts.implies(self.given, within):
+            return term
+        return plus(term, indices.floor(minus(term, low), size), -size)
+
+    def apply(self, op: str, dtype: DType, given: DType, args: Sequence[Term]) -> Term:
+        """`given` is the type of the arguments."""
+        if op == "cast":
+            return self.cast(args[0], given, dtype)
+        if op in ("offset", "distance"):
+            return self.on_pointers(op, dtype, *args)
+        if given == BOOL and op in _LOGICAL:
+            return _LOGICAL[op](*args)
+        if all(argument.dtype == INDEX for argument in args):
+            exact = self.exact(op, given, *args)
+            if exact is not None:
+                return exact
+        if op in _COMPARISONS and (whole := self.as_integers(args)) is not None:
+            return _COMPARISONS[op](*whole)
+        if (
+            op == "reinterpret"
+            and (bits := values.value_of(values.typed(args[0], given))) is not None
+        ):
+            return lifted(values.constant(np.array(bits, given).view(dtype).item(), dtype))
+        if op == "reinterpret":
+            return self.refused(dtype, "it reads the bits of a number as another type")
+        return lifted(values.apply(op, dtype, *(values.typed(x, given) for x in args)))
+
+    def as_integers(self, args: Sequence[Term]) -> list[Term] | None:
+        """Integers that compare as these floats do, as for `i < ceil(n / 16.0)`."""
+        whole = []
+        for term in args:
+            value = values.value_of(term)
+            if term.op == "cast" and term.args[0].op == "index" and term.dtype in _EXACT:
+                exact = self.wrapped(term.args[0].args[0], term.args[0].dtype)
+                low, high = facts.bounds(exact, self.given)
+                if self.wraps and max(-low, high) > _EXACT[term.dtype]:
+                    return None
+                whole.append(scaled(exact, 2))
+            elif isinstance(value, float) and math.isfinite(value):
+                whole.append(number(math.floor(value) + math.ceil(value)))
+            else:
+                return None
+        return None if all(known(term) is not None for term in whole) else whole
+
+    def refused(self, dtype: DType, reason: str) -> Term:
+        return values.unknown(dtype, CannotRewrite(reason, self.line))
+
+    def cast(self, term: Term, given: DType, dtype: DType) -> Term:
+        is_integer = dtype.kind in "iu"
+        if term.op == "pointer":
+            return values.constant(term.data is not None, BOOL)
+        if given == BOOL and is_integer and term.is_index:
+            return indices.choice(term, number(1), number(0))
+        if term.dtype != INDEX:
+            return lifted(values.cast(term, dtype))
+        if is_integer:
+            return term if dtype.itemsize <= given.itemsize else self.wrapped(term, given)
+        if dtype == BOOL:
+            return negation(indices.same(self.wrapped(term, given), 0))
+        return values.cast(values.typed(term, given), dtype)
+
+    def on_pointers(self, op: str, dtype: DType, a: Term, b: Term) -> Term:
+        for first, x in ((True, a), (False, b)):
+            if x.op == "select" and x.dtype == a.dtype:
+                pairs = ((side, b) if first else (a, side) for side in x.args[1:])
+                then, otherwise = (self.on_pointers(op, dtype, *pair) for pair in pairs)
+                return chosen(x.args[0], then, otherwise, dtype)
+        if a.op == "pointer" and op == "offset" and b.dtype == INDEX:
+            return values.pointer(a.data, plus(a.args[0], self.wrapped(b, np.dtype(np.int64))))
+        if a.op == b.op == "pointer" and op == "distance":
+            if a.data is b.data:
+                return minus(a.args[0], b.args[0])
+            if a.data is None or b.data is None:  # any address is far above null
+                return number((1 if b.data is None else -1) << 40)
+            return self.refused(dtype, "it compares pointers into different buffers")
+        return values.unknown(dtype, blame([a, b], "an address", self.line))
+
+    def exact(self, op: str, dtype: DType, a: Term, b: Term | None = None) -> Term | None:
+        if b is None:
+            if op == "absolute":
+                a = self.wrapped(a, dtype)
+                return indices.greatest(a, scaled(a, -1))
+            return {"positive": a, "negative": scaled(a, -1), "invert": minus(number(-1), a)}.get(
+                op
+            )
+        if op in ("add", "subtract"):
+            return plus(a, b, 1 if op == "add" else -1)
+        if op in ("multiply", "bitwise_and", "bitwise_or", "bitwise_xor") and known(b) is None:
+            a, b = b, a
+        if op == "multiply":
+            if (factor := known(b)) is None:
+                return None
+            product = scaled(a, factor)  # a hash's is better left to wrap as data does
+            is_huge = self.wraps and product.args and max(-product.low, product.high) >= 1 << 62
+            return None if is_huge else product
+        a, b = self.wrapped(a, dtype), self.wrapped(b, dtype)
+        if op in _COMPARISONS:
+            return _COMPARISONS[op](a, b)
+        if op in ("minimum", "maximum"):
+            return (indices.least if op == "minimum" else indices.greatest)(a, b)
+        if op.startswith("bitwise"):
+            shared = self.common_bits(a, b)
+            times = {"bitwise_and": 0, "bitwise_or": -1, "bitwise_xor": -2}[op]
+            return plus(plus(a, b), shared, times) if shared is not None and times else shared
+        amount = known(b)
+        if op in ("quotient", "fmod") and amount is not None:
+            if amount == 0:
+                return self.refused(dtype, "it divides an integer by zero")
+            quotient = scaled(self.truncated(a, abs(amount)), 1 if amount > 0 else -1)
+            return quotient if op == "quotient" else plus(a, quotient, -amount)
+        if op.endswith("shift") and amount is not None and 0 <= amount < 8 * dtype.itemsize:
+            return (scaled if op == "left_shift" else indices.floor)(a, 1 << amount)
+        return None
+
+    def truncated(self, a: Term, divisor: int) -> Term:
+        sign = facts.decided(indices.nonneg(a), self.given)
+        down = scaled(indices.floor(scaled(a, -1), divisor), -1)
+        return indices.choice(sign, indices.floor(a, divisor), down)
+
+    def common_bits(self, a: Term, b: Term) -> Term | None:
+        mask = known(b)
+        if {a.low, a.high, b.low, b.high} <= {0, 1}:
+            return indices.choice(
+                both(indices.at_least(a, 1), indices.at_least(b, 1)), number(1), number(0)
+            )
+        if mask is None:
+            for upper, lower in ((a, b), (b, a)):
+                low, high = facts.bounds(lower, self.given)
+                if low >= 0 and known(indices.remainder(upper, 1 << high.bit_length())) == 0:
+                    return number(0)
+            return None
+        total = a if mask < 0 else number(0)  # each edge of a run of ones adds or takes a remainder
+        for bit in range(1, mask.bit_length() + 1):
+            if edge := (mask >> (bit - 1) & 1) - (mask >> bit & 1):
+                total = plus(total, indices.remainder(a, 1 << bit), edge)
+        return total
+
+
+def lifted(term: Term) -> Term:
+    """An integer constant, or an index, as an exact integer again."""
+    if term.op == "index":
+        return term.args[0]
+    is_whole = term.op == "constant" and term.dtype.kind in "iu"
+    return number(values.value_of(term)) if is_whole else term
+
+
+def chosen(condition: Term, then: Term, otherwise: Term, dtype: DType) -> Term:
+    if then is not otherwise and (not condition.is_index or then.dtype != otherwise.dtype):
+        then, otherwise = values.typed(then, dtype), values.typed(otherwise, dtype)
+    return values.select(condition, then, otherwise)
+
+
+class Nonlinear(CannotRewrite):
+    """It may turn linear if a short loop, whose counter is among `free`, is unrolled."""
+
+    free: frozenset[Term] = frozenset()
+
+
+def blame(terms: Sequence[Term], what: str, line: int) -> CannotRewrite:
+    """Why `terms`, which make up `what`, are not a plain function of the indices."""
+    parts = {part.op: part for part in subterms(terms)}
+    error: CannotRewrite
+    if "unknown" in parts or "carried" in parts:
+        error = parts["unknown"].data if "unknown" in parts else parts["carried"].data.error
+    elif "load" in parts or "scalar" in parts:
+        source = "the contents of an array" if "load" in parts else "a floating argument"
+        error = CannotRewrite(f"{what} depends on {source}, so no fixed view describes it", line)
+    else:
+        error = Nonlinear(
+            f"{what} is not linear in the indices, apart from division and remainder by a constant",
+            line,
+        )
+        error.free = frozenset().union(*(x.free for x in subterms(terms) if x.op == "index"))
+    return error

@@ -1,0 +1,243 @@
+"""What memory holds: a log of symbolic writes, and reads that solve for the write they see.
+
+The kernel is race-free, or is refused, so any order of its threads gives the same values. The log
+is the order in which all threads take each statement together.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import NamedTuple
+
+from blasify.errors import CannotRewrite, where
+from blasify.lift.analysis.hazards import overlap
+from blasify.lift.launch.shape import Memory, Threads, copies
+from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic.indices import FALSE, TRUE, both, either, negation, of
+from blasify.lift.symbolic.regions import Region, settled
+from blasify.lift.symbolic.terms import Term, extent, make
+from blasify.problems.dtypes import DType
+
+
+class Write(NamedTuple):
+    """Each thread, for each value of `counters` where `guard` holds, stores `value`."""
+
+    memory: Memory
+    address: Term
+    guard: Term
+    value: Term
+    line: int
+    epoch: int  # how many barriers came before it
+    counters: tuple[Term, ...] = ()  # of the loops around it that have ended
+    operator: str | None = None  # of an atomic
+
+
+@dataclass(eq=False)
+class Carried:
+    """What a variable, or an element of memory, holds when a pass of a loop starts."""
+
+    dtype: DType
+    variables: tuple[Term, ...]  # those that it may depend on
+    error: Exception  # why the loop fails, if nothing explains this value
+    place: tuple[Memory, Term] | None = None
+    guards: list[Term] = field(default_factory=list)  # under which it is read
+
+    @property
+    def term(self) -> Term:
+        return make("carried", self.dtype, tuple(map(of, self.variables)), self)
+
+
+@dataclass(eq=False)
+class LoopStart:
+    """In the log, it hides earlier writes to what the loop may change."""
+
+    counter: Term
+    memories: set[Memory] | None  # None for any
+    error: Exception
+    line: int
+    cells: dict[tuple[Memory, Term, DType], Carried] = field(default_factory=dict)
+
+
+class Place(NamedTuple):
+    memory: Memory
+    address: Term
+    dtype: DType
+    line: int
+
+
+class Log:
+    def __init__(self, threads: Threads) -> None:
+        self.threads = threads
+        self.entries: list[Write | LoopStart] = []
+        self.epoch = 0
+
+    def add(self, new: Write) -> None:
+        """It absorbs a write just before it to the same address."""
+        for position in () if new.counters else reversed(range(len(self.entries))):
+            old = self.entries[position]
+            if isinstance(old, LoopStart) or old.epoch != new.epoch:
+                break
+            if old.memory is not new.memory:
+                continue
+            is_alike = (old.address, old.counters, old.value.dtype) == (
+                new.address,
+                (),
+                new.value.dtype,
+            )
+            if is_alike and old.operator is new.operator is None:
+                if (guard := _union(old.guard, new.guard)) is not None:
+                    mine = facts.pruned(new.guard, guard)
+                    new = new._replace(guard=guard, value=values.select(mine, new.value, old.value))
+                    del self.entries[position]
+                break
+            if self.may_touch(old, new.address, new.value.dtype.itemsize, new.guard, False):
+                break
+        self.entries.append(new)
+
+    def may_touch(
+        self,
+        write: Write,
+        address: Term,
+        size: int,
+        guard: Term,
+        any_thread: bool,
+        before: Term | None = None,
+    ) -> bool:
+        """Whether `write` reaches `address`; with `before`, in an earlier pass of that counter."""
+        twins = copies([*write.counters, *(self.threads.within if any_thread else ())])
+        earlier = TRUE
+        if before is not None:
+            twins |= copies([before])
+            earlier = indices.below(twins.get(before, of(before)), of(before))
+        twin = values.substitution(twins)
+        meet = overlap(twin(write.address), write.value.dtype.itemsize, address, size)
+        return meet is not FALSE and facts.possible(both(meet, earlier, twin(write.guard), guard))
+
+    def read(self, place: Place, given: Term, entries: Sequence[Write | LoopStart]) -> Term:
+        """What a thread for which `given` holds finds at `place` after `entries`."""
+        memory, address, dtype, line = place
+        layers: list[tuple[str | None, Term, Term]] = []
+        for entry in reversed(entries):
+            if isinstance(entry, LoopStart):
+                if entry.memories is None or memory in entry.memories:
+                    value = self._carried(entry, place, given)
+                    break
+            elif entry.memory is memory:
+                condition, value = self._seen(entry, place, given)
+                if entry.operator is None and condition is TRUE:
+                    break
+                layers.append((entry.operator, condition, value))
+                given = given if entry.operator else both(given, negation(condition))
+        else:
+            reason = f"it uses an element of `{memory.name}` that nothing has been stored in"
+            is_global = memory.space == "global"
+            value = (
+                make("load", dtype, (address,), memory)
+                if is_global
+                else values.unknown(dtype, CannotRewrite(reason, line))
+            )
+        for operator, condition, newer in reversed(layers):
+            if operator is not None:
+                newer = values.combine(operator, (value, newer), dtype)
+            value = values.select(condition, newer, value)
+        return value
+
+    def _carried(self, start: LoopStart, place: Place, given: Term) -> Term:
+        if place[:3] not in start.cells:
+            own = {*self.threads.within, start.counter} | place.address.free
+            variables = tuple(sorted((v for v in own if v.high), key=lambda v: v.serial))
+            start.cells[place[:3]] = Carried(place.dtype, variables, start.error, place[:2])
+        cell = start.cells[place[:3]]
+        cell.guards.append(given)
+        return cell.term
+
+    def _seen(self, write: Write, place: Place, given: Term) -> tuple[Term, Term]:
+        """When `write` reaches `place`, and what it puts there."""
+        _, address, dtype, line = place
+        any_thread = write.memory.space != "local" and write.epoch < self.epoch
+        is_plain = write.operator is None and write.value.dtype == dtype
+        if is_plain and write.address is address and not write.counters:
+            condition = facts.decided(write.guard, given)
+            if condition is TRUE or not any_thread:
+                return facts.pruned(condition, given), write.value
+        if not self.may_touch(write, address, dtype.itemsize, given, any_thread):
+            return FALSE, write.value
+        writers = (*write.counters, *(self.threads.within if any_thread else ()))
+        if write.operator is not None and write.value.dtype == dtype:
+            twins = copies(writers)
+            twin = values.substitution(twins)
+            hits = both(twin(write.guard), indices.same(twin(write.address), address))
+            counters = [term.args[0] for term in twins.values()]
+            return TRUE, values.reduce(write.operator, counters, hits, twin(write.value))
+        found = _writer(writers, write.guard, write.address, address) if is_plain else None
+        if found is None:
+            if write.value.op == "unknown":
+                return TRUE, values.unknown(dtype, write.value.data)
+            how = (
+                "under another type"
+                if write.operator is None and not is_plain
+                else "in a pattern that cannot be inverted"
+            )
+            reason = f"it reads what {where(write.line)} stored in `{write.memory.name}` {how}"
+            return TRUE, values.unknown(dtype, CannotRewrite(reason, line))
+        condition = facts.simplified(found[0], given)
+        simplify = facts.simplifier(both(given, condition))
+        return condition, values.substituted(
+            write.value, {v: simplify(x) for v, x in found[1].items()}
+        )
+
+
+def _union(a: Term, b: Term) -> Term | None:
+    for candidate in (b, a, indices.common([a, b])):
+        if (
+            facts.implies(a, candidate)
+            and facts.implies(b, candidate)
+            and facts.implies(candidate, either(a, b))
+        ):
+            return candidate
+    return None
+
+
+@lru_cache(maxsize=256)
+def _digits(
+    writers: tuple[Term, ...], guard: Term, address: Term
+) -> tuple[Region, list[Term]] | None:
+    """The write in variables that are the digits of its address, most significant first."""
+    region = settled(Region(writers, guard, (address,), tuple(map(of, writers))))
+    if region is None:
+        return None
+    for v in region.variables:
+        if indices.coefficients(region.terms[0]).get(v, 0) < 0:
+            region = region.flipped(v)
+    weights = indices.coefficients(region.terms[0])
+    hidden = frozenset().union(*(atom.free for atom in weights if atom.op != "variable"))
+    idle = [v for v in region.variables if v not in weights]
+    if hidden.intersection(region.variables) or region.guard.free.intersection(idle):
+        return None
+    region = region.changed({v: indices.number(0) for v in idle})  # they all write the same
+    digits = sorted(region.variables, key=lambda v: -weights[v])
+    for place, digit in enumerate(digits):
+        lower = indices.affine({v: weights[v] for v in digits[place + 1 :]})
+        if not facts.implies(region.guard, indices.below(lower, weights[digit])):
+            return None
+    return region, digits
+
+
+def _writer(
+    writers: tuple[Term, ...], guard: Term, address: Term, target: Term
+) -> tuple[Term, dict[Term, Term]] | None:
+    """Whether some value of `writers` makes `address` equal `target`, and that value."""
+    found = _digits(writers, guard, address)
+    if found is None:
+        return None
+    region, digits = found
+    weights = indices.coefficients(region.terms[0])
+    rest = indices.linear([(1, target), (-1, region.terms[0]), *((weights[v], v) for v in digits)])
+    solution, within = {}, []
+    for digit in digits:
+        solution[digit] = value = indices.floor(rest, weights[digit])
+        within += [indices.nonneg(value), indices.below(value, extent(digit))]
+        rest = indices.plus(rest, value, -weights[digit])
+    solved = region.changed(solution)
+    condition = both(*within, indices.same(rest, 0), solved.guard)
+    return condition, dict(zip(writers, solved.passengers, strict=True))

@@ -1,0 +1,400 @@
+"""Executes a kernel once, for all threads at a time, on terms in place of numbers."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from blasify.errors import CannotRewrite
+from blasify.lift import ir
+from blasify.lift.analysis import hazards, loops
+from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, blame, chosen, lifted
+from blasify.lift.analysis.dataflow import Log, Place, Write
+from blasify.lift.analysis.hazards import Access, Races
+from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
+from blasify.lift.analysis.shuffles import Reading, Trees
+from blasify.lift.launch.shape import Buffer, Launch, Memory, Threads, Window
+from blasify.lift.symbolic import facts, indices, terms, values
+from blasify.lift.symbolic.indices import (
+    FALSE,
+    TRUE,
+    both,
+    conjuncts,
+    known,
+    negation,
+    number,
+    of,
+    on_indices,
+)
+from blasify.lift.symbolic.terms import INDEX, Term, make, spend
+from blasify.problems.dtypes import BOOL, DType
+
+Result = TypeVar("Result")
+Run = TypeVar("Run", bound="Execution")
+
+_MOST_STEPS = 45_000
+
+
+class State(NamedTuple):
+    """The threads for which `path` holds are here, with these values."""
+
+    path: Term
+    variables: dict[ir.Variable, Term]
+
+
+class Execution:
+    def __init__(
+        self, kernel: ir.Kernel, launch: Launch, unrolled: dict[int, CannotRewrite]
+    ) -> None:
+        self.launch, self.unrolled = launch, unrolled
+        self.threads = Threads(launch.grid, launch.block)
+        self.log, self.trees = Log(self.threads), Trees()
+        self.notes: dict[str, int] = {}
+        self.races = Races(self.threads, self.note)
+        self.path, self.variables = TRUE, dict(_arguments(kernel, launch))
+        self.exits: list[tuple[int, State]] = []
+        # While set, only integers and pointers are followed, and this gathers what is stored to.
+        self.survey: set[Memory | None] | None = None
+        self.line = 0
+        self.counters: dict[Term, ir.While] = {}
+        # The loops that are open, each with its most passes, and how many statements each nest ran.
+        self.nest: tuple[tuple[int, int], ...] = ()
+        self.work: Counter[tuple[tuple[int, int], ...]] = Counter()
+        self._arrays: dict[ir.Array | None, Window] = {}
+
+    def note(self, text: str, line: int = 0) -> None:
+        self.notes.setdefault(text, line or self.line)
+
+    def retried(self, error: CannotRewrite) -> CannotRewrite:
+        """`error`, as a request to unroll a loop if that might help."""
+        for counter, loop in self.counters.items() if isinstance(error, Nonlinear) else ():
+            if counter in error.free and counter.high < MOST_UNROLLED:  # type: ignore[attr-defined]
+                return loops.Recurrence.of(loop, *error.args)
+        return error
+
+    @property
+    def state(self) -> State:
+        return State(self.path, self.variables)
+
+    def restore(self, state: State) -> None:
+        self.path, self.variables = state.path, dict(state.variables)
+
+    def run(self, body: ir.Body) -> None:
+        for statement in body:
+            if self.path is FALSE:
+                return
+            spend(1)
+            self.line = statement.line
+            self.work[self.nest] += self.survey is None
+            match statement:
+                case ir.Assign(variable, value):
+                    self.variables[variable] = self.evaluate(value)
+                case ir.Store(pointer, value):
+                    stored = values.typed(self.evaluate(value), value.dtype)
+                    self.store(self.evaluate(pointer), stored, None, statement.alignment)
+                case ir.Atomic():
+                    self.atomic(statement)
+                case ir.Shuffle():
+                    self.variables[statement.result] = self.shuffle(statement)
+                case ir.Barrier(scope) if self.survey is None:
+                    self.races.barrier(scope)
+                    self.log.epoch += 1
+                case ir.If(condition, then, otherwise):
+                    self.branch(
+                        self.evaluate(condition),
+                        partial(self.run, then),
+                        partial(self.run, otherwise),
+                    )
+                case ir.While():
+                    loops.run(self, statement)
+                case ir.Block(label, inner):
+                    self.block(label, inner)
+                case ir.Exit(label):
+                    self.exits.append((label, self.state))
+                    self.path = FALSE
+
+    def branch(
+        self, condition: Term, then: Callable[[], None], otherwise: Callable[[], None]
+    ) -> None:
+        entry, exits, unmet = self.state, len(self.exits), self.races.open
+        if condition.is_index:
+            condition = facts.decided(condition, on_indices(entry.path))
+        if condition is TRUE or condition is FALSE:
+            return then() if condition is TRUE else otherwise()
+        states, accesses = [], []
+        for side, action in ((condition, then), (negation(condition), otherwise)):
+            self.restore(State(both(entry.path, side), entry.variables))
+            self.races.open = list(unmet)
+            epoch = self.log.epoch
+            action()
+            states.append(self.state)
+            if self.log.epoch != epoch:  # the other side has not passed that barrier
+                unmet = hazards.skipped_when(unmet, side)
+            else:
+                unmet = self.races.open
+            accesses += self.races.open if self.log.epoch != epoch else []
+        self.races.open = list(dict.fromkeys([*unmet, *accesses]))
+        self.join(states, entry.path if len(self.exits) == exits else None)
+
+    def block(self, label: int, body: ir.Body) -> None:
+        path, first = self.path, len(self.exits)
+        self.run(body)
+        left = [state for target, state in self.exits[first:] if target == label]
+        self.exits[first:] = [exit for exit in self.exits[first:] if exit[0] != label]
+        self.join([*left, self.state], path if len(self.exits) == first else None)
+
+    def join(self, states: Sequence[State], path: Term | None) -> None:
+        """Goes on with the threads of all `states`. `path` is their union, if that is known."""
+        live = [state for state in states if state.path is not FALSE]
+        if not live:
+            self.path = FALSE
+            return
+        common = conjuncts(indices.common([state.path for state in live]))
+        tests = [both(*(p for p in conjuncts(state.path) if p not in common)) for state in live]
+        self.path = both(*common, indices.either(*tests)) if path is None else path
+        self.variables = dict(live[-1].variables)
+        for test, state in zip(tests[-2::-1], live[-2::-1], strict=True):
+            for variable in state.variables.keys() | self.variables.keys():
+                then, otherwise = state.variables.get(variable), self.variables.get(variable)
+                if then is not otherwise:
+                    then, otherwise = (
+                        self.unset(variable) if x is None else x for x in (then, otherwise)
+                    )
+                    self.variables[variable] = self.choose(test, then, otherwise, variable.dtype)
+
+    def unset(self, variable: ir.Variable) -> Term:
+        reason = f"it uses `{variable.name}` where that has been given no value"
+        return values.unknown(variable.dtype, CannotRewrite(reason, self.line))
+
+    def choose(self, condition: Term, then: Term, otherwise: Term, dtype: DType) -> Term:
+        picked = chosen(condition, then, otherwise, dtype)
+        if picked.op == "select" and (operator := extremum(*picked.args)):
+            tree = self.trees.combined(
+                operator, picked.args[1], picked.args[2], on_indices(self.path)
+            )
+            if tree is not None:
+                if values.is_float(dtype):
+                    self.note(NAN_NOTE)
+                return tree
+        return picked
+
+    def evaluate(self, expression: ir.Expression) -> Term:
+        match expression:
+            case ir.Variable():
+                return self.value(expression)
+            case ir.Constant(value, dtype):
+                if dtype == ir.POINTER:
+                    return values.pointer(None, number(0))
+                return number(int(value)) if dtype.kind in "iu" else values.constant(value, dtype)
+            case ir.Apply(operator, dtype, arguments):
+                args, given = [self.evaluate(x) for x in arguments], on_indices(self.path)
+                if operator in values.REDUCERS and self.trees.readings:
+                    tree = self.trees.combined(operator, args[0], args[1], given)
+                    if tree is not None:
+                        return tree
+                arithmetic = Arithmetic(given, self.survey is None, self.line)
+                return arithmetic.apply(operator, dtype, arguments[0].dtype, args)
+            case ir.Load(pointer, dtype, line, alignment):
+                self.line = line or self.line
+                return self.load(self.evaluate(pointer), dtype, alignment)
+            case ir.Choose(condition, then, otherwise, dtype):
+                return self.either(self.evaluate(condition), self.evaluate, then, otherwise, dtype)
+            case ir.Array():
+                return values.pointer(self.window(expression), number(0))
+            case ir.Builtin(name, axis):
+                if name.endswith("Dim"):
+                    return number(
+                        (self.launch.grid if name == "gridDim" else self.launch.block)[axis]
+                    )
+                return of(
+                    (self.threads.blocks if name == "blockIdx" else self.threads.within)[axis]
+                )
+
+    def value(self, variable: ir.Variable) -> Term:
+        term = self.variables.get(variable) or self.unset(variable)
+        given = on_indices(self.path)
+        while term.op == "select" and term.args[0].is_index:
+            verdict = facts.decided(term.args[0], given)
+            if verdict is term.args[0]:
+                break
+            term = term.args[1 if verdict is TRUE else 2]
+        term = lifted(term)
+        address = term.args[0] if term.op == "pointer" else term
+        if address.op == "affine" and any(atom.op == "select" for atom in address.args):
+            return facts.simplified(term, given)
+        return term
+
+    def either(
+        self,
+        condition: Term,
+        evaluate: Callable[..., Term],
+        then: object,
+        otherwise: object,
+        dtype: DType,
+    ) -> Term:
+        path = self.path
+        if condition is TRUE or condition is FALSE:
+            return evaluate(then if condition is TRUE else otherwise)
+        sides = []
+        for side, operand in ((condition, then), (negation(condition), otherwise)):
+            self.path = both(path, side)
+            sides.append(evaluate(operand))
+        self.path = path
+        return self.choose(condition, sides[0], sides[1], dtype)
+
+    def window(self, array: ir.Array) -> Window:
+        key = None if array.nbytes is None else array
+        if key not in self._arrays:
+            nbytes = self.launch.shared_bytes if array.nbytes is None else array.nbytes
+            self._arrays[key] = Window(array.name, Memory(array.name, array.space), 0, nbytes)
+        return self._arrays[key]
+
+    def access(
+        self, pointer: Term, dtype: DType, kind: str, alignment: int, value: Term | None = None
+    ) -> Place:
+        if pointer.op != "pointer":
+            raise blame([pointer], "an address", self.line)
+        window, given = pointer.data, on_indices(self.path)
+        if window is None:
+            raise CannotRewrite("out of bounds: it uses a null pointer", self.line)
+        address = indices.plus(pointer.args[0], window.start)
+        access = Access(
+            window, address, dtype.itemsize, given, kind, self.line, value, self.path.is_index
+        )
+        self.check(access, alignment)
+        return Place(window.memory, address, dtype, self.line)
+
+    def check(self, access: Access, alignment: int) -> None:
+        try:
+            hazards.check_bounds(access, alignment)
+            self.races.record(access)
+        except CannotRewrite:
+            # A guard that is not understood may be what protects it.
+            doubt = self.retried(blame([self.path], "a guard", self.line))
+            if isinstance(doubt, loops.Recurrence):
+                raise doubt from None
+            raise
+
+    def load(self, pointer: Term, dtype: DType, alignment: int) -> Term:
+        if self.survey is not None or not facts.possible(on_indices(self.path)):
+            reason = "the number of passes of a loop depends on the contents of an array"
+            return values.unknown(dtype, CannotRewrite(reason, self.line))
+        if pointer.op == "select":
+            load = partial(self.load, dtype=dtype, alignment=alignment)
+            return self.either(pointer.args[0], load, pointer.args[1], pointer.args[2], dtype)
+        return lifted(self.read(self.access(pointer, dtype, "reads", alignment)))
+
+    def read(self, place: Place) -> Term:
+        given, entries = on_indices(self.path), tuple(self.log.entries)
+        term = self.log.read(place, given, entries)
+        if place.memory.space != "local" and self.log.epoch:
+            writes = [e for e in entries if isinstance(e, Write) and e.memory is place.memory]
+            if writes:
+                home = None if writes[-1].counters else writes[-1].address
+                self.trees.readings[term] = Reading(
+                    lambda address: self.log.read(place._replace(address=address), given, entries),
+                    place.address,
+                    given,
+                    writes[-1],
+                    home,
+                )
+        return term
+
+    def store(self, pointer: Term, value: Term, operator: str | None, alignment: int = 1) -> None:
+        if pointer.op == "select":
+            sides = (
+                partial(self.store, side, value, operator, alignment) for side in pointer.args[1:]
+            )
+            self.branch(pointer.args[0], *sides)
+        elif self.survey is not None:
+            self.survey.add(
+                pointer.data.memory if pointer.op == "pointer" and pointer.data else None
+            )
+        elif facts.possible(on_indices(self.path)):
+            test, dtype = indices.on_data(self.path), value.dtype
+            whole = values.select(test, value, values.unknown(dtype, CannotRewrite("")))
+            place = self.access(pointer, dtype, operator or "writes", alignment, whole)
+            if test is not TRUE:
+                old = self.read(place) if operator is None else values.identity(operator, dtype)
+                value = self.choose(test, value, old, dtype)
+            guard, epoch = on_indices(self.path), self.log.epoch
+            self.log.add(
+                Write(place.memory, place.address, guard, value, self.line, epoch, (), operator)
+            )
+
+    def atomic(self, atomic: ir.Atomic) -> None:
+        dtype, operator = atomic.value.dtype, atomic.operator
+        value = values.typed(self.evaluate(atomic.value), dtype)
+        if operator == "subtract":
+            operator, value = "add", values.apply("negative", dtype, value)
+        if operator not in values.REDUCERS:
+            raise CannotRewrite(
+                "of the atomics, only add, subtract, maximum and minimum are understood", self.line
+            )
+        if atomic.result is not None:
+            reason = "it uses the value that an atomic returns, which depends on the threads' order"
+            self.variables[atomic.result] = values.unknown(dtype, CannotRewrite(reason, self.line))
+        self.store(self.evaluate(atomic.pointer), value, operator)
+
+    def shuffle(self, shuffle: ir.Shuffle) -> Term:
+        dtype, given = shuffle.result.dtype, on_indices(self.path)
+        value = values.typed(self.value(shuffle.value), dtype)
+        amount, width = (
+            Arithmetic(given, True, self.line).wrapped(self.evaluate(x), x.dtype)
+            for x in (shuffle.amount, shuffle.width)
+        )
+        lanes, result = known(width), None
+        if (
+            self.survey is None
+            and self.path.is_index
+            and amount.dtype == INDEX
+            and lanes in (1, 2, 4, 8, 16, 32)
+        ):
+            result = self.trees.shuffled(shuffle, value, amount, lanes, self.threads, given)
+        return result or values.unknown(
+            dtype, blame([self.path, amount, width], "the lane that a shuffle reads", self.line)
+        )
+
+
+def executed(
+    make: Callable[[dict[int, CannotRewrite]], Run], finish: Callable[[Run], Result]
+) -> Result:
+    """`finish` of a new execution, and again each time that it asks for a loop to be unrolled."""
+    unrolled: dict[int, CannotRewrite] = {}
+    with terms.allowance(_MOST_STEPS):
+        while True:
+            execution = make(unrolled)
+            try:
+                return finish(execution)
+            except (terms.TooComplex, RecursionError) as error:
+                reason = getattr(error, "reason", "it nests too deeply")
+                cause = next(reversed(unrolled.values()), CannotRewrite(reason, execution.line))
+                raise CannotRewrite(*cause.args) from None
+            except CannotRewrite as error:
+                cause = execution.retried(error)
+                if not isinstance(cause, loops.Recurrence) or cause.loop in unrolled:
+                    raise error from None
+                unrolled[cause.loop] = cause
+
+
+def _arguments(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[ir.Variable, Term]]:
+    memories: dict[int, Memory] = {}
+    for position, (parameter, given) in enumerate(
+        zip(kernel.parameters, launch.arguments, strict=True)
+    ):
+        if given is None:
+            yield parameter.fields[0].variable, values.pointer(None, number(0))
+        elif isinstance(given, Buffer):
+            memory = memories.setdefault(given.group, Memory(parameter.name, "global", given.group))
+            window = Window(parameter.name, memory, given.start, given.nbytes)
+            yield parameter.fields[0].variable, values.pointer(window, number(0))
+        else:
+            for place, (field, value) in enumerate(zip(parameter.fields, given, strict=True)):
+                dtype = field.variable.dtype
+                if value is None:
+                    yield field.variable, make("scalar", dtype, (), (position, place))
+                else:
+                    yield (
+                        field.variable,
+                        values.constant(value, BOOL) if dtype == BOOL else number(value),
+                    )

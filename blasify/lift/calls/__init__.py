@@ -1,0 +1,1 @@
+"""Chooses the library calls that make the assignments, and runs them."""

@@ -1,0 +1,1 @@
+"""Runs a rewrite beside its original, on random data."""

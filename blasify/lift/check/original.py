@@ -1,0 +1,208 @@
+"""Runs the user's kernel as it was written: compiled on a GPU, and otherwise by the interpreter."""
+
+import dataclasses
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from blasify import backends
+from blasify.arrays.views import reach, view
+from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite, CaptureError
+from blasify.lift import ir
+from blasify.lift.check import interpreter
+from blasify.lift.frontends.cuda import Given, Source
+from blasify.lift.launch import arguments
+from blasify.lift.launch.shape import Dim3, Launch
+
+# The check's data is not the caller's, and a failed assert would end the process's use of the GPU.
+_NO_ASSERTS = """#undef assert
+#define assert(...) ((void)0)
+#define __assert_fail(...) ((void)0)
+#define _wassert(...) ((void)0)
+"""
+_GRID_BARRIER = re.compile(
+    r"(\w+)\s*=\s*[\w:]*this_grid\(\)(?s:.*)(?:\b\1\.sync\(|sync\(\s*\1\s*\))"
+    r"|this_grid\(\)\s*\.sync|sync\([\w:\s]*this_grid"
+)
+
+
+class Compiled(NamedTuple):
+    function: Any
+    how: str
+    most_threads: int
+    most_shared_bytes: int
+
+    def takes(self, launch: Launch) -> bool:
+        threads = math.prod(launch.block)
+        return threads <= self.most_threads and launch.shared_bytes <= self.most_shared_bytes
+
+
+class Original:
+    """`source` is None for a kernel that the front end cannot read."""
+
+    def __init__(self, given: Given, name: str, source: Source | None, has_asserts: bool) -> None:
+        self._given, self._name, self._source = given, name, source
+        self._head = "" if has_asserts else _NO_ASSERTS
+        self._compiled: dict[int, Compiled | CannotRewrite] = {}
+        self._is_cooperative = bool(
+            _GRID_BARRIER.search(source.used_code if source else given.text)
+        )
+
+    def compiled(self, device: int) -> Compiled:
+        """By the first way that works, of those that share the least with the front end."""
+        if device not in self._compiled:
+            self._compiled[device] = self._first_compiled(device)
+        if isinstance(found := self._compiled[device], CannotRewrite):
+            raise CannotRewrite(*found.args)
+        return found
+
+    def _first_compiled(self, device: int) -> Compiled | CannotRewrite:
+        import cupy
+
+        if cupy.cuda.get_current_stream().is_capturing():
+            raise CaptureError(f"the original of {self._name} has not been compiled")
+        errors = []
+        with cupy.cuda.Device(device):
+            for how, build in self._ways(backends.device(device).target.capability):
+                try:
+                    function = build()
+                except CannotRewrite as error:
+                    errors.append(error)
+                else:
+                    from blasify.backends.cuda.original import limits
+
+                    return Compiled(function, how, *limits(function))
+        return CannotRewrite(errors[-1 if self._source else 0].reason)
+
+    def _ways(self, capability: int) -> Iterator[tuple[str, Callable[[], Any]]]:
+        try:
+            from blasify.backends.cuda import original
+        except ModuleNotFoundError as error:
+            raise backends.missing_gpu_extra(error) from error
+
+        given, source, options = self._given, self._source, self._given.options
+        entry, named = (source.entry, source.compiler.name) if source else (self._name, "")
+        texts = [given.included(text) for text in ([source.text] if source else given.candidates())]
+        # A compiler's cache does not see that a header has changed.
+        head = f"// {given.digest}\n{self._head}"
+        is_kernel = source is None or source.is_global
+        for text, folders in texts if is_kernel and named in ("NVRTC", "") else ():
+            words = dataclasses.replace(options, folders=folders).words
+            whole = f"{head}#line 1\n{text}"
+            build = partial(original.by_cupy, whole, entry, words, source is None)
+            yield "compiled by NVRTC as for RawKernel", build
+        for text, folders in texts if is_kernel and named in ("nvcc", "") else ():
+            whole = "\n".join([head, *options.directives, "#line 1", text])
+            yield (
+                "compiled by nvcc",
+                partial(original.by_nvcc, whole, entry, capability, options.for_nvcc, folders),
+            )
+        if source is not None:
+            others = (*options.others, *["-ftz=true"] * source.compiler.flushes)
+            others += ("-std=c++20",) * (source.compiler.standard == "c++20")
+            build = partial(original.by_nvrtc, source.device_source, entry, capability, others)
+            yield "compiled by NVRTC with stand-ins for a host's headers", build
+
+    def on_gpu(self, launch: Launch, device: int, values: Sequence[Any]) -> None:
+        """A launch with no `arguments` has values as RawKernel takes them."""
+        function, _, threads, shared_bytes = compiled = self.compiled(device)
+        if not compiled.takes(launch):
+            raise ArgumentError(
+                f"block is {launch.block} and shared_mem is {launch.shared_bytes}; as compiled, "
+                f"{self._name} takes at most {threads} threads and {shared_bytes} bytes. Use less"
+            )
+        if launch.arguments:
+            given = [x if n in launch.buffers else _by_value(x) for n, x in enumerate(values)]
+        else:
+            given = self._fitted(function, values)
+        function(
+            launch.grid,
+            launch.block,
+            tuple(given),
+            shared_mem=launch.shared_bytes,
+            enable_cooperative_groups=self._is_cooperative,
+        )
+
+    def _fitted(self, function: Any, values: Sequence[Any]) -> list[Any]:
+        """The compiled kernel knows the sizes of its parameters, which settles Python's floats."""
+        from blasify.backends.cuda import original
+
+        sizes = original.parameter_bytes(function)
+        if sizes and len(sizes) != len(values):
+            raise ArgumentTypeError(
+                f"args is {len(values)} items and {self._name} has {len(sizes)} parameters; pass "
+                "one for each"
+            )
+        narrow = {(float, 4): np.float32, (float, 2): np.float16, (complex, 8): np.complex64}
+        pairs = itertools.zip_longest(values, sizes)
+        return [narrow[type(x), size](x) if (type(x), size) in narrow else x for x, size in pairs]
+
+    def interpreted(
+        self,
+        kernel: ir.Kernel,
+        launch: Launch,
+        values: Sequence[Any],
+        blocks: Sequence[Dim3] | None = None,
+        budget: float | None = None,
+        allocations: Mapping[int, tuple[int, int]] | None = None,
+    ) -> dict[int, Any]:
+        """For each buffer that it writes, a mask of the bytes. It may read all of `allocations`."""
+        spans = {n: (0, buffer.nbytes) for n, buffer in launch.buffers.items()} | dict(
+            allocations or {}
+        )
+        given = [
+            _bytes_around(x, *spans[n])
+            if n in launch.buffers
+            else x
+            if p.is_pointer
+            else arguments.fields(p, x)
+            for n, (p, x) in enumerate(zip(kernel.parameters, values, strict=True))
+        ]
+        return interpreter.execute(
+            kernel,
+            launch.grid,
+            launch.block,
+            given,
+            launch.shared_bytes,
+            blocks=blocks,
+            budget=budget,
+            slices={n: (-low, launch.buffers[n].nbytes - low) for n, (low, _) in spans.items()},
+        )
+
+    def on_host(
+        self,
+        kernel: ir.Kernel,
+        launch: Launch,
+        values: Sequence[Any],
+        allocations: Mapping[int, tuple[int, int]],
+    ) -> None:
+        """If it fails part of the way through, the buffers are put back as they were."""
+        buffers = [view(values[n], (b.nbytes,), dtype=np.uint8) for n, b in launch.buffers.items()]
+        saved = [(buffer, buffer.copy()) for buffer in buffers if buffer.flags.writeable]
+        try:
+            self.interpreted(kernel, launch, values, allocations=allocations)
+        except BaseException:
+            for buffer, content in saved:
+                buffer[...] = content
+            raise
+
+
+def _by_value(value: Any) -> Any:
+    """CuPy passes a host array of one element by value, whatever its type."""
+    held = np.array([np.uint64(0) if value is None else value]).reshape(-1)
+    return held.view(f"V{held.nbytes}")
+
+
+def _bytes_around(array: Any, low: int, high: int) -> Any:
+    """From `low` to `high`, counted from its first element."""
+    own = view(array, (reach(array),), dtype=np.uint8)
+    if not own.size or (low, high) == (0, own.size):
+        return own
+    first = as_strided(own, (2,), (low,))[1:]
+    return as_strided(first, (high - low,), (1,))

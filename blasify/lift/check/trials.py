@@ -1,0 +1,164 @@
+"""Random copies of a launch's arguments, of the kinds that show a wrong rewrite."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from blasify.arrays.views import view
+from blasify.lift.analysis.recurrences import NAN_NOTE, PRODUCT_NOTE
+from blasify.lift.calls.program import Program
+from blasify.lift.check import magnitudes
+from blasify.lift.effects.assignments import Statement
+from blasify.lift.symbolic import indices, terms, values
+from blasify.lift.symbolic.terms import Term, extent, volume
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.problems.layout import VECTOR_BYTES, round_up
+
+_PERIOD = 100_003  # a prime, so that no stride meets the same value twice in a row
+_KINDS = "signed", "positive", "sparse", "special", "wide"
+_ADDING = "add", "subtract", "fma"
+_SPECIAL = np.nan, np.inf, -np.inf, -0.0
+# Just past the range of each integer type up to 32 bits.
+_LARGE = 300.75, -300.75, 7e4, -7e4, 3e9, -3e9, 5e9
+
+
+class Copies:
+    """Each group of buffers as bytes, in NumPy or CuPy, and the numbers that go with them."""
+
+    def __init__(
+        self, program: Program, xp: Any, groups: dict[int, Any], numbers: list[Any]
+    ) -> None:
+        self.program, self.xp, self.groups, self.numbers = program, xp, groups, numbers
+
+    @property
+    def arguments(self) -> list[Any]:
+        given = list(self.numbers)
+        for number, buffer in self.program.launch.buffers.items():
+            content = self.groups[buffer.group][buffer.start : buffer.start + buffer.nbytes]
+            given[number] = content.view(self.program.dtypes[number])
+        return given
+
+    def twin(self) -> "Copies":
+        groups = {group: content.copy() for group, content in self.groups.items()}
+        return Copies(self.program, self.xp, groups, self.numbers)
+
+    def box(self, statement: Statement) -> Any:
+        return box_in(self.groups[statement.memory.group], statement)
+
+
+def box_in(content: Any, statement: Statement, dtype: Any = None) -> Any:
+    size, weights = statement.value.dtype.itemsize, indices.coefficients(statement.address)
+    strides = [weights[axis] // size for axis in statement.axes]
+    start = indices.offset(statement.address) // size
+    return view(
+        content,
+        [*map(extent, statement.axes), 1],
+        [*strides, 0],
+        start=start,
+        dtype=dtype or statement.value.dtype,
+    )
+
+
+class Trial(NamedTuple):
+    """One set of random data. Floats are small multiples of a power of two, so that most sums are
+    exact in any order."""
+
+    kind: Literal["signed", "positive", "sparse", "special", "wide"]
+    exponents: Mapping[object, int] = {}  # that scale each input of a wide trial
+
+
+def trials_of(program: Program) -> list[Trial]:
+    """Positive data suits logarithms and roots. Sparse whole numbers give sums of exactly 0."""
+    found = [Trial("signed"), Trial("positive"), Trial("sparse")]
+    # These are the differences that `explain` declares, and that special values would show.
+    is_declared = program.has_fft or not {NAN_NOTE, PRODUCT_NOTE}.isdisjoint(program.notes)
+    found += [] if is_declared else [Trial("special")]
+    return found + [Trial("wide", each) for each in magnitudes.extremes(program.effect.as_written)]
+
+
+def depth(roots: Iterable[Term]) -> int:
+    """How many terms their sums and products have."""
+    totals = terms.find(roots, "reduce")
+    return sum(volume(x.args[2:]) for x in totals if x.data in ("add", "multiply"))
+
+
+class _Sampler:
+    def __init__(self, program: Program, trial: Trial, jitter: tuple[int, float]) -> None:
+        self._trial, self._jitter = trial, jitter[1]
+        self._rng = np.random.default_rng(_KINDS.index(trial.kind))
+        self._shaker = np.random.default_rng(jitter[0])
+        roots = [statement.value for statement in program.effect.statements]
+        self.parts = terms.subterms(roots)
+        operators = {part.op for part in self.parts}
+        divides = not operators.isdisjoint(("quotient", "fmod"))
+        self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides
+        self._terms = 2 + sum(volume(x.args[2:]) for x in self.parts if x.op == "reduce")
+        self._terms += sum(part.op == "load" for part in self.parts)
+        # Sums would lose their exactness, and a fast sine is not meant for a large angle.
+        self._is_plain = not depth(roots) and operators.isdisjoint(("sin", "cos", "tan"))
+        # Where large terms cancel, only their rounding is left. That is risked under a conversion.
+        outer = terms.subterms(roots, lambda x: x.op != "cast" or values.is_float(x.dtype))
+        has_large = not any(x.op in _ADDING and values.is_float(x.dtype) for x in outer)
+        self._special = _SPECIAL + _LARGE * (self._is_plain and has_large)
+
+    def buffer(self, group: int, dtype: DType, count: int) -> Any:
+        rng, kind, is_float = self._rng, self._trial.kind, values.is_float(dtype)
+        if dtype == dtypes.BOOL:
+            return rng.integers(0, 2, count).astype(dtype)
+        is_signed = kind in ("signed", "special")
+        whole = rng.integers(not self._has_zeros, 256 if dtype == dtypes.UINT8 else 32, count)
+        whole *= rng.choice((-1, 1), count) if is_signed and dtype.kind != "u" else 1
+        if kind == "sparse" and self._has_zeros:
+            whole = (whole % 3 + 1) * (rng.random(count) < self._terms**-0.5)
+        if not is_float:
+            return whole.astype(dtype)
+        samples = whole / {"sparse": 1, "positive": 32, "wide": 32}.get(kind, 16)
+        if kind == "special":
+            is_special = rng.random(count) < max(1 / self._terms, 2 / count)
+            # These have nearly all their bits, so they round as other numbers do.
+            subnormal = [1e-38, -1e-38] * (dtype == dtypes.FLOAT32 and self._is_plain)
+            samples[is_special] = rng.choice([*self._special, *subnormal], is_special.sum())
+        with np.errstate(over="ignore"):
+            return self._shaken(samples, group).astype(dtype)
+
+    def number(self, place: tuple[int, int], dtype: DType) -> Any:
+        """The same in every trial but a wide one, so that calls are replayed."""
+        whole = np.random.default_rng(place).integers(1, 32, 1)
+        return self._shaken(whole / 32, place).astype(dtype)
+
+    def _shaken(self, samples: Any, key: object) -> Any:
+        if self._jitter:
+            samples = samples * (1 + self._jitter * self._shaker.uniform(-2, 2, len(samples)))
+        return np.ldexp(samples, self._trial.exponents.get(key, 0))
+
+
+def drawn(
+    program: Program, xp: Any, given: list[Any], trial: Trial, jitter: tuple[int, float] = (0, 0.0)
+) -> Copies:
+    """`jitter` is a seed, and the usual relative size of a change that it makes to every float."""
+    sampler = _Sampler(program, trial, jitter)
+    read_as = {part.data.group: part.dtype for part in sampler.parts if part.op == "load"}
+    groups, numbers = {}, list(given)
+    buffers = program.launch.buffers
+    for group in sorted({buffer.group for buffer in buffers.values()}):
+        nbytes = max(b.start + b.nbytes for b in buffers.values() if b.group == group)
+        dtype = read_as.get(group) or program.kernel.parameters[group].points_at or dtypes.FLOAT32
+        content = xp.empty(round_up(nbytes + 1, VECTOR_BYTES), np.uint8)
+        samples = sampler.buffer(group, dtype, min(content.size // dtype.itemsize, _PERIOD))
+        tile = xp.asarray(samples.view(np.uint8))
+        whole = content.size // tile.size * tile.size
+        content[:whole].reshape(-1, tile.size)[...] = tile
+        content[whole:] = tile[: content.size - whole]
+        groups[group] = content
+    for number, parameter in enumerate(program.kernel.parameters):
+        if parameter.is_pointer:
+            continue
+        holder = np.array(given[number])
+        for place, field in enumerate(parameter.fields):
+            if values.is_float(dtype := field.variable.dtype):
+                slot = view(holder, (1,), start=field.offset_bytes // dtype.itemsize, dtype=dtype)
+                slot[:] = sampler.number((number, place), dtype)
+        numbers[number] = holder[()]
+    return Copies(program, xp, groups, numbers)

@@ -1,0 +1,1 @@
+"""Turns the log of writes into a few assignments to boxes."""

@@ -1,0 +1,77 @@
+"""Undoes unrolling: copies that differ by constant steps become one term with a new variable."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic.indices import TRUE
+from blasify.lift.symbolic.terms import Term, subterms, variable
+
+
+def rolled(
+    copies: Sequence[tuple[Term, ...]],
+) -> Iterator[tuple[list[int], Term | None, tuple[Term, ...]]]:
+    """Runs of `copies`: their positions, the variable that counts them, and their common form."""
+    families: dict[object, list[tuple[list[int], int]]] = {}
+    for position, terms in enumerate(copies):
+        parts = subterms(terms)
+        places = {part: place for place, part in enumerate(parts)}
+        skeleton = tuple(
+            (p.op, p.dtype, p.data[0] if p.op == "affine" else p.data, *map(places.get, p.args))
+            for p in parts
+        )
+        offsets = [indices.offset(part) for part in parts if part.op == "affine"]
+        families.setdefault((skeleton, *map(places.get, terms)), []).append((offsets, position))
+    for family in families.values():
+        family.sort()
+        while family:
+            length, steps = 1, list[int]()
+            for (before, _), (after, _) in itertools.pairwise(family):
+                gaps = [b - a for a, b in zip(before, after, strict=True)]
+                if not any(gaps) or (steps and gaps != steps):
+                    break
+                length, steps = length + 1, gaps
+            run, family = [position for _, position in family[:length]], family[length:]
+            counter = variable("copy", length) if length > 1 else None
+            yield (
+                run,
+                counter,
+                _stepped(copies[run[0]], counter, steps) if counter else copies[run[0]],
+            )
+
+
+def _stepped(terms: tuple[Term, ...], counter: Term, steps: list[int]) -> tuple[Term, ...]:
+    done: dict[Term, Term] = {}
+    remaining = iter(steps)
+    for part in subterms(terms):
+        new = values.rebuilt(part, [done[x] for x in part.args]) if part.args else part
+        done[part] = indices.plus(new, counter, next(remaining)) if part.op == "affine" else new
+    return tuple(done[term] for term in terms)
+
+
+def rolled_sums(term: Term) -> Term:
+    """With the like terms inside a reduction, and like reductions side by side, rolled up."""
+
+    def gathered(operator: str, parts: list[Term]) -> Term:
+        while True:
+            runs = list(rolled([(part,) for part in parts]))
+            if len(runs) == len(parts):
+                return values.combine(operator, parts, parts[0].dtype)
+            parts = [values.reduce(operator, [k], TRUE, x) if k else x for _, k, (x,) in runs]
+
+    def rule(term: Term) -> Term | None:
+        if term.op == "reduce":
+            parts = [change(part) for part in values.operands_of(term.args[1], term.data)]
+            return values.reduce(term.data, term.args[2:], term.args[0], gathered(term.data, parts))
+        if term.op in values.REDUCERS:
+            parts = values.operands_of(term, term.op)
+            sums = [part for part in parts if (part.op, part.data) == ("reduce", term.op)]
+            if len(sums) > 1:
+                rest = [change(part) for part in parts if part not in sums]
+                return values.combine(
+                    term.op, [*rest, gathered(term.op, [*map(change, sums)])], term.dtype
+                )
+        return None
+
+    change = values.rewriting(rule)
+    return change(term)

@@ -1,0 +1,1 @@
+"""Front ends, each of which lowers one language to the IR."""

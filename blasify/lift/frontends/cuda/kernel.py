@@ -1,0 +1,135 @@
+"""Lowers the entry function to a Kernel."""
+
+from dataclasses import replace
+
+from blasify.errors import CannotRewrite
+from blasify.lift import ir
+from blasify.lift.frontends.cuda import intrinsics, limits, statements
+from blasify.lift.frontends.cuda.builder import Builder, Frame, suffix
+from blasify.lift.frontends.cuda.layout import Type, Types
+from blasify.lift.frontends.cuda.syntax import Node
+from blasify.lift.frontends.cuda.values import Escaped, Place, Slot, Storage
+from blasify.problems.dtypes import DType
+
+
+def parameters(function: Node, types: Types) -> tuple[ir.Parameter, ...]:
+    made = []
+    for index, node in enumerate(function.arguments):
+        name = node.name or f"unnamed_{index}"
+        try:
+            type = types.decayed(types.of(node.type))
+            fields = tuple(
+                ir.Field(ir.Variable(name + suffix(type, at), dtype), at)
+                for at, dtype in type.scalars
+            )
+        except CannotRewrite as error:
+            raise CannotRewrite(error.reason, node.line) from None
+        declared = node.cursor.type.spelling
+        made.append(ir.Parameter(name, declared, type.nbytes, fields, *_pointee(type)))
+    return tuple(made)
+
+
+def _pointee(type: Type) -> tuple[DType | None, int]:
+    if type.kind not in ("pointer", "reference"):
+        return None, 1
+    try:
+        dtypes = _dtypes(type.target)
+        return dtypes.pop() if len(dtypes) == 1 else None, type.target.nbytes or 1
+    except CannotRewrite:  # it is refused if the kernel ever follows the pointer
+        return None, 1
+
+
+def _dtypes(type: Type) -> set[DType]:
+    if type.kind == "array":
+        return _dtypes(type.target)
+    inside = {dtype for member in type.members for dtype in _dtypes(member.type)}
+    return {type.dtype} if type.is_scalar else inside
+
+
+def lower(function: Node, types: Types, given: tuple[ir.Parameter, ...], ftz: bool) -> ir.Kernel:
+    escaped: set[Node] = set()
+    steps = 0
+    while True:
+        builder = Builder(types, escaped, steps)
+        try:
+            body = _body(builder, function, given)
+        except Escaped as escape:
+            escaped.add(escape.origin)
+            steps = builder.steps
+        except CannotRewrite as error:
+            raise CannotRewrite(error.reason, error.line or builder.line) from None
+        except RecursionError:
+            raise limits.too_deep(builder.line) from None
+        else:
+            return ir.Kernel(function.name, given, body, "global" in function.marks, ftz)
+
+
+def _body(builder: Builder, function: Node, given: tuple[ir.Parameter, ...]) -> ir.Body:
+    builder.line = function.line
+    frame = Frame(function, next(builder.labels))
+    builder.frames.append(frame)
+    assert function.body is not None
+    is_void = builder.types.of(function.cursor.result_type).kind == "void"
+    results = [node for statement in function.body.returns for node in statement.operands]
+    # A C function that always returns 0 has nothing to give back.
+    if not is_void and any(node.kind != "IntegerLiteral" or node.constant for node in results):
+        raise CannotRewrite(
+            f"{function.name} returns a value, which a launch cannot give back; store it through "
+            "a pointer parameter"
+        )
+    for node, parameter in zip(function.arguments, given, strict=True):
+        type = builder.types.decayed(builder.type_of(node))
+        variables = {field.offset_bytes: field.variable for field in parameter.fields}
+        builder.inputs += variables.values()
+        place = Place(type, Slot(Storage(node, variables), 0))
+        if type.kind == "reference":
+            place = Place(type.target, variables[0])
+        elif node in builder.escaped:
+            place = builder.allocate(node, type, parameter.name)
+            for at, variable in variables.items():
+                builder.store(builder.moved(place.address, at), variable)
+        frame.places[node] = place
+    with statements.block(builder, frame.label):
+        statements.lower(builder, function.body)
+    body = (*builder.tables, *builder.statements)
+    intrinsics.check_masks(builder, body)
+    if any(isinstance(statement, ir.Atomic) for statement in ir.walk(body)):
+        body = _without_unread(body, _read(body))
+    return body
+
+
+def _read(body: ir.Body) -> set[ir.Variable]:
+    """The variables whose values reach anything but other variables."""
+    sources: dict[ir.Variable, list[ir.Expression]] = {}
+    pending: list[ir.Expression] = []
+    for statement in ir.walk(body):
+        if isinstance(statement, ir.Assign) and isinstance(statement.value, ir.Variable):
+            sources.setdefault(statement.variable, []).append(statement.value)
+        else:
+            names = ("condition", "pointer", "value", "expected", "amount", "width")
+            pending += filter(None, (getattr(statement, name, None) for name in names))
+    read = set()
+    while pending:
+        for part in ir.nodes(pending.pop()):
+            if isinstance(part, ir.Variable):
+                read.add(part)
+                pending += sources.pop(part, ())
+    return read
+
+
+def _without_unread(body: ir.Body, read: set[ir.Variable]) -> ir.Body:
+    """An atomic has a result only if it is used, even when a helper hands it back."""
+    kept: list[ir.Statement] = []
+    for statement in body:
+        match statement:
+            case ir.Assign(variable, ir.Variable()) if variable not in read:
+                continue
+            case ir.Atomic() if statement.result not in read:
+                statement = replace(statement, result=None)
+            case ir.If(condition, then, otherwise, line):
+                sides = _without_unread(then, read), _without_unread(otherwise, read)
+                statement = ir.If(condition, *sides, line)
+            case ir.While() | ir.Block():
+                statement = replace(statement, body=_without_unread(statement.body, read))
+        kept.append(statement)
+    return tuple(kept)

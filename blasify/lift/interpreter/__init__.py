@@ -1,6 +1,0 @@
-"""Runs a kernel's IR with NumPy, to check a rewrite against where there is no GPU."""
-
-from blasify.lift.interpreter.launch import execute
-from blasify.lift.interpreter.program import OverBudget
-
-__all__ = ["OverBudget", "execute"]

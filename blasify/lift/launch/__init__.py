@@ -1,0 +1,1 @@
+"""The arguments of a launch, and what a rewrite is specialised on."""

@@ -1,0 +1,1 @@
+"""Text for people. Nothing in blasify reads it or executes it."""

@@ -1,0 +1,1 @@
+"""Terms, exact integers, and proofs about them. Nothing here knows of kernels."""

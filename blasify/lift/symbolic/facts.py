@@ -1,0 +1,269 @@
+"""What follows from a condition: proofs, bounds, and simpler terms."""
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+
+from blasify.lift.symbolic import indices, integers, values
+from blasify.lift.symbolic.indices import (
+    FALSE,
+    TRUE,
+    both,
+    coefficients,
+    conjuncts,
+    either,
+    negation,
+)
+from blasify.lift.symbolic.integers import Row
+from blasify.lift.symbolic.terms import INDEX, Term, find, make, spend, subterms
+from blasify.problems.dtypes import BOOL
+
+_MOST_CASES = 200
+_MOST_LEAVES = 40
+
+
+def _row(term: Term) -> Row:
+    return {x.serial: a for x, a in zip(term.args, term.data[0], strict=True)}, term.data[1]
+
+
+def _atoms(terms: Iterable[Term]) -> list[Term]:
+    found = subterms(terms, lambda term: term.is_index or term.dtype == BOOL)
+    return [term for term in found if term.dtype == INDEX and term.op != "affine"]
+
+
+@lru_cache(maxsize=4096)
+def possible(condition: Term, unsure: bool = True) -> bool:
+    """Whether it can hold, or `unsure` if that is too hard. Tests of data may go either way."""
+    atoms = _atoms([condition])
+    ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
+    definitions, pending = [], [condition]
+    for atom in atoms:
+        if atom.op == "divided":
+            form, constant = _row(atom.args[0])
+            left = atom.serial + (1 << 60)  # the remainder
+            ranges[left] = 0, atom.data - 1
+            definitions.append(({**form, atom.serial: -atom.data, left: -1}, constant))
+        elif atom.op == "select":
+            test, then, otherwise = atom.args
+            pending.append(
+                either(both(test, _is(atom, then)), both(negation(test), _is(atom, otherwise)))
+            )
+    cases = 0
+
+    def search(pending: list[Term], rows: list[Row], given: set[Term]) -> bool:
+        nonlocal cases
+        choices = []
+        while pending:
+            part = pending.pop()
+            if part.op == "nonneg":
+                rows.append(_row(part.args[0]))
+            elif part.op == "and":
+                pending += part.args
+            elif part.op == "or":
+                choices.append(part)
+            elif negation(part) in given:
+                return False
+            else:
+                given.add(part)
+        cases += 1
+        if rows and not integers.solvable(rows, ranges, definitions, unsure):
+            return False
+        if not choices or cases > _MOST_CASES:
+            return not choices or unsure
+        first, *rest = sorted(choices, key=lambda choice: len(choice.args))
+        return any(search([*rest, side], list(rows), set(given)) for side in first.args)
+
+    return search(pending, [], set())
+
+
+def _is(atom: Term, value: Term) -> Term:
+    """An equality that keeps `atom` whole, where `indices.same` would take it apart."""
+    gap = indices.minus(atom, value)
+    return both(*(make("nonneg", BOOL, (side,)) for side in (gap, indices.scaled(gap, -1))))
+
+
+def bounds(term: Term, facts: Term) -> tuple[int, int]:
+    """Quick bounds of an affine. They are right, and may be loose."""
+    known = [p.args[0] for p in conjuncts(facts) if p.op == "nonneg" and p.free & term.free]
+    rows = [_row(part) for part in known]
+    atoms = [atom for part in (term, *known) for atom in part.args]
+    for atom in term.args:
+        if atom.op == "divided":
+            left = indices.plus(atom.args[0], atom, -atom.data)
+            rows += [_row(left), _row(indices.linear([(-1, left)], atom.data - 1))]
+            atoms += left.args
+    ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
+    form, constant = _row(term)
+    return (
+        constant - integers.most(integers.negated(form), rows, ranges),
+        constant + integers.most(form, rows, ranges),
+    )
+
+
+def greatest(term: Term, facts: Term) -> int:
+    """The largest value of an affine where `facts` hold, or one above it if that is too hard."""
+    low, high = bounds(term, facts)
+    probe = high
+    while low < high:
+        if possible(both(facts, indices.at_least(term, probe))):
+            low = probe
+        else:
+            high = probe - 1
+        probe = (low + high + 1) // 2
+    return high
+
+
+def implies(facts: Term, claim: Term) -> bool:
+    given = conjuncts(facts)
+    for part in conjuncts(claim):
+        if part in given or (part.op == "nonneg" and bounds(part.args[0], facts)[0] >= 0):
+            continue
+        if possible(both(_bearing_on(part, facts), negation(part))):
+            return False
+    return True
+
+
+def _bearing_on(claim: Term, facts: Term) -> Term:
+    """Without the facts that no chain of shared variables links to `claim`."""
+    reached, left = claim.free, list(conjuncts(facts))
+    kept = [] if claim.is_index else [part for part in left if not part.is_index]
+    while linked := [part for part in left if part.free & reached]:
+        kept += linked
+        left = [part for part in left if part not in linked]
+        reached = reached.union(*(part.free for part in linked))
+    return both(*kept)
+
+
+def pruned(condition: Term, facts: Term = TRUE) -> Term:
+    """Without the conjuncts that follow from the others."""
+    kept = list(conjuncts(condition))
+    for part in sorted(kept, key=lambda part: (part.op == "nonneg", len(part.free))):
+        others = [other for other in kept if other is not part]
+        if implies(both(facts, *others), part):
+            kept = others
+    return both(*kept)
+
+
+def as_conjunction(condition: Term, facts: Term) -> Term | None:
+    """The same condition with no "or", if its own comparisons can spell that."""
+    if not find([condition], "or"):
+        return condition
+    tests = [t for t in subterms([condition], lambda t: t.dtype == BOOL) if t.op == "nonneg"]
+    sides = dict.fromkeys(side for test in tests for side in (test, negation(test)))
+    cases = condition.args if condition.op == "or" else (condition,)
+    hull = both(*(s for s in sides if all(implies(both(facts, case), s) for case in cases)))
+    return pruned(hull, facts) if implies(both(facts, hull), condition) else None
+
+
+def simplified(term: Term, facts: Term) -> Term:
+    """A term that equals `term` wherever `facts` hold."""
+    return _Simplifier().term(term, facts)
+
+
+def simplifier(facts: Term) -> Callable[[Term], Term]:
+    shared = _Simplifier()
+    return lambda term: shared.term(term, facts)
+
+
+class _Simplifier:
+    def __init__(self) -> None:
+        self.done: dict[tuple[Term, Term], Term] = {}
+
+    def term(self, term: Term, facts: Term) -> Term:
+        if not term.has_choice:
+            return term
+        key = term, facts
+        if key not in self.done:
+            spend(1)
+            self.done[key] = self.fresh(term, facts)
+        return self.done[key]
+
+    def fresh(self, term: Term, facts: Term) -> Term:
+        if term.op == "select":
+            return self.select(term, facts)
+        if term.op == "reduce":
+            variables = term.args[2:]
+            outer = both(*(part for part in conjuncts(facts) if part.free.isdisjoint(variables)))
+            guard = self.term(term.args[0], outer)
+            body = self.term(term.args[1], both(outer, guard))
+            return values.reduce(term.data, variables, guard, body)
+        if term.op == "and":
+            parts: list[Term] = []
+            for part in term.args:
+                parts.append(self.term(part, both(facts, *(p for p in parts if p.is_index))))
+            return both(*parts)
+        new = values.rebuilt(term, [self.term(argument, facts) for argument in term.args])
+        if term.op == "divided" and facts is not TRUE:
+            return indices.linear(
+                (
+                    (a, _floor(x, facts) if x.op == "divided" else x)
+                    for x, a in coefficients(new).items()
+                ),
+                indices.offset(new),
+            )
+        return decided(new, facts) if term.op == "nonneg" else new
+
+    def select(self, term: Term, facts: Term) -> Term:
+        condition = self.term(term.args[0], facts)
+        if not condition.is_index:
+            return self.chain(term, facts, TRUE)
+        if condition.op in ("and", "or"):
+            condition = decided(condition, facts)
+        if condition is TRUE or condition is FALSE:
+            return self.term(term.args[1 if condition is TRUE else 2], facts)
+        then = self.term(term.args[1], both(facts, condition))
+        otherwise = self.term(term.args[2], both(facts, negation(condition)))
+        return _gathered(values.select(condition, then, otherwise), facts)
+
+    def chain(self, term: Term, facts: Term, given: Term) -> Term:
+        """Selects on data, within one another: the branches of an if and its elses."""
+        if term.op != "select" or term.args[0].is_index:
+            return self.term(term, facts)
+        condition = decided(self.term(term.args[0], facts), both(facts, given))
+        if condition.op == "and":
+            condition = pruned(condition, given)
+        if condition is TRUE or condition is FALSE:
+            return self.chain(term.args[1 if condition is TRUE else 2], facts, given)
+        narrower = both(facts, indices.on_indices(condition))
+        return values.select(
+            condition,
+            self.chain(term.args[1], narrower, both(given, condition)),
+            self.chain(term.args[2], facts, both(given, negation(condition))),
+        )
+
+
+def decided(condition: Term, facts: Term) -> Term:
+    if implies(facts, condition):
+        return TRUE
+    return FALSE if implies(facts, negation(condition)) else condition
+
+
+def _floor(atom: Term, facts: Term) -> Term:
+    (numerator,), divisor = atom.args, atom.data
+    low, high = (bound // divisor for bound in bounds(numerator, facts))
+    if high - low == 1:
+        test = decided(indices.at_least(numerator, high * divisor), facts)
+        low, high = (high, high) if test is TRUE else (low, low) if test is FALSE else (low, high)
+    return indices.number(low) if low == high else atom
+
+
+def _gathered(term: Term, facts: Term) -> Term:
+    """Nested selects that reach one value by several ways, as a tile and its halo do, made one."""
+    ways: dict[Term, list[Term]] = {}
+    pending, count = [(term, TRUE)], 0
+    while pending and count <= _MOST_LEAVES:
+        part, path = pending.pop()
+        if part.op == "select" and part.args[0].is_index:
+            pending.append((part.args[2], both(path, negation(part.args[0]))))
+            pending.append((part.args[1], both(path, part.args[0])))
+        else:
+            ways.setdefault(part, []).append(path)
+            count += 1
+    if pending or count == len(ways):
+        return term
+    simple = {value: as_conjunction(either(*paths), facts) for value, paths in ways.items()}
+    *others, last = sorted(ways, key=lambda v: (simple[v] is None, v.op in ("constant", "unknown")))
+    for value in others:
+        if (condition := simple[value]) is None:
+            return term
+        last = values.select(condition, value, last)
+    return last

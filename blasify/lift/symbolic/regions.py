@@ -1,0 +1,278 @@
+"""Reshapes the indices of a store or a sum until they are boxes, and its addresses strided views.
+
+Variables that occur only as digits of one number merge, as block and thread do. A variable under a
+division splits into quotient and remainder. A condition that holds on one side of a box cuts it.
+Whatever is left stays as a mask or a computed index, which is slower and no less right.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic.indices import FALSE, TRUE, both, coefficients, conjuncts, linear, of
+from blasify.lift.symbolic.terms import Term, extent, spend, subterms, variable
+
+_MOST_PIECES = 100  # counting those on the way, and those of sums
+_MOST_SPLITS = 24
+
+
+class Region(NamedTuple):
+    """`terms`, at each value of `variables` for which `guard` holds."""
+
+    variables: tuple[Term, ...]
+    guard: Term
+    terms: tuple[Term, ...]
+    passengers: tuple[Term, ...] = ()  # they follow each change, and have no say in it
+
+    def changed(self, changes: Mapping[Term, Term], new: Sequence[Term] = ()) -> "Region":
+        change = values.substitution(changes)
+        return Region(
+            (*(v for v in self.variables if v not in changes), *(v for v in new if v.high)),
+            change(self.guard),
+            tuple(map(change, self.terms)),
+            tuple(map(change, self.passengers)),
+        )
+
+    def narrowed(self, old: Term, low: int, high: int) -> "Region":
+        new = variable(old.data[0], high - low + 1)
+        return self.changed({old: linear([(1, new)], low)}, [new])
+
+    def flipped(self, old: Term) -> "Region":
+        return self.changed({old: linear([(-1, old)], old.high)}, [old])
+
+    def parts(self) -> list[Term]:
+        """The terms that depend on its variables."""
+        own = frozenset(self.variables)
+        return subterms((self.guard, *self.terms), lambda term: term.free & own)
+
+
+def settled(region: Region) -> Region | None:
+    """The same points, in as plain variables as one box allows. None if there are none."""
+    region = region._replace(variables=tuple(v for v in region.variables if v.high))
+    splits = 0
+    while region.guard is not FALSE:
+        spend(5)
+        step = _merged(region) or _tightened(region) or _solved(region) or _pruned(region)
+        if step is None and splits < _MOST_SPLITS:
+            step, splits = _split(region), splits + 1
+        if step is None:
+            return region if facts.possible(region.guard) else None
+        region = step
+    return None
+
+
+def _merged(region: Region) -> Region | None:
+    uses: dict[Term, list[tuple[int, int]]] = {v: [] for v in region.variables}
+    for term in region.parts():
+        if term.op == "affine":
+            for atom, a in zip(term.args, term.data[0], strict=True):
+                if atom in uses:
+                    uses[atom].append((term.serial, a))
+    by_use = {tuple(use): v for v, use in uses.items() if use}
+
+    def above(digit: Term, sign: int) -> Term | None:
+        return by_use.get(tuple([(form, sign * a * extent(digit)) for form, a in uses[digit]]))
+
+    chains = []
+    for first in by_use.values():
+        chain = [first]
+        while (upper := above(chain[-1], 1)) is not None:
+            chain.append(upper)
+        chains.append(chain)
+    chain = max(chains, key=len, default=[])
+    if len(chain) < 2:
+        upside_down = next((up for v in by_use.values() if (up := above(v, -1))), None)
+        return None if upside_down is None else region.flipped(upside_down)
+    weights = [1]
+    for digit in chain:
+        weights.append(weights[-1] * extent(digit))
+    new = variable(chain[0].data[0], weights[-1])
+    changes = {digit: indices.number(0) for digit in chain} | {chain[0]: of(new)}
+    merged = region._replace(passengers=()).changed(changes, [new])
+    if not region.passengers:
+        return merged
+    digits = {
+        digit: indices.remainder(indices.floor(of(new), weight), extent(digit))
+        for digit, weight in zip(chain, weights, strict=False)
+    }
+    return merged._replace(passengers=tuple(map(values.substitution(digits), region.passengers)))
+
+
+def _tightened(region: Region) -> Region | None:
+    for v in region.variables:
+        low, high = 0, v.high
+        for part in conjuncts(region.guard) if v in region.guard.free else ():
+            weights = coefficients(part.args[0]) if part.op == "nonneg" else {}
+            # Under a division it is better split than shifted.
+            if (a := weights.get(v)) and sum(v in atom.free for atom in weights) == 1:
+                reach = part.args[0].high // abs(a)
+                low, high = (max(low, v.high - reach), high) if a > 0 else (low, min(high, reach))
+        if low > high:
+            return region._replace(guard=FALSE)
+        if (low, high) != (0, v.high):
+            return region.narrowed(v, low, high)
+    return None
+
+
+def _solved(region: Region) -> Region | None:
+    """An equality in the guard gives one variable in terms of the others."""
+    sides = [part.args[0] for part in conjuncts(region.guard) if part.op == "nonneg"]
+    for side in sides:
+        if indices.scaled(side, -1) not in sides or any(x.op != "variable" for x in side.args):
+            continue
+        for v, a in coefficients(side).items():
+            if v in region.variables and abs(a) == 1:
+                value = linear([(1, v), (-a, side)])
+                solved = region.changed({v: value})
+                within = both(indices.nonneg(value), indices.below(value, extent(v)))
+                return solved._replace(guard=both(solved.guard, within))
+    return None
+
+
+def _pruned(region: Region) -> Region | None:
+    guard = facts.pruned(region.guard)
+    return (
+        None
+        if len(conjuncts(guard)) == len(conjuncts(region.guard))
+        else region._replace(guard=guard)
+    )
+
+
+def _split(region: Region) -> Region | None:
+    options = [
+        (term.data // abs(a), v)
+        for term in region.parts()
+        if term.op == "divided"
+        for v, a in coefficients(term.args[0]).items()
+        if v in region.variables
+        and not term.data % a
+        and term.data // abs(a) < extent(v)
+        and (
+            v.high >= 2 * term.data // abs(a)
+            or len(term.args[0].args) > 1
+            or not indices.offset(term.args[0])
+        )
+    ]
+    if not options:
+        return None
+    base, old = min(options, key=lambda option: option[0])
+    upper, lower = variable(old.data[0], -(-extent(old) // base)), variable(old.data[0], base)
+    value = linear([(base, upper), (1, lower)])
+    split = region.changed({old: value}, [upper, lower])
+    return split._replace(guard=both(split.guard, indices.below(value, extent(old))))
+
+
+def _unskewed(region: Region) -> Region | None:
+    """Counts a loop from i to n, where a box from 0 to n - i would overhang the arrays."""
+
+    def overhang(found: Region) -> int:
+        loads = [term.args[0] for term in found.parts() if term.op == "load"]
+        return sum(x.high for x in [*loads, *found.terms] if x.op == "affine")
+
+    for part in conjuncts(region.guard):
+        for v, a in coefficients(part.args[0]).items() if part.op == "nonneg" else ():
+            skew = linear([(-1, part.args[0]), (-1, v)], v.high)
+            if a == -1 and v in region.variables and skew.low == 0 and v not in skew.free:
+                moved = region.changed({v: linear([(1, v), (-1, skew)])}, [v])
+                if overhang(moved) < overhang(region):
+                    return moved._replace(guard=both(moved.guard, indices.at_least(of(v), skew)))
+    return None
+
+
+class Boxes:
+    """Cuts regions into boxes, and the sums inside them too."""
+
+    def __init__(self) -> None:
+        self._finished: set[Term] = set()
+        self._room = _MOST_PIECES
+        self.within = values.rewriting(self._reduction)
+
+    def of_store(self, region: Region) -> list[Region]:
+        return self._pieces(region, True)
+
+    def _reduction(self, term: Term) -> Term | None:
+        if term.op != "reduce":
+            return None
+        if term in self._finished:
+            return term
+        parts = []
+        for piece in self._pieces(Region(term.args[2:], term.args[0], term.args[1:2]), False):
+            part = values.reduce(term.data, piece.variables, piece.guard, piece.terms[0])
+            if part.op == "reduce" and part.args[1] is piece.terms[0]:
+                self._finished.add(part)
+            parts.append(self.within(part))
+        return values.combine(term.data, parts, term.dtype)
+
+    def _pieces(self, region: Region, is_store: bool) -> list[Region]:
+        pending, pieces = [region], list[Region]()
+        while pending:
+            piece = self._plain(pending.pop())
+            if piece is None:
+                continue
+            self._room -= 1
+            cut = min(_cuts(piece, is_store), default=None)
+            if self._room <= len(pending) and cut and (cut[0] or not is_store):
+                cut = None  # only a store's own guard is worth cutting by now
+            if cut is None and (upright := _unskewed(piece)):
+                pending.append(upright)
+            elif cut is None:
+                pieces.append(piece)
+            else:
+                v, edges = piece.variables[cut[2]], cut[3]
+                spans = itertools.pairwise(edges)
+                pending += reversed([piece.narrowed(v, low, stop - 1) for low, stop in spans])
+        return pieces
+
+    def _plain(self, region: Region) -> Region | None:
+        for _ in range(6):
+            found = settled(region)
+            if found is None:
+                return None
+            simplify = facts.simplifier(found.guard)
+            region = found._replace(terms=tuple(simplify(self.within(t)) for t in found.terms))
+            if region == found:
+                break
+        return region
+
+
+def _cuts(region: Region, is_store: bool) -> Iterator[tuple[bool, int, int, list[int]]]:
+    """Ways to cut one variable so that a condition is decided on most of the box, best first."""
+    own, guarding = frozenset(region.variables), set(subterms([region.guard]))
+    strides = coefficients(region.terms[0]) if is_store else {}
+    for term in region.parts():
+        if term.op == "nonneg":
+            test = term.args[0]
+        elif term.op == "divided" and term.high - term.low <= 2:
+            test = indices.minus(term.args[0], term.high * term.data)
+        else:
+            continue
+        if not is_store and not test.free <= own:
+            continue
+        for v, a in coefficients(test).items():
+            if v not in own:
+                continue
+            rest = indices.plus(test, v, -a)
+            if a > 0:  # false before the zone, and true after it
+                zone = -(rest.high // a), -(rest.low // a)
+            else:
+                zone = rest.low // -a + 1, rest.high // -a + 1
+            start, stop = (min(max(edge, 0), extent(v)) for edge in zone)
+            edges = sorted({0, start, stop, extent(v)})
+            if len(edges) > 2 and 2 * (stop - start) <= extent(v):
+                yield (
+                    term not in guarding,
+                    -abs(strides.get(v, a)),
+                    region.variables.index(v),
+                    edges,
+                )
+
+
+def is_one_to_one(variables: Sequence[Term], address: Term, guard: Term = TRUE) -> bool:
+    """Whether no two values of `variables` give one address."""
+    copies = {v: of(variable("other", extent(v))) for v in variables}
+    other = values.substitution(copies)
+    differ = indices.either(*(indices.below(of(v), copy) for v, copy in copies.items()))
+    return not facts.possible(
+        both(guard, other(guard), indices.same(address, other(address)), differ)
+    )
