@@ -1,6 +1,7 @@
 """Replaces hand-written CUDA kernels with cuBLAS and cuFFT calls, checked and timed."""
 
 from blasify import dropin, reference
+from blasify import frameworks as frameworks
 from blasify.arrays.iq import iq
 from blasify.arrays.views import view
 from blasify.errors import BlasifyError, CannotRewrite

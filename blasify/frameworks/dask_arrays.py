@@ -15,8 +15,9 @@ import numpy as np
 from blasify import arrays
 from blasify.arrays.iq import IQ
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import Run, changed, is_lazy, raw, requests
+from blasify.frameworks import requests
 from blasify.operations import contraction, dispatch, filtering
+from blasify.operations.adapters import Run, changed, is_lazy, raw
 from blasify.operations.request import Request
 from blasify.problems import dtypes, subscripts
 from blasify.problems.dtypes import DType

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import Run, is_jax, lent, raw
+from blasify.frameworks import lent
+from blasify.operations.adapters import Run, is_jax, raw
 from blasify.operations.request import Request
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from blasify import arrays, backends
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import Run, changed, is_lent, raw, requests
+from blasify.frameworks import requests
+from blasify.operations.adapters import Run, changed, is_lent, raw
 from blasify.operations.request import Request
 
 # DLPack's device types.

@@ -7,8 +7,8 @@ import numpy as np
 
 from blasify import arrays
 from blasify.arrays.iq import IQ
-from blasify.frameworks import raw
 from blasify.operations import contraction, elementwise, filtering, windows
+from blasify.operations.adapters import raw
 from blasify.operations.call import check_bounds, operand_of
 from blasify.operations.request import Operand, Posed, Request
 from blasify.problems import dtypes

@@ -11,7 +11,8 @@ from blasify.arrays import torch_kind
 from blasify.arrays.iq import IQ
 from blasify.backends import HOST
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import Run, changed, raw, requests, torch_gradients
+from blasify.frameworks import requests, torch_gradients
+from blasify.operations.adapters import Run, changed, raw
 from blasify.operations.request import Request
 
 

@@ -12,9 +12,10 @@ import numpy as np
 import torch
 
 from blasify.arrays.iq import IQ
-from blasify.frameworks import Run, requests, torch_autograd
+from blasify.frameworks import requests, torch_autograd
 from blasify.frameworks.torch_autograd import Recipe
 from blasify.operations import dispatch, elementwise, windows
+from blasify.operations.adapters import Run
 from blasify.operations.request import Request
 from blasify.problems import subscripts
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from blasify import arrays, backends, frameworks
+from blasify import arrays, backends
 from blasify.arrays import numpy_kind
 from blasify.arrays.kind import Spec
 from blasify.backends import current
 from blasify.errors import ArgumentError
 from blasify.measuring import limits
-from blasify.operations import dispatch
+from blasify.operations import adapters, dispatch
 from blasify.operations.planned import PlannedOperation, is_operation, plan
 from blasify.problems.layout import View
 
@@ -70,9 +70,9 @@ class Timing:
 
 
 def _specs(values: Sequence[Any]) -> list[Spec]:
-    if any(frameworks.is_lazy(frameworks.raw(value)) for value in values):
+    if any(adapters.is_lazy(adapters.raw(value)) for value in values):
         raise ArgumentError("a Dask array is lazy, so a call on it does no work; time one chunk")
-    plain = map(frameworks.for_planning, {id(value): value for value in values}.values())
+    plain = map(adapters.hooks.for_planning, {id(value): value for value in values}.values())
     specs = map(arrays.spec_of, dispatch.readable(list(filter(arrays.is_array, plain))))
     return [spec for spec in specs if isinstance(spec, Spec)]
 

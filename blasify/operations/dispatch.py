@@ -5,13 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blasify import arrays, backends, frameworks
+from blasify import arrays, backends
 from blasify.arrays import READERS
 from blasify.arrays.kind import NeedsCopy, RecordedError, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import is_compiling
+from blasify.operations import adapters
+from blasify.operations.adapters import is_compiling
 from blasify.operations.call import Call, Options, Outs
 from blasify.operations.request import Request
 
@@ -31,8 +32,7 @@ class Dispatcher:
 
     def run(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if is_compiling():
-            from blasify.frameworks import torch_compile
-
+            torch_compile = adapters.hooks.compiler()
             if self is DEFAULT:  # a plan's limits and checks have no place in the operator
                 return torch_compile.run(self.run, request, operands, out)
             return torch_compile.eagerly(self.run, request, operands, out)
@@ -65,7 +65,7 @@ class Dispatcher:
         if isinstance(out, Intercept):
             return request, operands
         outs = _each(out)
-        if adapter := frameworks.adapter_for([*operands, *outs]):
+        if adapter := adapters.hooks.adapter_for([*operands, *outs]):
             if type(out) is Outs:
                 raise ArgumentTypeError(
                     "fused takes NumPy and CuPy arrays, and PyTorch tensors that need no gradient; "
@@ -78,7 +78,7 @@ class Dispatcher:
         target = Outs(plain) if type(out) is Outs else plain[0] if plain else None
         call, values = self.prepare(request, copies, target)
         for copy, operand in zip(copies, operands, strict=True):
-            if frameworks.raw(copy) is not frameworks.raw(operand):
+            if adapters.raw(copy) is not adapters.raw(operand):
                 call.keep_for_graph(copy)
         result = call.run(values, target)
         for given, written in zip(outs, plain, strict=True):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from blasify.frameworks import outside_graph
+from blasify.operations.adapters import outside_graph
 from blasify.operations.dispatch import run
 from blasify.operations.request import Operand, Posed, Request, broadcast_shape, result
 from blasify.problems import tracing

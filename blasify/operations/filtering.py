@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import outside_graph
 from blasify.operations import windows
+from blasify.operations.adapters import outside_graph
 from blasify.operations.dispatch import run
 from blasify.operations.request import Operand, Posed, Request, result, traced, typed_epilogue
 from blasify.problems import dtypes

@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from blasify import frameworks
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.operations import dispatch
+from blasify.operations import adapters, dispatch
 from blasify.operations.call import Call, Outs
 from blasify.operations.request import Operand, Posed, broadcast_shape, result
 from blasify.problems import shapes, tracing
@@ -21,7 +20,7 @@ def fused(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     `function` is plain NumPy, as for `elementwise`. It may also return a tuple, for which `out` is
     a tuple of arrays, and use sum, prod, mean, max and min, all over the same axes.
     """
-    return frameworks.outside_graph(_fused, function, operands, out)
+    return adapters.outside_graph(_fused, function, operands, out)
 
 
 def _fused(function: Callable[..., Any], operands: tuple[Any, ...], out: Any) -> Any:

@@ -6,12 +6,12 @@ from functools import cached_property
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
-from blasify import arrays, backends, frameworks
+from blasify import arrays, backends
 from blasify.arrays.kind import Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.backends import current
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.operations import dispatch, replay, windows
+from blasify.operations import adapters, dispatch, replay, windows
 from blasify.operations.call import Call, Options, Solution
 from blasify.operations.dispatch import Dispatcher, Intercept
 from blasify.operations.request import Request
@@ -91,15 +91,15 @@ class PlannedOperation:
             map(callable, [*self._leading, *kwargs.values()])
         )
         self._request = request if is_direct else None
-        if any(frameworks.is_lazy(frameworks.raw(operand)) for operand in operands):
+        if any(adapters.is_lazy(adapters.raw(operand)) for operand in operands):
             raise ArgumentTypeError(
                 "a plan is for arrays in memory and an operand is a Dask array; call the "
                 "operation itself, or plan for one chunk and pass that to dask.array.map_blocks"
             )
-        operands = [frameworks.for_planning(operand) for operand in operands]
+        operands = [adapters.hooks.for_planning(operand) for operand in operands]
         if kwargs.get("window") is not None:
             self._window = operands[2] = windows.weights(operands[2], operands[1], 0)
-        out = frameworks.for_planning(out)
+        out = adapters.hooks.for_planning(out)
         operands = dispatch.readable(operands, [] if out is None else [out])
         signatures = [arrays.READERS[type(operand)](operand)[0] for operand in operands]
         example = (request, *signatures, None if out is None else dispatch.read_out(out)[0])

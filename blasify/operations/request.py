@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import outside_graph
+from blasify.operations.adapters import outside_graph
 from blasify.problems import dtypes, tracing
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression

@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from blasify import arrays, backends, frameworks
+from blasify import arrays, backends
 from blasify.arrays import numpy_kind
 from blasify.arrays.iq import IQ
 from blasify.backends import Link
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.operations import dispatch
+from blasify.operations import adapters, dispatch
 from blasify.operations.call import check_bounds, operand_of
 from blasify.operations.request import Operand, Posed, Request, check_distinct
 from blasify.problems import dtypes
@@ -57,13 +57,10 @@ class _Source(NamedTuple):
 def run(request: Request, operands: Sequence[Any], out: Any, device: Any, progress: bool) -> Any:
     index = _device_index(device)
     raws = [x.raw if isinstance(x, IQ) else x for x in [*operands, out]]
-    if any(map(frameworks.is_lazy, raws)):
-        from blasify.frameworks import dask_arrays
-
-        return dask_arrays.run(dispatch.run, request, operands, out, device)
-    if any(map(frameworks.is_lent, raws)):
-        adapter = frameworks.adapter_for(raws)
-        assert adapter is not None
+    if any(map(adapters.is_lazy, raws)):
+        return adapters.hooks.adapter_for(raws)(dispatch.run, request, operands, out, device)
+    if any(map(adapters.is_lent, raws)):
+        adapter = adapters.hooks.adapter_for(raws)
         return adapter(partial(run, device=device, progress=progress), request, operands, out)
     places = {kind.device_of(x) for x in raws if (kind := arrays.kind_of_type(type(x)))}
     if places - {backends.HOST} or index == backends.HOST:

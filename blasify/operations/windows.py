@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from blasify import arrays, backends, frameworks
+from blasify import arrays, backends
 from blasify.arrays import numpy_kind
 from blasify.arrays.iq import IQ
 from blasify.arrays.kind import Kind
 from blasify.backends import HOST
 from blasify.backends.shelf import Shelf
 from blasify.errors import ArgumentError, CaptureError
+from blasify.operations import adapters
 
 _windows: Shelf[Any] = Shelf(64, lambda window: 1)
 
@@ -24,10 +25,8 @@ def weights(window: Any, replica: Any, axis: int) -> Any:
         isinstance(window, tuple) and len(window) > 0 and isinstance(window[0], str)
     )
     raw = replica.raw if isinstance(replica, IQ) else replica
-    if frameworks.is_compiling():
-        from blasify.frameworks import torch_compile
-
-        return torch_compile.window(window, is_named, raw, _length(replica.shape, axis))
+    if adapters.is_compiling():
+        return adapters.hooks.compiler().window(window, is_named, raw, _length(replica.shape, axis))
     if not is_named and not isinstance(window, np.ndarray | list | tuple):
         return window
     kind = arrays.kind_of_type(type(raw))
@@ -40,7 +39,7 @@ def weights(window: Any, replica: Any, axis: int) -> Any:
         given = arrays.addressable(np.asarray(window))
         return _kept((given.tobytes(), given.dtype, given.shape), lambda: given, kind, device)
     has_shape = hasattr(replica, "shape")
-    shape = replica.shape if has_shape else np.shape(frameworks.for_planning(replica))
+    shape = replica.shape if has_shape else np.shape(adapters.hooks.for_planning(replica))
     length = _length(shape, axis)
     if isinstance(window, tuple):
         window = tuple(tuple(part) if np.ndim(part) else part for part in window)

@@ -1,6 +1,7 @@
 """The wheel, the import, and the examples in the documentation."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -43,25 +44,35 @@ def test_a_library_that_is_too_old_is_named(library, old, least):
     assert f"{library} {old} is installed, and blasify needs {least}" in caught.value.stderr
 
 
+WHERE = """
+import blasify.reference.pointwise as pointwise, blasify
+from blasify import reference
+print(pointwise.__file__, reference.pointwise is pointwise, blasify.ceil(1.5), reference.ceil(1.5))
+"""
+
+
 def test_the_wheel_holds_every_file_and_runs_elsewhere(tmp_path):
     pytest.importorskip("hatchling")
-    python("-m", "build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
+    python("-m", "build", "--no-isolation", "--outdir", tmp_path, ROOT)  # by way of the sdist
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path)
-    for path in (ROOT / "blasify").rglob("*.*"):
-        assert path.suffix == ".pyc" or (tmp_path / path.relative_to(ROOT)).exists()
-    script = (
-        "import blasify; print(blasify.__file__, blasify.ceil(1.5), blasify.reference.ceil(1.5))"
-    )
-    assert python("-c", script, cwd=tmp_path).split() == [
-        str(tmp_path / "blasify" / "__init__.py"),
-        "2.0",
-        "2.0",
-    ]
+        packed = {name for name in wheel.namelist() if ".dist-info" not in name}
+    files = [*(ROOT / "blasify").rglob("*.*"), *(ROOT / "reference").glob("*.py")]
+    names = {path.relative_to(ROOT).as_posix() for path in files if path.suffix != ".pyc"}
+    names = {re.sub("^reference/", "blasify/reference/", name) for name in names}
+    assert packed == names - {"blasify/reference.py"}
+    file = tmp_path / "blasify" / "reference" / "pointwise.py"
+    assert python("-c", WHERE, cwd=tmp_path).split() == [str(file), "True", "2.0", "2.0"]
+
+
+def test_a_checkout_finds_the_reference_beside_the_package(tmp_path):
+    (tmp_path / "reference.py").write_text("raise SystemExit('the user has a module of this name')")
+    printed = python("-c", WHERE, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert printed.split() == [str(ROOT / "reference" / "pointwise.py"), "True", "2.0", "2.0"]
 
 
 def test_the_reference_shares_no_code_with_what_it_checks():
-    for path in (ROOT / "blasify" / "reference").glob("*.py"):
+    for path in (ROOT / "reference").glob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.ImportFrom):
                 assert node.level < 2
