@@ -2,6 +2,7 @@
 
 from blasify import dropin, reference
 from blasify import frameworks as frameworks
+from blasify.arrays.computed import iota
 from blasify.arrays.iq import iq
 from blasify.arrays.views import view
 from blasify.errors import BlasifyError, CannotRewrite
@@ -32,6 +33,7 @@ __all__ = [
     "fma",
     "ftz",
     "fused",
+    "iota",
     "iq",
     "lags",
     "leaky_contract",

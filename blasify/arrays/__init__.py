@@ -3,20 +3,23 @@
 import importlib
 import sys
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blasify.arrays import numpy_kind, scalars
+from blasify.arrays.computed import Iota, IotaSpec, Padded
 from blasify.arrays.iq import IQ
-from blasify.arrays.kind import Kind, NeedsCopy, Signature, Spec
+from blasify.arrays.kind import Kind, NeedsCopy, Padding, Signature, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.errors import ArgumentTypeError
 from blasify.problems import dtypes
 from blasify.problems.layout import dense_strides
 
 Reader: TypeAlias = Callable[[Any], tuple[Signature, Any]]
+AnySpec: TypeAlias = Spec | IotaSpec | ScalarSpec
 
 _LIBRARIES = (("cupy", "ndarray"), ("torch", "Tensor"))
 
@@ -72,6 +75,23 @@ class _Pairs:
         )
 
 
+class _Windows:
+    """Reads a Padded as its buffer and its layout."""
+
+    @staticmethod
+    def read(operand: Padded) -> tuple[Signature, Any]:
+        signature, address = READERS[type(operand.memory)](operand.memory)
+        return (_Windows, signature, operand.shape, operand.strides, operand.start), address
+
+    @staticmethod
+    def describe(signature: Signature) -> Spec:
+        _, memory, shape, strides, start = signature
+        spec = describe(memory)
+        assert isinstance(spec, Spec)
+        padding = Padding(start, *spec.shape)
+        return spec._replace(shape=shape, strides=strides, writeable=False, padding=padding)
+
+
 def _are_adjacent(raw: Any) -> bool:
     even = all(s % 2 == 0 for n, s in zip(raw.shape[:-1], raw.strides, strict=False) if n > 1)
     return 0 in raw.shape or (
@@ -86,16 +106,18 @@ READERS = _Readers(
         float: scalars.read_float,
         complex: scalars.read_complex,
         IQ: _Pairs.read,
+        Iota: Iota.read,
+        Padded: _Windows.read,
     }
 )
 
 
-def describe(signature: Signature) -> Spec | ScalarSpec:
-    spec: Spec | ScalarSpec = signature[0].describe(signature)
+def describe(signature: Signature) -> AnySpec:
+    spec: AnySpec = signature[0].describe(signature)
     return spec
 
 
-def spec_of(operand: Any) -> Spec | ScalarSpec:
+def spec_of(operand: Any) -> AnySpec:
     return describe(READERS[type(operand)](operand)[0])
 
 
@@ -112,6 +134,9 @@ def addressable(operand: Any) -> Any:
             pairs[...] = raw
             raw = pairs
         return IQ(raw, operand.swap)
+    if isinstance(operand, Padded):
+        memory = addressable(operand.memory)
+        return operand if memory is operand.memory else replace(operand, memory=memory)
     if kind := kind_of_type(type(operand)):
         return kind.addressable(operand)
     if READERS[type(operand)] is not _needs_copy:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from blasify.arrays.computed import Iota, Padded
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.problems import dtypes
 from blasify.problems.layout import Shape
@@ -37,6 +38,11 @@ class IQ:
 
 def iq(raw: Any, *, swap: bool = False) -> IQ:
     """Integers with a last axis of 2, seen as complex64: I then Q, or Q then I with `swap`."""
+    if isinstance(raw, Iota | Padded):
+        raise ArgumentTypeError(
+            "iq() got an iota or a padded view, and takes only integers in memory; make an array "
+            "of it with elementwise(lambda v: v, raw)"
+        )
     if not hasattr(raw, "shape"):
         if hasattr(raw, "__dlpack__") or hasattr(raw, "__cuda_array_interface__"):
             raise ArgumentTypeError(

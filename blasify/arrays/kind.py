@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from blasify.errors import ArgumentError, OutOfMemoryError
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import Shape
+from blasify.problems.layout import PaddedView, Shape, View
 
 # Everything about an operand that a plan depends on, in its library's own terms, and so cheap to
 # read. The first item is what can describe the rest.
@@ -30,6 +30,13 @@ class Guard(NamedTuple):
     mode: Callable[[], int]  # negative unless arrays may carry more than `is_alike` can see
 
 
+class Padding(NamedTuple):
+    """A window begins at element `start` of a buffer of `length`, and is zero outside it."""
+
+    start: int
+    length: int
+
+
 class Spec(NamedTuple):
     kind: "Kind"
     device: int
@@ -38,6 +45,14 @@ class Spec(NamedTuple):
     strides: Shape
     residue: int
     writeable: bool = True
+    padding: Padding | None = None
+
+    def view(self, buffer: int) -> View:
+        layout = buffer, self.dtype, self.shape, self.strides
+        if self.padding is None:
+            return View(*layout, 0, self.residue)
+        start_bytes, buffer_bytes = (count * self.dtype.itemsize for count in self.padding)
+        return PaddedView(*layout, start_bytes, self.residue, buffer_bytes)
 
 
 class Kind(ABC):

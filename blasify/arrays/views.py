@@ -4,15 +4,14 @@ import math
 import mmap
 import sys
 from collections.abc import Sequence
-from functools import lru_cache
-from operator import index
 from typing import Any
 
 import numpy as np
 
 from blasify import arrays
+from blasify.arrays.computed import Padded, checked_layout
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.problems.layout import Shape, dense_strides
+from blasify.problems.layout import Shape
 
 _MAP_NORESERVE = 0x4000  # Linux's, which Python names only from 3.13 on
 
@@ -24,11 +23,14 @@ def view(
     *,
     start: int = 0,
     dtype: Any = None,
+    padded: bool = False,
 ) -> Any:
     """The array whose element (i, j) is `buffer[start + i * strides[0] + j * strides[1]]`.
 
     `buffer` is a NumPy or CuPy array, taken as the memory that a pointer to it would reach, in
-    elements of `dtype`. Nothing is copied. The default strides are those of C order.
+    elements of `dtype`. Nothing is copied. The default strides are those of C order. With
+    `padded` it may pass either end of the buffer and is zero there. It is then no array, but an
+    operand of expressions.
     """
     kind = arrays.kind_of_type(type(buffer))
     if kind is None or kind.name == "PyTorch":
@@ -42,14 +44,17 @@ def view(
             f"the buffer is {buffer.dtype}, whose bytes are swapped, and would be misread as "
             f"{dtype}; convert it with .astype()"
         )
-    try:
-        layout = tuple(shape), None if strides is None else tuple(strides), start
-        steps = _byte_strides(*layout, dtype.itemsize, nbytes)
-    except TypeError:
-        raise ArgumentTypeError(
-            f"view got shape={shape!r}, strides={strides!r} and start={start!r}; give two "
-            "sequences of integers and an integer"
-        ) from None
+    shape, strides, start, covered = checked_layout("view", shape, strides, start)
+    length = nbytes // max(dtype.itemsize, 1)
+    if padded:
+        return Padded(view(buffer, (length,), dtype=dtype), shape, strides, start)
+    if covered.start < 0 or covered.stop > length:
+        raise ArgumentError(
+            f"a view of shape {shape}, with strides {strides}, covers elements {covered.start} to "
+            f"{covered.stop - 1} and the buffer has {length}; pass a larger buffer, a smaller "
+            "view, or padded=True"
+        )
+    steps = tuple(stride * dtype.itemsize for stride in strides)
     if not isinstance(buffer, np.ndarray):
         return sys.modules["cupy"].ndarray(
             shape, dtype, buffer.data + start * dtype.itemsize, steps
@@ -87,23 +92,3 @@ def reach(buffer: Any) -> int:
             f"a buffer has strides {buffer.strides}, and none may be negative; pass a copy"
         )
     return int(sum(spans) + buffer.itemsize)
-
-
-@lru_cache(maxsize=1024)
-def _byte_strides(shape: Shape, strides: Shape | None, start: int, size: int, nbytes: int) -> Shape:
-    strides = dense_strides(shape) if strides is None else strides
-    if len(strides) != len(shape) or min(shape, default=0) < 0:
-        raise ArgumentError(
-            f"view got shape {shape} and strides {strides}; give one stride for each size, and "
-            "no negative size"
-        )
-    spans = [
-        (index(n) - 1) * index(s) for n, s in zip(shape, strides, strict=True) if 0 not in shape
-    ]
-    low, high = (index(start) + sum(pick(span, 0) for span in spans) for pick in (min, max))
-    if low < 0 or (high + (0 not in shape)) * size > nbytes:
-        raise ArgumentError(
-            f"a view of shape {shape}, with strides {strides}, covers elements {low} to {high} "
-            f"and the buffer has {nbytes // size}; pass a larger buffer, or a smaller view"
-        )
-    return tuple(stride * size for stride in strides)

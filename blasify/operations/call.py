@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from blasify import backends
-from blasify.arrays import numpy_kind
+from blasify.arrays import AnySpec, numpy_kind
 from blasify.arrays.kind import Kind, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.backends import Executable
@@ -54,7 +54,7 @@ class Call:
     def __init__(
         self,
         request: Request,
-        specs: Sequence[Spec | ScalarSpec],
+        specs: Sequence[AnySpec],
         out_specs: Sequence[Spec],
         values: list[Any],
         options: Options,
@@ -71,7 +71,7 @@ class Call:
         self._written = self.kind.written if relations is None else id
 
         outs, out = aliasing.outs_of(self.problem), self.problem.out
-        inputs = sorted({view.buffer for view in self.problem.inputs})
+        inputs = sorted({view.buffer for view in self.problem.inputs if view.load_bytes})
         self._spans = {v.buffer: v.span for v in outs}
         self._spans |= {n: _view(n, s).span for n, s in enumerate(specs) if isinstance(s, Spec)}
         buffers = [view.buffer for view in outs]
@@ -302,7 +302,7 @@ def check_bounds(bounds: Sequence[Bound], values: Sequence[Any]) -> None:
             )
 
 
-def posed(request: Request, specs: Sequence[Spec | ScalarSpec], outs: Sequence[Spec]) -> Posed:
+def posed(request: Request, specs: Sequence[AnySpec], outs: Sequence[Spec]) -> Posed:
     """The last out is the pose's `out`, and any others follow its operands."""
     if not all(out.writeable for out in outs):
         raise ArgumentError("out is read-only; pass a writeable array, or none")
@@ -317,14 +317,16 @@ def _view(buffer: int, spec: Spec) -> View:
             f"a {spec.dtype} array starts {spec.residue} bytes past a 16-byte boundary, and a GPU "
             f"needs a multiple of {spec.dtype.itemsize}; pass a copy"
         )
-    return View(buffer, spec.dtype, spec.shape, spec.strides, base_residue=spec.residue)
+    return spec.view(buffer)
 
 
-def operand_of(number: int, spec: Spec | ScalarSpec) -> Operand:
-    return _view(number, spec) if isinstance(spec, Spec) else Scalar(number, spec.dtype, spec.weak)
+def operand_of(number: int, spec: AnySpec) -> Operand:
+    if isinstance(spec, ScalarSpec):
+        return Scalar(number, spec.dtype, spec.weak)
+    return _view(number, spec) if isinstance(spec, Spec) else spec.view(number)
 
 
-def _place(specs: Sequence[Spec | ScalarSpec], outs: Sequence[Spec]) -> tuple[Kind, int]:
+def _place(specs: Sequence[AnySpec], outs: Sequence[Spec]) -> tuple[Kind, int]:
     """The library that allocates the result, and the device that all the arrays are on."""
     named = [(f"operand {number}", spec) for number, spec in enumerate(specs)]
     named += [("out" if len(outs) == 1 else f"out[{n}]", out) for n, out in enumerate(outs)]

@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from blasify import arrays, backends
-from blasify.arrays import READERS
+from blasify.arrays import READERS, AnySpec
 from blasify.arrays.kind import NeedsCopy, RecordedError, Spec
-from blasify.arrays.scalars import ScalarSpec
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters
@@ -107,7 +106,7 @@ class Dispatcher:
         return call, values
 
     def plan(
-        self, request: Request, specs: list[Spec | ScalarSpec], outs: list[Spec], values: list[Any]
+        self, request: Request, specs: list[AnySpec], outs: list[Spec], values: list[Any]
     ) -> Call:
         return Call(request, specs, outs, values, self.options)
 

@@ -18,6 +18,7 @@ def pose_map(operands: Sequence[Operand], out: View | None, formula: Formula) ->
     shape = broadcast_shape(operands)
     typed = type_formula(formula, operands)
     views = [operand.broadcast(shape) for operand in operands if isinstance(operand, View)]
+    views = [view for view in views if view.load_bytes]
     out = result(out, shape, typed.dtype, _axis_order(views, len(shape)))
     expression = typed.expression.with_views(lambda view: view.broadcast(shape))
     return Posed(Map(expression, out), f"elementwise {expression}", typed.bounds)

@@ -7,8 +7,8 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from blasify import arrays, backends
+from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
-from blasify.arrays.scalars import ScalarSpec
 from blasify.backends import current
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters, dispatch, replay, windows
@@ -38,7 +38,7 @@ class _PlanDispatcher(Dispatcher):
         return _PlanDispatcher, (self.options._replace(tune=False), self.example)
 
     def plan(
-        self, request: Request, specs: list[Spec | ScalarSpec], outs: list[Spec], values: list[Any]
+        self, request: Request, specs: list[AnySpec], outs: list[Spec], values: list[Any]
     ) -> Call:
         made, given = (
             [(number, _summary(x)) for number, x in enumerate(each)]
@@ -67,7 +67,7 @@ class _PlanDispatcher(Dispatcher):
 
 def _summary(spec: Any) -> str:
     if not isinstance(spec, Spec):
-        return _NUMBER
+        return f"iota {spec.dtype}{list(spec.shape)}" if hasattr(spec, "shape") else _NUMBER
     return f"{dtypes.name(spec.dtype)}{list(spec.shape)} on {backends.device_name(spec.device)}"
 
 

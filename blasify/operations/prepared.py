@@ -20,8 +20,8 @@ operation itself.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
-from blasify.arrays.scalars import ScalarSpec
 from blasify.operations.aliasing import DISJOINT, UNKNOWN
 from blasify.operations.call import Call, Options, posed
 from blasify.operations.contraction import pose_einsum
@@ -48,7 +48,7 @@ _OPTIONS = Options()
 
 def prepare(
     request: Request,
-    operands: Sequence[Spec | ScalarSpec],
+    operands: Sequence[AnySpec],
     outs: Sequence[Spec],
     relations: Sequence[int],
 ) -> Callable[[list[Any]], object]:
@@ -67,8 +67,6 @@ def prepare(
     return Call(request, operands, outs, values, _OPTIONS, relations=relations).on_addresses()
 
 
-def problem_of(
-    request: Request, operands: Sequence[Spec | ScalarSpec], outs: Sequence[Spec]
-) -> Problem:
+def problem_of(request: Request, operands: Sequence[AnySpec], outs: Sequence[Spec]) -> Problem:
     """Gives what the call asks for, with all its checks made and nothing planned."""
     return posed(request, operands, outs).problem

@@ -9,7 +9,7 @@ from blasify.planning.draft import Draft, Search
 from blasify.planning.target import Target
 from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
-from blasify.problems.problem import Contraction, Filter, Map, Problem
+from blasify.problems.problem import Contraction, Filter, Map, Problem, check_in_memory
 from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, sweep, tiled
 from blasify.steps import Plan, Refusal
 
@@ -34,6 +34,7 @@ def plans_for(
     overlapping: bool = False,
 ) -> list[Plan]:
     """Every plan for `problem`, best first. With `overlapping`, `out` is written last."""
+    check_in_memory(problem)
     search = Search(target, _rank, route, workspace_limit)
     if not overlapping:
         return _rank(problem, search)

@@ -45,6 +45,11 @@ class Fusion:
     def views(self) -> list[View]:
         return [*self.outs, *self.inputs]
 
+    @property
+    def arrays(self) -> list[View]:
+        """The views that have memory behind them."""
+        return [view for view in self.views if view.load_bytes]
+
     @cached_property
     def shape(self) -> Shape:
         extents = zip(*(view.shape for view in self.views), strict=True)

@@ -4,7 +4,10 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
 
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
@@ -73,10 +76,19 @@ class View:
         """The half-open range of bytes that it touches, from the buffer's address."""
         if self.size == 0:
             return 0, 0
-        reaches = [(n - 1) * s for n, s in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0) + 1
+        low, high = reach(self.shape, self.strides)
         itemsize = self.dtype.itemsize
         return self.offset_bytes + low * itemsize, self.offset_bytes + high * itemsize
+
+    @property
+    def load_bytes(self) -> int:
+        """The bytes that are read for one element."""
+        return self.dtype.itemsize
+
+    def offsets(self) -> NDArray[np.int64]:
+        """Each element's distance in elements from the buffer's address, before broadcasting."""
+        steps = (np.arange(n) * s for n, s in zip(self.compact().shape, self.strides, strict=True))
+        return np.asarray(sum(np.ix_(*steps), self.offset_bytes // self.dtype.itemsize))
 
     def compact(self) -> "View":
         """With every broadcast axis cut to extent 1."""
@@ -128,6 +140,51 @@ class View:
 
 
 @dataclass(frozen=True)
+class IotaView(View):
+    """A view with no memory behind it: each element is its own offset."""
+
+    @property
+    def varying(self) -> list[int]:
+        return []
+
+    @property
+    def span(self) -> tuple[int, int]:
+        return 0, 0
+
+    @property
+    def load_bytes(self) -> int:
+        return 0
+
+    def elements(self) -> NDArray[Any]:
+        return np.broadcast_to(self.offsets().astype(self.dtype, copy=False), self.shape)
+
+
+@dataclass(frozen=True)
+class PaddedView(View):
+    """A view that may pass either end of a buffer of `buffer_bytes`, and is zero there."""
+
+    buffer_bytes: int = 0
+
+    @property
+    def span(self) -> tuple[int, int]:
+        low, high = super().span
+        low, high = max(low, 0), min(high, self.buffer_bytes)
+        return (low, high) if low < high else (0, 0)
+
+    @property
+    def is_inside(self) -> bool:
+        return self.span == super().span
+
+    def elements(self, memory: NDArray[Any], first: int) -> NDArray[Any]:
+        """Its values, given the elements of the buffer from number `first` on."""
+        offsets = self.offsets() - first
+        inside = (offsets >= 0) & (offsets < len(memory))
+        values = np.zeros(offsets.shape, self.dtype)
+        values[inside] = memory[offsets[inside]]
+        return np.broadcast_to(values, self.shape)
+
+
+@dataclass(frozen=True)
 class Scalar:
     """A number that is passed by value with each call."""
 
@@ -137,6 +194,14 @@ class Scalar:
 
     def __str__(self) -> str:
         return f"arg{self.buffer}"
+
+
+def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """The half-open range of the elements' offsets from the first."""
+    if 0 in shape:
+        return 0, 0
+    ends = [(n - 1) * s for n, s in zip(shape, strides, strict=True)]
+    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + 1
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
@@ -171,7 +236,7 @@ def block_shape(views: Sequence[View], axes: Sequence[int], most: int) -> Shape:
     shape = list(views[0].shape)
 
     def run_bytes(axis: int) -> float:
-        steps = [abs(v.strides[axis]) * v.dtype.itemsize for v in views if v.strides[axis]]
+        steps = [step for v in views if (step := abs(v.strides[axis]) * v.load_bytes)]
         return shape[axis] * min(steps, default=math.inf)
 
     while (size := math.prod(shape[axis] for axis in axes)) > max(most, 1):

@@ -5,11 +5,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
+from blasify.errors import ArgumentTypeError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
+from blasify.problems.overlap import coincide
 
 
 @dataclass(frozen=True)
@@ -160,6 +162,18 @@ class Filter:
 Problem: TypeAlias = Map | Contraction | Filter | Fusion
 
 
+def check_in_memory(problem: Problem) -> None:
+    """The libraries read plain memory, so only an expression can have the other kinds of view."""
+    if isinstance(problem, Contraction | Filter):
+        for view in problem.inputs[: len(problem.inputs) - len(problem.expression.views)]:
+            if type(view) is not View:
+                raise ArgumentTypeError(
+                    f"operand {view.buffer} is an iota or a padded view, which only a function or "
+                    "an epilogue can read; use fused, or make an array of it with "
+                    "elementwise(lambda v: v, operand)"
+                )
+
+
 def least_bytes(problem: Problem) -> int:
     """Each input read once and the output written once."""
     outs = problem.outs if isinstance(problem, Fusion) else (problem.out,)
@@ -171,8 +185,7 @@ def in_place(problem: Problem, buffers: frozenset[int]) -> Problem | None:
     out = problem.out
 
     def is_out(view: View) -> bool:
-        same_size = view.dtype.itemsize == out.dtype.itemsize
-        return same_size and (view.shape, view.strides) == (out.shape, out.strides)
+        return type(view) is View and coincide(view, out, 0)
 
     if isinstance(problem, Fusion):
         is_same = all(is_out(view) for view in problem.inputs if view.buffer in buffers)

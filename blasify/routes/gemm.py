@@ -209,6 +209,8 @@ def _with_epilogue(gemm: Gemm, work: Contraction, folding: _Folding) -> Gemm | N
     sizes = (gemm.m, gemm.n, gemm.k, gemm.batch, gemm.a.ld, gemm.b.ld, gemm.c.ld)
     if not added.dtype == work.out.dtype == work.dtype or max(sizes) >= _INT32_LIMIT:
         return None
+    if type(added) is not View:
+        return None
     if added.strides == work.out.strides:
         return replace(gemm, addend=added.regroup([]))
     is_column = sorted(added.varying) == sorted(folding.m) and len(merge([added], folding.m)) == 1

@@ -69,7 +69,7 @@ def _packed(draft: Draft, work: Fusion) -> Fusion:
     for view in filter(work.is_long, work.inputs):
         # Neighbouring threads read neighbours; where they all read the same, one thread does.
         axis = work.kept[-1] if view.strides[work.kept[-1]] else view.rank - 1
-        is_scattered = abs(view.strides[axis]) > 1 and view.shape[axis] >= 32
+        is_scattered = view.load_bytes and abs(view.strides[axis]) > 1 and view.shape[axis] >= 32
         if is_scattered and view.compact().size * PACKING_USES <= terms:
             copies[view] = draft.packed(view, [*(a for a in range(view.rank) if a != axis), axis])
     return replace(work, expression=work.expression.with_views(lambda v: copies.get(v, v)))

@@ -36,15 +36,15 @@ LONGEST_CHAIN = 1 << 19
 
 def reuses(work: Fusion) -> bool:
     """Whether each element that a reduction reads serves several of its many rows."""
-    long = [view for view in work.views if work.is_long(view)]
+    long = [view for view in work.arrays if work.is_long(view)]
     most = max((view.nbytes // view.dtype.itemsize for view in long), default=0)
     return work.passes > 0 and work.rows >= 64 and 3 * most <= math.prod(work.shape)
 
 
 def _guide(work: Fusion) -> View:
     """The array that it matters most to read or write in order."""
-    long = [view for view in work.views if work.is_long(view)]
-    return max(long or (work.views if work.passes else work.outs), key=lambda view: view.nbytes)
+    long = [view for view in work.arrays if work.is_long(view)]
+    return max(long or (work.arrays if work.passes else work.outs), key=lambda view: view.nbytes)
 
 
 def ordered(work: Fusion) -> Fusion:
@@ -93,7 +93,7 @@ def _floor_power(value: int) -> int:
 
 def _leading(work: Fusion) -> list[View]:
     """The arrays that make up most of the traffic."""
-    views = [view for view in work.views if work.is_long(view)] or work.views
+    views = [view for view in work.arrays if work.is_long(view)] or work.arrays
     most = max(view.nbytes for view in views)
     return [view for view in views if 4 * view.nbytes >= most]
 
@@ -197,7 +197,7 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
 
 def _tiled(work: Fusion, wanted: int) -> Sweep:
     """A thread takes several rows, and loads once what they have in common."""
-    long = [view for view in work.inputs if work.is_long(view)]
+    long = [view for view in work.inputs if work.is_long(view) and view.load_bytes]
     lanes, room = work.kept[-1], max(TILE_TOTALS // _total_words(work), 1)
     moving = [view for view in long if view.strides[lanes]]
     vector = min(

@@ -59,6 +59,11 @@ def test_sweeps_compile(capability):
         (lambda x: x - x.min(0), hollow((300, 4096), "int16")),
         (lambda x: x.prod(1), hollow((1 << 20, 3), "bool")),
         (lambda x, y: (x * y).mean(2), hollow((512, 1, 600), "complex128"), hollow((512, 600))),
+        (
+            lambda x, i: x - (x * i).sum(1, keepdims=True),
+            blasify.view(hollow((999,)), (64, 1000), start=-4, padded=True),
+            blasify.iota((1000,)),
+        ),
     ]
     for case in cases:
         steps = plans_of(blasify.fused, *case)[0].steps

@@ -91,6 +91,16 @@ case("multiply by a complex number", "multiply", lambda r: (r(100), 2 - 1j))
 case("abs complex64", "abs", lambda r: (r(N + 1, "complex64")[1:],))
 case("abs complex128", "abs", lambda r: (r((7, 9), "complex128"),))
 case("abs I/Q", "abs", lambda r: (blasify.iq(r((N, 2), "int16")),))
+case("multiply by the index", "multiply", lambda r: (r(N), blasify.iota((N,))))
+for name, strides in (("shifted", (144, 1)), ("turned", (1, 160))):
+    case(
+        f"add padded {name}",
+        "add",
+        lambda r, s=strides: (
+            r((160, 144)),
+            blasify.view(r(N), (160, 144), s, start=-3, padded=True),
+        ),
+    )
 case("abs planar I/Q", "abs", lambda r: (blasify.iq(r((2, 50), "int8").T, swap=True),))
 
 for dtype in ("float32", "float16", "int8", "complex128"):

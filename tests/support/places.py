@@ -1,8 +1,12 @@
 """Where a test's arrays live, and how they get there with their strides and alignment."""
 
+from dataclasses import replace
+
 import numpy as np
+import pytest
 
 from blasify import arrays
+from blasify.arrays.computed import Padded
 from blasify.arrays.iq import IQ
 from blasify.measuring.agreement import compare_arrays
 from blasify.problems import dtypes
@@ -36,6 +40,10 @@ class Gpu(Host):
     def put(self, value):
         if isinstance(value, IQ):
             return IQ(self.put(value.raw), value.swap)
+        if isinstance(value, Padded):
+            if self.name == "torch":
+                pytest.skip("view takes no tensors")
+            return replace(value, memory=self.put(value.memory))
         if not isinstance(value, np.ndarray):
             return value
         root = _root(value)
@@ -61,7 +69,6 @@ class Gpu(Host):
             import cupy
 
             return cupy.ndarray(like.shape, like.dtype, memory.data + offset, like.strides)
-        import pytest
         import torch
 
         if any(stride < 0 for stride in like.strides):

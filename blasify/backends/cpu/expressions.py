@@ -20,11 +20,12 @@ _OWN = "power", "fmax", "fmin"  # ufuncs that `apply` amends
 
 def run_map(step: Map, memory: Memory) -> None:
     views = [step.out, *step.inputs]
-    arrays = {view: memory.array(view) for view in views}
+    arrays = {view: memory.array(view) for view in views if type(view) is View}
     block = block_shape(views, range(step.out.rank), BLOCK_ELEMENTS)
     for part in blocks(step.out.shape, block):
         index = tuple(slice(cut.start, cut.stop) for cut in part)
         pieces = {view: array[index] for view, array in arrays.items()}
+        pieces |= {view: memory.array(view.cut(part)) for view in views if view not in arrays}
         _evaluate(step.expression, pieces, memory.values, None, pieces[step.out])
 
 

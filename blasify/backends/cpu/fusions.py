@@ -25,10 +25,10 @@ def run_sweep(step: Sweep, memory: Memory) -> None:
             whole = (step.splits, *out.shape), (step.split_stride, *out.strides)
             parts = replace(out, shape=whole[0], strides=whole[1]).compact()
             memory.array(parts)[...] = identity(work.expression.nodes[result])
-    arrays = {view: memory.array(view.compact()) for view in work.views}
+    arrays = {view: memory.array(view.compact()) for view in work.views if type(view) is View}
     block = block_shape(work.views, range(len(work.shape)), expressions.BLOCK_ELEMENTS)
     for rows in blocks(work.shape[: work.kept_rank], block[: work.kept_rank]):
-        _Rows(work, arrays, memory.values, rows, block).run()
+        _Rows(work, arrays, memory, rows, block).run()
 
 
 class _Rows:
@@ -36,11 +36,11 @@ class _Rows:
         self,
         work: Fusion,
         arrays: dict[View, NDArray[Any]],
-        scalars: list[Any],
+        memory: Memory,
         rows: Block,
         block: Shape,
     ) -> None:
-        self.work, self.arrays, self.scalars = work, arrays, scalars
+        self.work, self.arrays, self.memory = work, arrays, memory
         self.rows, self.block = rows, block
         self.known: dict[int, Any] = {}  # the nodes that do not vary along the reduced axes
 
@@ -83,6 +83,8 @@ class _Rows:
         self.known |= {p: total.astype(nodes[p].dtype) for p, total in so_far.items()}
 
     def _piece(self, view: View, part: Block) -> NDArray[Any]:
+        if type(view) is not View:
+            return self.memory.array(view.cut(part).compact())
         cuts = zip(part, view.strides, strict=True)
         index: Any = (*(slice(c.start, c.stop) if s else slice(1) for c, s in cuts), ...)
         return np.asarray(self.arrays[view][index])
@@ -93,7 +95,7 @@ class _Rows:
             # A copy, since an out may be this very memory.
             return expressions.loaded(self._piece(node.source, part)).copy("K")
         if isinstance(node.source, Scalar):
-            return np.array(self.scalars[node.source.buffer], node.dtype)
+            return np.array(self.memory.values[node.source.buffer], node.dtype)
         if node.operator == "constant":
             return np.array(node.source)
         arguments = [values[a] for a in node.arguments]

@@ -19,7 +19,7 @@ def _output_access(work: Contraction, most: int) -> tuple[int, list[str]]:
     views = work.expression.views
     if not work.kept:
         return 1, ["BROADCAST"] * len(views)
-    most = min(most, VECTOR_BYTES // max(view.dtype.itemsize for view in [work.out, *views]))
+    most = min(most, VECTOR_BYTES // max(view.load_bytes for view in [work.out, *views]))
     vector = work.out.widest_vector(work.kept[-1], most)
     return vector, [access(view, work.kept[-1], vector) for view in views]
 

@@ -1,16 +1,20 @@
 // The arrays that the expression reads, N neighbouring elements at a time.
 // Array 0 is the output; EACH_INPUT names the others with their types and ways of access.
-
-#define ARRAY(T, number) (reinterpret_cast<T*>(p.address##number + p.offset##number))
+// FIRST and a number is a pointer to an array's first element, or an Iota or a Padded in its place.
 
 template <int N> struct Inputs {
 #define MEMBER(number, T, ACCESS) Vector<T, N> x##number;
   EACH_INPUT(MEMBER)
 
   template <int COUNT> FUNCTION void load(const Parameters& p, Offsets<COUNT> at, Offsets<COUNT> step) {
-#define LOAD(number, T, ACCESS) \
-  if (ACCESS != STAGED) x##number = fetch<ACCESS, N>(ARRAY(const T, number) + at.of[number], step.of[number]);
-    EACH_INPUT(LOAD)
+#define LOAD(number, ACCESS, first) \
+  if (ACCESS != STAGED) x##number = fetch<ACCESS, N>(first + at.of[number], step.of[number]);
+#define LOAD_GUARDED(number, T, ACCESS) LOAD(number, ACCESS, FIRST##number)
+#define LOAD_UNGUARDED(number, T, ACCESS) LOAD(number, ACCESS, unguarded(FIRST##number))
+#define INSIDE(number, T, ACCESS) &(ACCESS == STAGED || inside<ACCESS, N>(FIRST##number + at.of[number], step.of[number]))
+    // One branch serves all the guards, so that no load waits for the one before.
+    if ((N > 1) EACH_INPUT(INSIDE)) { EACH_INPUT(LOAD_UNGUARDED) }
+    else { EACH_INPUT(LOAD_GUARDED) }
   }
 
   FUNCTION out_t evaluate(const Parameters& p, int lane, value_t value = {}) const {

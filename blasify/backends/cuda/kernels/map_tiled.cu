@@ -14,11 +14,11 @@ struct Tile {
   int x_count, y_count;
 
   // LOAD_VECTOR suits only the staged inputs, so this must not be compiled for the others.
-  template <int ACCESS, class T> FUNCTION void stage_if_asked(const T* array, int number, T* tile) const {
+  template <int ACCESS, class Pointer, class T> FUNCTION void stage_if_asked(Pointer array, int number, T* tile) const {
     if constexpr (ACCESS == STAGED) stage(array, number, tile);
   }
 
-  template <class T> FUNCTION void stage(const T* array, int number, T* tile) const {
+  template <class Pointer, class T> FUNCTION void stage(Pointer array, int number, T* tile) const {
     // A column is the RUN * TILE_Y elements that are neighbours in the input.
     constexpr int COLUMN = RUN * TILE_Y / LOAD_VECTOR;
     Vector<T, LOAD_VECTOR> loaded[LOADS];
@@ -59,7 +59,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) map_tiled(const Parameters
 
 #define STAGE(number, T, ACCESS)                                   \
   __shared__ T staged##number[ACCESS == STAGED ? TILE_Y * PITCH : 1]; \
-  tile.stage_if_asked<ACCESS>(ARRAY(const T, number), number, staged##number);
+  tile.stage_if_asked<ACCESS>(FIRST##number, number, staged##number);
   EACH_INPUT(STAGE)
 
   Inputs<VECTOR> inputs[STORES];

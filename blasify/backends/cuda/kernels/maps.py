@@ -47,7 +47,7 @@ def _order(view: View, run: int) -> list[int]:
 
 
 def _most_lanes(views: Sequence[View]) -> int:
-    return VECTOR_BYTES // max(view.dtype.itemsize for view in views)
+    return VECTOR_BYTES // max(view.load_bytes for view in views)
 
 
 def _direct(step: Map) -> Kernel:
@@ -59,7 +59,10 @@ def _direct(step: Map) -> Kernel:
         # as two aligned vectors, so a further vector is left at each end.
         vector = most
         head = -(out.residue // out.dtype.itemsize) % vector
-        shifts = [(view.residue // view.dtype.itemsize + head) % vector for view in step.inputs]
+        shifts = [
+            (view.residue // view.load_bytes + head) % vector if view.load_bytes else 0
+            for view in step.inputs
+        ]
         accesses = [
             str(shift) if view.strides == (1,) else access(view, 0, vector)
             for view, shift in zip(step.inputs, shifts, strict=True)
@@ -71,9 +74,9 @@ def _direct(step: Map) -> Kernel:
         vector = out.widest_vector(last, most)
         accesses = [access(view, last, vector) for view in step.inputs]
 
-    loaded = sum(view.dtype.itemsize for view in step.inputs if view.strides[last])
+    loaded = sum(view.load_bytes for view in step.inputs if view.strides[last])
     in_flight = vector * max(loaded, out.dtype.itemsize)
-    if vector == 1 and len(step.inputs) > 2:
+    if vector == 1 and sum(view.load_bytes > 0 for view in step.inputs) > 2:
         in_flight = ceil_div(in_flight, 4)  # as in a stencil, where most of them hit the cache
     unroll = min(max(BYTES_IN_FLIGHT // in_flight, 1), 8) if out.size >= SMALL else 1
     vectors = (out.size - head - tail) // vector
@@ -124,7 +127,7 @@ def _tiled(step: Map, lead: View, turned: list[View], run: int) -> Kernel:
     rest = source.axes("rest", [axis for axis in range(out.rank) if axis not in x_axes + y_axes])
 
     element_bytes = sum(view.dtype.itemsize for view in staged)
-    most = TILE_BYTES // max(element_bytes, sum(view.dtype.itemsize for view in direct), 2)
+    most = TILE_BYTES // max(element_bytes, sum(view.load_bytes for view in direct), 2)
     most = min(most, 4096 if min(vector, load_vector) > 1 else 2048)
     runs = 1 << max(most // run, 1).bit_length() - 1
     longest = max(2048 // len(source.arrays) // (source.bits // 32), 64)  # bounds the offset tables

@@ -72,6 +72,7 @@ class Passes:
         elif step.resident:
             # What the rows have in common is in the cache, and is not worth its registers.
             late = [view for view in views if work.is_common(view) and step.reduced_threads > 1]
+            late += [view for view in views if not view.load_bytes and view not in late]
             views = [view for view in views if view not in self.loaded and view not in late]
             self.loaded.update(views)
         early, later = (

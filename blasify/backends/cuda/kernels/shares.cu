@@ -20,30 +20,30 @@ constexpr int ANY = -1;
 
 // STEP is the stride within a vector, which moves in aligned pieces of PIECE elements. TERM_STEP is
 // the stride along the last reduced axis. A SHARED array is the same for all of a thread's rows.
-template <class T, int NUMBER, int PIECE, int STEP, int TERM_STEP, bool IS_LONG, bool SHARED, bool STREAM>
+template <class Pointer, class T, int NUMBER, int PIECE, int STEP, int TERM_STEP, bool IS_LONG, bool SHARED, bool STREAM>
 struct Share {
   static constexpr int HEIGHT = SHARED ? 1 : ROWS, WIDTH = STEP ? VECTOR : 1;
-  T* first[HEIGHT];
+  Pointer first[HEIGHT];
   T values[HEIGHT][IS_LONG ? UNROLL : 1][WIDTH];
 
-  FUNCTION void aim(char* start, const offsets_t* rows) {
-    EACH(row, HEIGHT) first[row] = reinterpret_cast<T*>(start) + rows[row].of[NUMBER];
+  FUNCTION void aim(Pointer start, const offsets_t* rows) {
+    EACH(row, HEIGHT) first[row] = start + rows[row].of[NUMBER];
   }
 
   FUNCTION T& at(int row, int u, int lane) { return values[SHARED ? 0 : row][IS_LONG ? u : 0][STEP ? lane : 0]; }
 
-  FUNCTION T* address(const Parameters& p, int row, index_t k, int u, int lane) const {
+  FUNCTION Pointer address(const Parameters& p, int row, index_t k, int u, int lane) const {
     const offset_t step = STEP != ANY ? STEP : (VECTOR_ALONG_TERMS ? p.terms.stride[0] : p.kept.stride[0]).of[NUMBER];
     const offset_t term_step = TERM_STEP != ANY ? TERM_STEP : p.terms.stride[0].of[NUMBER];
-    T* const start = !IS_LONG       ? first[row]
-                     : TERM_RANK > 1 ? first[row] + p.terms.at(k + u * STRIDE).of[NUMBER]
-                                     : first[row] + offset_t(k) * term_step + u * STRIDE * term_step;
+    const Pointer start = !IS_LONG        ? first[row]
+                          : TERM_RANK > 1 ? first[row] + p.terms.at(k + u * STRIDE).of[NUMBER]
+                                          : first[row] + offset_t(k) * term_step + u * STRIDE * term_step;
     return start + lane * step;
   }
 
   FUNCTION void load(const Parameters& p, index_t k, int u) {
     EACH(row, HEIGHT) EACH(piece, WIDTH / PIECE) {
-      const auto loaded = read<STREAM>(reinterpret_cast<const Vector<T, PIECE>*>(address(p, row, k, u, piece * PIECE)));
+      const auto loaded = fetch<STREAM ? STREAMED : ALIGNED, PIECE>(address(p, row, k, u, piece * PIECE), 1);
       EACH(lane, PIECE) at(row, u, piece * PIECE + lane) = loaded.at[lane];
     }
   }

@@ -7,6 +7,7 @@ small integers.
 import math
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from typing import NamedTuple
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression, Node
-from blasify.problems.layout import Scalar, View
+from blasify.problems.layout import IotaView, PaddedView, Scalar, View, reach
 
 # Below this, indices fit 32 bits even when a tile overhangs the array.
 _NARROW_LIMIT = 1 << 30
@@ -72,7 +73,18 @@ def access(view: View, axis: int, vector: int, streamed: bool = False) -> str:
         return "BROADCAST"
     if view.widest_vector(axis, vector) == vector or vector == 1:
         return "STREAMED" if streamed else "ALIGNED"
+    if isinstance(view, PaddedView):  # its guard also covers the two vectors that these straddle
+        shift_bytes = view.residue % (vector * view.dtype.itemsize)
+        moved = replace(view, offset_bytes=view.offset_bytes - shift_bytes)
+        if moved.widest_vector(axis, vector) == vector and not shift_bytes % view.dtype.itemsize:
+            return str(shift_bytes // view.dtype.itemsize)
     return "STRIDED"
+
+
+def _reach(view: View) -> int:
+    """A bound on the element offsets that a kernel forms for `view`."""
+    low, high = reach(view.shape, view.strides)
+    return high - low + isinstance(view, IotaView) * abs(view.offset_bytes) // view.dtype.itemsize
 
 
 class Source:
@@ -82,8 +94,8 @@ class Source:
         self.expression = expression
         self.arrays = [out, *expression.views, *others]
         self.first_other = len(self.arrays) - len(others)
-        reach = max((v.span[1] - v.span[0]) // v.dtype.itemsize for v in self.arrays)
-        self.bits = 32 if max(reach, out.compact().size) < _NARROW_LIMIT else 64
+        most = max(*map(_reach, self.arrays), out.compact().size)
+        self.bits = 32 if most < _NARROW_LIMIT else 64
         self._scalars = expression.scalars
         self._numbers = [n.source for n in expression.nodes if isinstance(n.source, float)]
         self._definitions: list[str] = []
@@ -168,6 +180,7 @@ class Source:
     ) -> Kernel:
         """The kernel whose `code` stands between its parameters and its template."""
         scalars, numbers = self._scalars, self._numbers
+        offsets = [self._define_first(*pair) for pair in enumerate(self.arrays)]
         count = len(self.arrays)
         fields = [f"char* address{number};" for number in range(count)]
         fields += [_scalar_field(number, scalar) for number, scalar in enumerate(scalars)]
@@ -195,13 +208,30 @@ class Source:
         words += [0] * (len(words) % 2 if self.bits == 32 else 0)  # the struct's own padding
         constants = struct.pack(
             f"<{count}q{len(numbers)}d{len(words)}{'I' if self.bits == 32 else 'Q'}",
-            *(view.offset_bytes for view in self.arrays),
+            *offsets,
             *numbers,
             *words,
         )
         buffers = (*(view.buffer for view in self.arrays), *(s.buffer for s in scalars))
         codes = ("Q",) * count + tuple(_scalar_code(scalar) for scalar in scalars)
         return Kernel(name, "\n".join(lines), blocks, threads, buffers, codes, constants)
+
+    def _define_first(self, number: int, view: View) -> int:
+        """Defines what points at the array's first element, and gives its `offset` parameter."""
+        element, size, (low, high) = c_type(view.dtype), view.dtype.itemsize, view.span
+        first = f"ARRAY({element}, {number})"
+        if type(view) is View:
+            self.define(**{f"FIRST{number}": first})
+            return view.offset_bytes
+        is_empty = isinstance(view, PaddedView) and low == high
+        self.offsets(**{f"start{number}": 0 if is_empty else (view.offset_bytes - low) // size})
+        if isinstance(view, IotaView):
+            first = f"Iota<{element}>{{p.start{number}}}"
+        else:
+            self.indices(**{f"count{number}": (high - low) // size})
+            first = f"Padded<{element}>{{{first}, p.count{number}, p.start{number}}}"
+        self.define(**{f"FIRST{number}": f"({first})"})
+        return low
 
     def text(self, node: Node, names: Sequence[str]) -> str:
         """The value of a node that loads no array, from arguments called `names`."""

@@ -4,7 +4,7 @@ from blasify.backends.cuda.kernels.contractions import STREAM_BYTES
 from blasify.backends.cuda.kernels.passes import Passes, function
 from blasify.backends.cuda.kernels.source import Kernel, Source, c_type, template
 from blasify.problems import dtypes
-from blasify.problems.layout import VECTOR_BYTES, View, ceil_div, round_up
+from blasify.problems.layout import VECTOR_BYTES, IotaView, PaddedView, View, ceil_div, round_up
 from blasify.steps import Sweep
 
 # A thread adds up about this many terms, and then adds that to its total.
@@ -64,8 +64,7 @@ def _arrays(step: Sweep, source: Source) -> str:
     members, aims, long, short = [], [], list[str](), list[str]()
     for number, view in enumerate(source.arrays):
         members.append(f"  Share<{_share(step, number, view, number in outs)}> x{number};")
-        part = f" + part * {view.dtype.itemsize}" if number in outs else ""
-        aims.append(f"x{number}.aim(p.address{number} + p.offset{number}{part}, rows);")
+        aims.append(f"x{number}.aim(FIRST{number}{' + part' * (number in outs)}, rows);")
         if number in outs and step.work.is_long(view):
             long.append(f"x{number}.save(p, row, k, u);")
         elif number in outs:
@@ -96,4 +95,6 @@ def _share(step: Sweep, number: int, view: View, is_out: bool) -> str:
     )
     steps = (view.strides[a] if view.strides[a] in (0, 1) else "ANY" for a in (axis, -1))
     flags = (int(bool(flag)) for flag in (work.is_long(view), shared, streams))
-    return ", ".join(map(str, (c_type(view.dtype), number, piece, *steps, *flags)))
+    element = c_type(view.dtype)
+    pointer = {IotaView: "Iota<{}>", PaddedView: "Padded<{}>"}.get(type(view), "{}*")
+    return ", ".join(map(str, (pointer.format(element), element, number, piece, *steps, *flags)))

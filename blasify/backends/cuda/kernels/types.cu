@@ -122,6 +122,52 @@ template <int ACCESS, int N, class T> FUNCTION Vector<T, N> fetch(const T* first
   return result;
 }
 
+#define ARRAY(T, number) (reinterpret_cast<T*>(p.address##number + p.offset##number))
+
+// Stands for a pointer into an array whose elements are their own offsets.
+template <class T> struct Iota {
+  offset_t at;
+  FUNCTION Iota operator+(offset_t step) const { return {offset_t(index_t(at) + step)}; }
+};
+
+// Stands for a pointer to element `at` of an array of `count`, with zeros before and after it.
+template <class T> struct Padded {
+  const T* array;
+  index_t count;
+  offset_t at;
+  FUNCTION Padded operator+(offset_t step) const { return {array, count, offset_t(index_t(at) + step)}; }
+  FUNCTION bool has(offset_t step) const { return index_t(at) + step < count; }
+};
+
+template <int ACCESS> FUNCTION offset_t pitch(offset_t step) { return ACCESS == STRIDED ? step : ACCESS != BROADCAST; }
+
+// Whether `fetch` may take the `unguarded` form of a pointer.
+template <int ACCESS, int N, class Pointer> FUNCTION bool inside(Pointer, offset_t) { return true; }
+template <int ACCESS, int N, class T> FUNCTION bool inside(Padded<T> first, offset_t step) {
+  if constexpr (ACCESS > 0) return first.has(-ACCESS) & first.has(2 * N - 1 - ACCESS);
+  else return first.has(0) & first.has((N - 1) * pitch<ACCESS>(step));
+}
+template <class Pointer> FUNCTION Pointer unguarded(Pointer first) { return first; }
+template <class T> FUNCTION const T* unguarded(Padded<T> first) { return first.array + first.at; }
+
+template <int ACCESS, int N, class T> FUNCTION Vector<T, N> fetch(Iota<T> first, offset_t step) {
+  Vector<T, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) result.at[i] = (first + i * pitch<ACCESS>(step)).at;
+  return result;
+}
+
+template <int ACCESS, int N, class T> FUNCTION Vector<T, N> fetch(Padded<T> first, offset_t step) {
+  if (N > 1 && inside<ACCESS, N>(first, step)) return fetch<ACCESS, N>(unguarded(first), step);
+  Vector<T, N> result;
+#pragma unroll
+  for (int i = 0; i < N; ++i) {
+    const Padded<T> element = first + i * pitch<ACCESS>(step);
+    result.at[i] = element.has(0) ? read<false>(unguarded(element)) : T{};
+  }
+  return result;
+}
+
 template <int N, class T> FUNCTION void store(T* first, Vector<T, N> values) {
   write(reinterpret_cast<Vector<T, N>*>(first), values);
 }
