@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 from numpy.typing import NDArray
 
 from blasify.errors import MissingDependencyError
-from blasify.planning.target import Target
 from blasify.steps import Plan
+from blasify.target import Target
 
 HOST = -1
 

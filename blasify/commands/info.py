@@ -8,9 +8,8 @@ from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 
 import blasify
-from blasify import backends
+from blasify import backends, disk
 from blasify.errors import BlasifyError, MissingDependencyError
-from blasify.planning import disk
 
 Row = tuple[str, str]
 

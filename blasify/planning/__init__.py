@@ -1,1 +1,1 @@
-"""Chooses among the routes. Only `tuning`, `wisdom` and `disk` touch a clock or a file."""
+"""Chooses among the routes. Only `tuning` and `wisdom` touch a clock or a file."""

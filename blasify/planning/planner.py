@@ -5,13 +5,13 @@ from dataclasses import replace
 from typing import Any, TypeAlias
 
 from blasify.errors import ArgumentError
-from blasify.planning.draft import Draft, Search
-from blasify.planning.target import Target
 from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.problem import Contraction, Filter, Map, Problem, check_in_memory
 from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, sweep, tiled
+from blasify.routes.draft import Draft, Search
 from blasify.steps import Plan, Refusal
+from blasify.target import Target
 
 _Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Draft | Refusal]], ...]]
 

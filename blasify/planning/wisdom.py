@@ -8,8 +8,8 @@ can never give a wrong result.
 import hashlib
 import json
 
+from blasify import disk
 from blasify.backends import Device
-from blasify.planning import disk
 from blasify.problems.problem import Problem
 from blasify.steps import Plan
 

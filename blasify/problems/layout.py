@@ -18,6 +18,8 @@ WORKSPACE = -1
 
 VECTOR_BYTES = 16
 SECTOR_BYTES = 32
+# Temporaries and work areas start at multiples of this within the workspace.
+ALIGNMENT_BYTES = 256
 
 Shape: TypeAlias = tuple[int, ...]
 Block: TypeAlias = tuple[range, ...]
@@ -229,6 +231,21 @@ def merge(views: Sequence[View], order: Iterable[int]) -> list[Axis]:
             extent *= axes.pop().extent
         axes.append(Axis(axis, extent))
     return axes
+
+
+def run_bytes(view: View, axes: Iterable[int], positions: int) -> int:
+    """The contiguous bytes of `view` among the first `positions` of `axes`, taken in C order."""
+    covered = []
+    for axis in reversed(list(axes)):
+        extent = min(view.shape[axis], positions)
+        positions = max(positions // view.shape[axis], 1)
+        if view.strides[axis]:
+            covered.append((abs(view.strides[axis]), extent))
+    run = 1
+    for stride, extent in sorted(covered):
+        if stride <= run:
+            run += stride * (extent - 1)
+    return run * view.dtype.itemsize
 
 
 def block_shape(views: Sequence[View], axes: Sequence[int], most: int) -> Shape:

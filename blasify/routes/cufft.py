@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from blasify.planning.draft import Draft, Search
 from blasify.problems.expression import Builder, Expression
 from blasify.problems.layout import View, ceil_div, power_of_two_above
 from blasify.problems.problem import Filter, Map
 from blasify.routes import spectra
+from blasify.routes.draft import Draft, Search
 from blasify.routes.spectra import Framing
 from blasify.steps import Fft, Refusal
 

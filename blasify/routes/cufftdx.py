@@ -12,16 +12,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from blasify.planning import costs
-from blasify.planning.draft import Draft, Search
-from blasify.planning.target import Target
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
 from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride, ceil_div
 from blasify.problems.problem import Filter, Map
-from blasify.routes import spectra
+from blasify.routes import costs, spectra
+from blasify.routes.draft import Draft, Search
 from blasify.routes.spectra import Framing
 from blasify.steps import BlockFft, FusedFilter, Refusal
+from blasify.target import Target
 
 CHUNK_BYTES = 512 << 20
 # The most bytes of lines that one block holds: half of a multiprocessor's registers.

@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from blasify.planning.draft import Draft, Search
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import OUT, VECTOR_BYTES, Axis, View, by_stride, merge, round_up
 from blasify.problems.problem import Contraction, Map
+from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import Roles, private_sums, roles_of
 from blasify.steps import Gemm, Loop, Matrix, Refusal
 

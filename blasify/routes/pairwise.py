@@ -7,12 +7,12 @@ whenever that does less arithmetic than one pass over all labels at once.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from blasify.planning.draft import Draft, Search
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
 from blasify.problems.layout import Axis, View, dense_strides
 from blasify.problems.problem import Contraction
+from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import private_sums
 from blasify.steps import Refusal
 

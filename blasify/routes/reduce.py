@@ -9,8 +9,6 @@ adds in a fixed order, so the result repeats bit for bit.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from blasify.planning.draft import Draft, Search
-from blasify.planning.target import Target
 from blasify.problems import dtypes
 from blasify.problems.expression import Expression, product
 from blasify.problems.layout import (
@@ -23,7 +21,9 @@ from blasify.problems.layout import (
     power_of_two_above,
 )
 from blasify.problems.problem import Contraction, Map
+from blasify.routes.draft import Draft, Search
 from blasify.steps import Reduce, Refusal
+from blasify.target import Target
 
 THREADS = 256
 # Threads to launch for each multiprocessor before the sums stop being shared out.

@@ -7,12 +7,12 @@ one without a copy, or a batch of small results cannot fill the GPU.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from blasify.planning.draft import Draft, Search
 from blasify.problems import dtypes
 from blasify.problems.expression import Expression
 from blasify.problems.layout import Axis, dense_strides
 from blasify.problems.problem import Contraction
 from blasify.routes import gemm
+from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import roles_of
 from blasify.steps import Refusal
 

@@ -9,12 +9,12 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from blasify.planning.draft import Draft, Search
 from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.fusion import Fusion, Result
 from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, round_up
 from blasify.problems.problem import Map
 from blasify.routes import sweep_schedule
+from blasify.routes.draft import Draft, Search
 from blasify.steps import Refusal, Sweep
 
 # An input is packed if each of its elements is used this often, in at least so many terms in all.

@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from blasify.planning.target import Target
 from blasify.problems import dtypes
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import (
@@ -16,6 +15,7 @@ from blasify.problems.layout import (
     round_up,
 )
 from blasify.steps import Sweep
+from blasify.target import Target
 
 THREADS = 256
 MOST_THREADS = 1024

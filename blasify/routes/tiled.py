@@ -9,10 +9,10 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from blasify.planning.draft import Draft, Search
 from blasify.problems import dtypes
 from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride, merge, round_up
 from blasify.problems.problem import Contraction, least_bytes
+from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import private_sums, roles_of
 from blasify.steps import Product, Refusal, Tile
 

@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import blasify
+from blasify import disk
 from blasify.backends.cpu.device import CpuDevice
-from blasify.planning import disk, tuning
+from blasify.planning import tuning
 
 A = np.ones((20, 30, 4), "f4")
 

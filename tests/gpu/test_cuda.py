@@ -304,7 +304,7 @@ def test_the_fused_filter_as_large_batches_run_it(cupy, rng, shape, monkeypatch)
     """Clusters, persistent grids and ragged last groups, in the plan that a large cube gets."""
     if not backends.device(0).target.has_cufftdx:
         pytest.skip("cuFFTDx is not installed")
-    monkeypatch.setattr(blasify.planning.costs, "LAUNCH_SECONDS", 0)
+    monkeypatch.setattr(blasify.routes.costs, "LAUNCH_SECONDS", 0)
     blasify.clear_caches()
     raw, spectrum = random(rng, (*shape, 2), "int16"), random(rng, shape[1], "complex64")
     options = {"axis": 1, "transpose": (2, 1, 0), "route": "fused"}

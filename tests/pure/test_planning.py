@@ -7,9 +7,9 @@ import pytest
 
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
-from blasify.planning.target import H100
 from blasify.routes.cufft import smooth_length
 from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce
+from blasify.target import H100
 from tests.support.problems import hollow, plans_of
 
 FORUM = {"axis": 1, "transpose": (2, 1, 0)}

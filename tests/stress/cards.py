@@ -12,8 +12,8 @@ from blasify.backends.cuda import compiler, cufftdx
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.backends.cuda.kernels.filters import gain_callback
 from blasify.backends.cuda.kernels.source import template
-from blasify.planning.target import H100
 from blasify.steps import Fft, Gemm
+from blasify.target import H100
 from tests.stress.families import FAMILIES
 from tests.support.cases import CASES
 from tests.support.plans import varied

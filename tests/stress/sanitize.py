@@ -15,7 +15,7 @@ import numpy as np
 import blasify
 from blasify import reference
 from blasify.backends.cuda.kernels import kernel_for
-from blasify.planning import costs
+from blasify.routes import costs
 from blasify.steps import Fft, Gemm
 from tests.stress.families import FAMILIES
 from tests.support import places

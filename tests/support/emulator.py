@@ -12,13 +12,13 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
+from blasify import disk
 from blasify.backends import Executable
 from blasify.backends.cpu.device import CpuDevice
 from blasify.backends.cuda.kernels import kernel_for
-from blasify.planning import disk
-from blasify.planning.target import H100
 from blasify.problems.layout import WORKSPACE
 from blasify.steps import Fft, FusedFilter, Gemm, Plan
+from blasify.target import H100
 
 HERE = Path(__file__).parent
 KERNEL_FLAGS = (

@@ -6,9 +6,9 @@ from blasify import arrays
 from blasify.operations.call import operand_of
 from blasify.operations.dispatch import Intercept, readable
 from blasify.planning import planner
-from blasify.planning.target import H100
 from blasify.problems import dtypes
 from blasify.problems.layout import OUT, dense_strides
+from blasify.target import H100
 
 _ANCHOR = np.zeros(64, np.uint8)
 

@@ -10,10 +10,10 @@ import numpy as np
 from blasify.backends import Executable, Spans
 from blasify.backends.cpu import contractions, expressions, fusions
 from blasify.backends.cpu.memory import Memory
-from blasify.planning.target import CPU
 from blasify.problems.layout import WORKSPACE
 from blasify.problems.problem import Map
 from blasify.steps import Fft, FusedFilter, Gemm, Plan, Product, Reduce, Step, Sweep
+from blasify.target import CPU
 
 
 class CpuDevice:

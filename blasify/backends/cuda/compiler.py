@@ -5,11 +5,11 @@ from functools import cache
 
 from cuda.bindings import nvrtc
 
+from blasify import disk
 from blasify.backends import missing_gpu_extra
 from blasify.backends.cuda.driver import checked
 from blasify.backends.cuda.kernels.source import FTZ
 from blasify.errors import BlasifyError, UnavailableError
-from blasify.planning import disk
 
 
 @cache

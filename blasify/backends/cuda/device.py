@@ -15,8 +15,7 @@ from blasify.backends.cuda.driver import checked, describe
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.backends.cuda.kernels.source import Kernel, template
 from blasify.errors import UnavailableError
-from blasify.planning.draft import ALIGNMENT_BYTES
-from blasify.problems.layout import round_up
+from blasify.problems.layout import ALIGNMENT_BYTES, round_up
 from blasify.steps import Fft, FusedFilter, Gemm, Plan, Step
 
 if TYPE_CHECKING:  # each library is loaded by the first step that needs it

@@ -6,7 +6,7 @@ from typing import Any
 from cuda.bindings import driver
 
 from blasify.errors import BlasifyError, OutOfMemoryError
-from blasify.planning.target import Target
+from blasify.target import Target
 
 # The share of its pins' bandwidth that a card sustains in a copy.
 _COPY_EFFICIENCY = 0.9

@@ -20,8 +20,8 @@ from blasify.lift.effects import assignments
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import terms
 from blasify.planning import planner
-from blasify.planning.target import Target
 from blasify.problems.dtypes import DType
+from blasify.target import Target
 
 _MOST_STEPS = 30_000
 _MOST_WASTE, _NEGLIGIBLE_WORK = 4, 1 << 26

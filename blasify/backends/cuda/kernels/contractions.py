@@ -3,9 +3,8 @@
 import math
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, access, c_type
-from blasify.planning.costs import run_bytes
 from blasify.problems import dtypes
-from blasify.problems.layout import VECTOR_BYTES, ceil_div, round_up
+from blasify.problems.layout import VECTOR_BYTES, ceil_div, round_up, run_bytes
 from blasify.problems.problem import Contraction
 from blasify.steps import Product, Reduce
 

@@ -2,10 +2,10 @@
 
 import math
 
-from blasify.planning.target import Target
 from blasify.problems import dtypes
 from blasify.problems.problem import Map, least_bytes
 from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce, Step, Sweep
+from blasify.target import Target
 
 CALL_SECONDS = 20e-6
 BLAS_CALL_SECONDS = 0.15e-6

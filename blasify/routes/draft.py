@@ -4,14 +4,12 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from blasify.planning import costs
-from blasify.planning.target import Target
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import WORKSPACE, Shape, View, dense_strides, round_up
+from blasify.problems.layout import ALIGNMENT_BYTES, WORKSPACE, Shape, View, dense_strides, round_up
 from blasify.problems.problem import Map, Problem
+from blasify.routes import costs
 from blasify.steps import Fft, FusedFilter, Gemm, Plan, Step
-
-ALIGNMENT_BYTES = 256
+from blasify.target import Target
 
 
 @dataclass(frozen=True)

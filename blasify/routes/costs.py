@@ -5,14 +5,14 @@ bandwidth and arithmetic rates; `plan(..., tune=True)` measures instead.
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from blasify.planning import host_costs
-from blasify.planning.target import Target
 from blasify.problems import dtypes
-from blasify.problems.layout import SECTOR_BYTES, View, ceil_div, round_up
+from blasify.problems.layout import SECTOR_BYTES, View, ceil_div, round_up, run_bytes
 from blasify.problems.problem import Map, least_bytes
+from blasify.routes import host_costs
 from blasify.steps import BlockFft, Fft, FusedFilter, Gemm, Product, Reduce, Step, Sweep
+from blasify.target import Target
 
 LAUNCH_SECONDS = 3e-6
 LIBRARY_CALL_SECONDS = 6e-6
@@ -51,21 +51,6 @@ def _seconds(step: Step, target: Target) -> float:
             return LAUNCH_SECONDS + _fused_filter(step, target)
         case Sweep():
             return LAUNCH_SECONDS + _sweep(step, target)
-
-
-def run_bytes(view: View, axes: Iterable[int], positions: int) -> int:
-    """The contiguous bytes of `view` among the first `positions` of `axes`, taken in C order."""
-    covered = []
-    for axis in reversed(list(axes)):
-        extent = min(view.shape[axis], positions)
-        positions = max(positions // view.shape[axis], 1)
-        if view.strides[axis]:
-            covered.append((abs(view.strides[axis]), extent))
-    run = 1
-    for stride, extent in sorted(covered):
-        if stride <= run:
-            run += stride * (extent - 1)
-    return run * view.dtype.itemsize
 
 
 def _waste(run: int) -> float:
