@@ -46,3 +46,8 @@ __all__ = [
     "transpose",
     "view",
 ]
+
+# Pickles name a function by its module, and only this one is public.
+for _name in __all__:
+    if getattr(globals()[_name], "__module__", "").startswith("blasify.operations."):
+        globals()[_name].__module__ = __name__

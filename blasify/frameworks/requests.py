@@ -7,7 +7,7 @@ import numpy as np
 
 from blasify import arrays
 from blasify.arrays.iq import IQ
-from blasify.operations import contraction, elementwise, filtering, windows
+from blasify.operations import recipes, windows
 from blasify.operations.adapters import raw
 from blasify.operations.call import check_bounds, operand_of
 from blasify.operations.request import Operand, Posed, Request
@@ -15,13 +15,7 @@ from blasify.problems import dtypes
 from blasify.problems.formula import Formula
 from blasify.problems.layout import Shape, View, dense_strides
 
-POSES: dict[str, Any] = {
-    "einsum": contraction.pose_einsum,
-    "leaky_contract": contraction.pose_leaky,
-    "elementwise": elementwise.pose_map,
-    "fft_filter": filtering.pose_spectrum,
-    "pulse_compress": filtering.pose_replica,
-}
+POSES = {name: pose for name, pose in recipes.POSES.items() if name != "fused"}
 
 
 def name_of(request: Request) -> str | None:

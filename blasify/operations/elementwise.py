@@ -94,10 +94,15 @@ def fma(a: Any, b: Any, c: Any, *, out: Any = None) -> Any:
     return run(FMA, (a, b, c), out)
 
 
+class _Flushing(partial[Any]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ftz, self.args
+
+
 def ftz(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with float32 subnormals flushed to zero, as in a kernel that CuPy compiles.
 
     Pass the result to `elementwise` or `fused`, or as an epilogue.
     """
     tracing.check_callable(function)
-    return partial(tracing.call_flushing, function)
+    return _Flushing(tracing.call_flushing, function)

@@ -11,9 +11,10 @@ from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
 from blasify.backends import current
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.operations import adapters, dispatch, replay, windows
+from blasify.operations import adapters, dispatch, recipes, replay, windows
 from blasify.operations.call import Call, Options, Solution
 from blasify.operations.dispatch import Dispatcher, Intercept
+from blasify.operations.recipes import Recipe
 from blasify.operations.request import Request
 from blasify.problems import dtypes
 from blasify.problems.problem import least_bytes
@@ -23,28 +24,23 @@ _MOST_PRINTED_STEPS = 24
 _NUMBER = "a number"
 
 
-class _PlanDispatcher(Dispatcher):
+class _RecipeDispatcher(Dispatcher):
     """Plans again for other strides or alignments, and refuses other shapes, dtypes or devices."""
 
-    def __init__(self, options: Options, example: tuple[Any, ...]) -> None:
-        """`example` is the key of the call that the plan was made for."""
-        super().__init__(options)
-        self.example = example
+    def __init__(self, recipe: Recipe, tune: bool) -> None:
+        super().__init__(Options(tune, recipe.workspace_limit))
+        self.recipe = recipe
         self.first: Call | None = None
         self.held: dict[Plan, object] = {}  # so that no cache's eviction makes it plan again
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # Tuning is not repeated. Where the cache folder is shared, its winner is found again.
-        return _PlanDispatcher, (self.options._replace(tune=False), self.example)
 
     def plan(
         self, request: Request, specs: list[AnySpec], outs: list[Spec], values: list[Any]
     ) -> Call:
         made, given = (
             [(number, _summary(x)) for number, x in enumerate(each)]
-            for each in (list(map(arrays.describe, self.example[1:-1])), specs)
+            for each in (self.recipe.specs, specs)
         )
-        if request != self.example[0]:  # another formula may bring in other numbers
+        if request != self.recipe.request:  # another formula may bring in other numbers
             made, given = ([x for x in each if x[1] != _NUMBER] for each in (made, given))
         for (_, old), (number, new) in zip(made, given, strict=False):
             if old != new:
@@ -52,7 +48,7 @@ class _PlanDispatcher(Dispatcher):
                     f"operand {number} is {new} and the plan was made for {old}; make "
                     "another plan, or call the operation itself"
                 )
-        like = self.first if request == self.example[0] else None
+        like = self.first if request == self.recipe.request else None
         call = Call(request, specs, outs, values, self.options, like)
         if self.first is None:
             self.first = call
@@ -65,6 +61,11 @@ class _PlanDispatcher(Dispatcher):
                 self.held[solution.plan] = solution.executable.resources(call.stream())
 
 
+def _PlanDispatcher(*state: Any) -> tuple[Any, ...]:
+    """Pickles from blasify 0.1.0 call this with their options and the key of their call."""
+    return state
+
+
 def _summary(spec: Any) -> str:
     if not isinstance(spec, Spec):
         return f"iota {spec.dtype}{list(spec.shape)}" if hasattr(spec, "shape") else _NUMBER
@@ -74,58 +75,67 @@ def _summary(spec: Any) -> str:
 class PlannedOperation:
     """What `plan` returns. Call it with the operation's arrays and numbers, in order."""
 
-    def __init__(
-        self,
+    _window: Any  # held, so that it is not copied to the device again
+
+    def __init__(self, recipe: Recipe, tune: bool = False) -> None:
+        """It plans when it is first used."""
+        self._recipe, self._dispatcher = recipe, _RecipeDispatcher(recipe, tune)
+        self._arity, self._request = recipe.arity, recipe.request if recipe.is_direct else None
+        self._run = self._dispatcher.run
+        self._entry: Callable[..., Any] = self._dispatch
+
+    @classmethod
+    def _of(
+        cls,
         operation: Callable[..., Any],
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
         options: Options,
-    ) -> None:
-        out = kwargs.pop("out", None)
-        fixed = 1 if args and (isinstance(args[0], str) or callable(args[0])) else 0
-        self._operation, self._leading, self._kwargs = operation, args[:fixed], kwargs
-        self._count = len(args) - fixed
+    ) -> "PlannedOperation":
+        out = adapters.hooks.for_planning(kwargs.pop("out", None))
+        leading = args[:1] if args and (isinstance(args[0], str) or callable(args[0])) else ()
+        arity = len(args) - len(leading)
         request, operands = operation(*args, out=Intercept(), **kwargs)
         # With no function to trace again, and no option that is an operand, the request stands.
-        is_direct = len(operands) == self._count and not any(
-            map(callable, [*self._leading, *kwargs.values()])
-        )
-        self._request = request if is_direct else None
+        is_direct = len(operands) == arity and not any(map(callable, [*leading, *kwargs.values()]))
         if any(adapters.is_lazy(adapters.raw(operand)) for operand in operands):
             raise ArgumentTypeError(
                 "a plan is for arrays in memory and an operand is a Dask array; call the "
                 "operation itself, or plan for one chunk and pass that to dask.array.map_blocks"
             )
-        operands = [adapters.hooks.for_planning(operand) for operand in operands]
+        operands, window = list(map(adapters.hooks.for_planning, operands)), None
         if kwargs.get("window") is not None:
-            self._window = operands[2] = windows.weights(operands[2], operands[1], 0)
-        out = adapters.hooks.for_planning(out)
-        operands = dispatch.readable(operands, [] if out is None else [out])
-        signatures = [arrays.READERS[type(operand)](operand)[0] for operand in operands]
-        example = (request, *signatures, None if out is None else dispatch.read_out(out)[0])
-        self._dispatcher = _PlanDispatcher(options, example)
+            window = operands[2] = windows.weights(operands[2], operands[1], 0)
+        outs = [] if out is None else [out]
+        operands = dispatch.readable(operands, outs)
+        specs: Any = (list(map(arrays.spec_of, each)) for each in (operands, outs))
+        tune, limit = options
+        self = cls(
+            Recipe(operation, leading, kwargs, arity, is_direct, limit, request, *specs), tune
+        )
+        self._window = window
         self._call, values = self._dispatcher.prepare(request, operands, out)
         self._solution = self._call.solution if out is None else self._call.solution_for(values)
         self._dispatcher.hold(self._call, self._solution)
-        self._run = self._dispatcher.run
-        self._entry: Callable[..., Any] = self._dispatch
         if is_direct:
             self._entry = replay.shortened(self._dispatch, self._call, operands, out)
+        return self
 
-    def __getstate__(self) -> dict[str, Any]:
-        """The recipe, with no handle or address. A copy plans when it is first used."""
-        names = ("_operation", "_leading", "_kwargs", "_count", "_request", "_dispatcher")
-        return {name: getattr(self, name) for name in names}
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tuning is not repeated. Where the cache folder is shared, its winner is found again.
+        return plan, (recipes.to_data(self._recipe),)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._run, self._entry = self._dispatcher.run, self._dispatch
+        """Reads a pickle from blasify 0.1.0."""
+        options, (request, *signatures, out) = state["_dispatcher"]
+        call = (state[name] for name in ("_operation", "_leading", "_kwargs", "_count"))
+        settings = state["_request"] is not None, options.workspace_limit, request
+        specs = [list(map(arrays.describe, each)) for each in (signatures, [out] if out else [])]
+        PlannedOperation.__init__(self, Recipe._make((*call, *settings, *specs)))
 
     @cached_property
     def _call(self) -> Call:
-        request, *signatures, out = self._dispatcher.example
-        specs = list(map(arrays.describe, signatures))
-        outs: list[Any] = [] if out is None else [arrays.describe(out)]
+        *_, request, specs, outs = self._recipe
         return self._dispatcher.plan(request, specs, outs, [0] * len(specs))
 
     @cached_property
@@ -140,14 +150,15 @@ class PlannedOperation:
         __call__ = property(attrgetter("_entry"))  # one Python frame fewer in every call
 
     def _dispatch(self, *args: Any, out: Any = None) -> Any:
-        if len(args) != self._count:
+        if len(args) != self._arity:
             raise ArgumentTypeError(
-                f"the plan got {len(args)} arguments and takes {self._count}: the arrays and "
+                f"the plan got {len(args)} arguments and takes {self._arity}: the arrays and "
                 "numbers that it was made with, in order"
             )
         if self._request is not None:
             return self._run(self._request, args, out)
-        request, operands = self._operation(*self._leading, *args, out=Intercept(), **self._kwargs)
+        operation, leading, kwargs = self._recipe[:3]
+        request, operands = operation(*leading, *args, out=Intercept(), **kwargs)
         return self._run(request, operands, out)
 
     @property
@@ -190,7 +201,7 @@ class PlannedOperation:
 
 
 def is_operation(function: Any) -> bool:
-    is_ours = inspect.isfunction(function) and function.__module__.startswith("blasify.operations.")
+    is_ours = inspect.isfunction(function) and function.__module__ == "blasify"
     return is_ours and "out" in inspect.signature(function).parameters
 
 
@@ -206,6 +217,8 @@ def plan(
     `tune=True` measures the candidate plans, and stores the winner for later calls and processes.
     `workspace_limit` bounds the temporary memory, in bytes.
     """
+    if isinstance(operation, dict) and "format" in operation:  # from a pickle
+        return PlannedOperation(recipes.from_data(operation))
     if not is_operation(operation):
         raise ArgumentTypeError(
             f"{operation!r} cannot be planned; pass an operation such as blasify.einsum"
@@ -222,7 +235,7 @@ def plan(
         )
     bound = inspect.signature(operation).bind(*args, **kwargs)
     limit = None if workspace_limit is None else int(workspace_limit)
-    return PlannedOperation(operation, bound.args, bound.kwargs, Options(bool(tune), limit))
+    return PlannedOperation._of(operation, bound.args, bound.kwargs, Options(bool(tune), limit))
 
 
 def clear_caches() -> None:

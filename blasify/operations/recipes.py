@@ -1,0 +1,75 @@
+"""What a plan is made from, and the plain data that a pickle holds of it.
+
+That data names only public functions and NumPy's dtypes, so the modules behind them may move.
+"""
+
+import importlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from blasify.arrays import AnySpec
+from blasify.arrays.computed import IotaSpec
+from blasify.arrays.kind import Padding, Spec
+from blasify.arrays.scalars import ScalarSpec
+from blasify.errors import ArgumentError
+from blasify.operations import contraction, elementwise, filtering, fused
+from blasify.operations.request import Request
+
+FORMAT = 1
+POSES: dict[str, Any] = {
+    "einsum": contraction.pose_einsum,
+    "leaky_contract": contraction.pose_leaky,
+    "elementwise": elementwise.pose_map,
+    "fft_filter": filtering.pose_spectrum,
+    "pulse_compress": filtering.pose_replica,
+    "fused": fused.pose_fused,
+}
+
+
+class Recipe(NamedTuple):
+    operation: Callable[..., Any]
+    leading: tuple[Any, ...]  # the subscripts or the function, which a call does not repeat
+    kwargs: dict[str, Any]
+    arity: int  # the number of arguments in a call
+    is_direct: bool  # whether they are the operands, and `request` holds for every call
+    workspace_limit: int | None
+    request: Request
+    specs: list[AnySpec]
+    outs: list[Spec]
+
+
+def to_data(recipe: Recipe) -> dict[str, Any]:
+    name = next(name for name, pose in POSES.items() if pose is recipe.request[0])
+    return recipe._asdict() | {
+        "format": FORMAT,
+        "request": (name, *recipe.request[1:]),
+        "specs": list(map(_spec_to_data, recipe.specs)),
+        "outs": list(map(_spec_to_data, recipe.outs)),
+    }
+
+
+def from_data(data: dict[str, Any]) -> Recipe:
+    if data["format"] != FORMAT:
+        raise ArgumentError(
+            f"the plan was stored in format {data['format']} and this blasify reads {FORMAT}; "
+            "upgrade it, or make the plan again"
+        )
+    name, *settings = data["request"]
+    return Recipe(*(data[field] for field in Recipe._fields))._replace(
+        request=(POSES[name], *settings),
+        specs=[_spec_from_data(*spec) for spec in data["specs"]],
+        outs=[_spec_from_data(*spec) for spec in data["outs"]],
+    )
+
+
+def _spec_to_data(spec: AnySpec) -> tuple[Any, ...]:
+    if isinstance(spec, Spec):
+        return spec.kind.name.lower(), *spec[1:-1], spec.padding and tuple(spec.padding)
+    return "number" if isinstance(spec, ScalarSpec) else "iota", *spec
+
+
+def _spec_from_data(form: str, *fields: Any) -> Any:
+    if form in ("number", "iota"):
+        return (ScalarSpec if form == "number" else IotaSpec)(*fields)
+    kind = importlib.import_module(f"blasify.arrays.{form}_kind").KIND
+    return Spec._make((kind, *fields[:-1], fields[-1] and Padding(*fields[-1])))
