@@ -1,5 +1,6 @@
 """Backends run a plan's steps on a device. GPU packages are imported on first need."""
 
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Protocol, TypeAlias
@@ -122,6 +123,24 @@ def _open(index: int) -> Device:
     except ModuleNotFoundError as error:
         raise missing_gpu_extra(error) from error
     return CudaDevice(index)
+
+
+def why_no_gpu() -> str | None:
+    """Asking starts the driver, so it is done only on need."""
+    try:
+        import cupy
+
+        cupy.cuda.runtime.getDeviceCount()
+    except ModuleNotFoundError as error:
+        return str(missing_gpu_extra(error))
+    except (ImportError, RuntimeError) as error:
+        return f"CuPy finds no GPU ({error})"
+    return None
+
+
+def current_device() -> int | None:
+    """CuPy's, if there is a GPU."""
+    return None if why_no_gpu() else int(sys.modules["cupy"].cuda.runtime.getDevice())
 
 
 def missing_gpu_extra(error: ModuleNotFoundError) -> MissingDependencyError:

@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from blasify.backends import why_no_gpu
 from blasify.bench import SUITES
-from blasify.commands.machine import why_no_gpu
 from blasify.errors import ArgumentError, BlasifyError
 
 

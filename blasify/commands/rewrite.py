@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from blasify.arrays.views import untouched
-from blasify.commands.machine import why_no_gpu
+from blasify.backends import why_no_gpu
 from blasify.commands.settings import Settings, evaluated, one_number
 from blasify.errors import ArgumentError, BlasifyError, CannotRewrite
 from blasify.lift import ir

@@ -10,7 +10,7 @@ from rich.table import Table
 
 import blasify
 from blasify import dropin, reference
-from blasify.commands.machine import why_no_gpu
+from blasify.backends import why_no_gpu
 from blasify.errors import BlasifyError
 
 

@@ -42,7 +42,7 @@ def test_a_card_newer_than_nvrtc_gets_ptx(compiler):
     code = compiler.compiled(KERNEL, 990)
     assert f".target sm_{max(compiler.capabilities())}".encode() in code and code.endswith(b"\0")
     with pytest.raises(UnavailableError, match="older than the card"):
-        compiler.compiled(KERNEL, 990, for_linking=True)
+        compiler.compiled(KERNEL, 990, "unlinked")
 
 
 def test_a_card_older_than_nvrtc_is_told_what_to_install(compiler):

@@ -24,8 +24,8 @@ def kernels_of(name, rng):
 
 
 def compiled(kernel, capability):
-    build = compiler.ltoir if kernel.name == "filter" else compiler.cubin
-    return build(kernel.source, capability)
+    kind = "unlinked" if kernel.name == "filter" else "kernels"
+    return compiler.compiled(kernel.source, capability, kind)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -30,8 +30,7 @@ def _target(capability):
 def sources(capability):
     """Each source that this card's own plans have, and its family."""
     target = _target(capability)
-    copier = template("pitched")
-    copier += "__global__ void use(void** p) { *p = (void*)pitched_copy<int4>; }"
+    copier = f"typedef int4 Word;\n{template('pitched')}"
     found = {template("hold"): "hold", copier: "copier"}
     for case in [*CASES.values(), *FAMILIES["sweep"]]:
         name, arguments, options = case(np.random.default_rng(0))
@@ -48,7 +47,8 @@ def sources(capability):
 
 
 def _nbytes(source, family, capability):
-    return len(compiler.compiled(source, capability, family in ("filter", "callback")))
+    kind = "unlinked" if family in ("filter", "callback") else "kernels"
+    return len(compiler.compiled(source, capability, kind))
 
 
 def _linked_nbytes(capability):

@@ -1,4 +1,4 @@
-"""Compiles generated source with NVRTC, through the cache on disk. It needs no GPU."""
+"""Runs NVRTC, on generated source and on a user's, through the cache on disk. It needs no GPU."""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,6 +10,10 @@ from blasify.backends import missing_gpu_extra
 from blasify.backends.cuda.driver import checked
 from blasify.backends.cuda.kernels.source import FTZ
 from blasify.errors import BlasifyError, UnavailableError
+
+# The kinds of entry in the cache, and the options that each is compiled with. With the last, the
+# helpers of a plain C function need no __device__.
+_OPTIONS = {"kernels": [], "unlinked": ["-dlto", "-rdc=true"], "originals": ["-default-device"]}
 
 
 @cache
@@ -26,14 +30,6 @@ def cached(kind: str, key: str, build: Callable[[], bytes]) -> bytes:
         code = build()
         disk.write(kind, key, code)
     return code
-
-
-def cubin(source: str, capability: int) -> bytes:
-    return cached("kernels", f"{capability}\n{source}", lambda: compiled(source, capability))
-
-
-def ltoir(source: str, capability: int) -> bytes:
-    return cached("unlinked", f"{capability}\n{source}", lambda: compiled(source, capability, True))
 
 
 @cache
@@ -59,18 +55,37 @@ def check_linkable(capability: int) -> None:
         raise UnavailableError(f"NVRTC {version()} is older than the card, and cannot link for it")
 
 
-def compiled(source: str, capability: int, for_linking: bool = False) -> bytes:
-    """What the driver loads, which is machine code or else PTX; or LTO-IR if `for_linking`."""
-    options = ["-std=c++17", "-w", *["-ftz=true"] * (FTZ in source)]
-    if for_linking:
+def compiled(
+    source: str,
+    capability: int,
+    kind: str = "kernels",
+    options: Sequence[str] = (),
+    entry: str | None = None,
+) -> bytes:
+    """Gives what `run` does, from the cache if it is there. The kind "unlinked" is LTO-IR."""
+
+    def build() -> bytes:
+        flushes = kind != "originals" and FTZ in source
+        words = ["-std=c++17", "-w", *["-ftz=true"] * flushes, *_OPTIONS[kind], *options]
+        if "#include" in source:
+            from cuda.pathfinder import find_nvidia_header_directory
+
+            folders = map(find_nvidia_header_directory, ("cudart", "cccl"))
+            words += [f"-I{folder}" for folder in folders if folder]
+        return run(source, capability, words, entry)
+
+    if kind == "unlinked":
         check_linkable(capability)
-    return run(source, capability, options + ["-dlto", "-rdc=true"] * for_linking)[0]
+    return cached(
+        kind, "\n".join([str(capability), *options, *filter(None, [entry]), source]), build
+    )
 
 
-def run(
-    source: str, capability: int, options: Sequence[str], entry: str | None = None
-) -> tuple[bytes, bytes]:
-    """The code, and the name in it of the kernel that the expression `entry` stands for."""
+def run(source: str, capability: int, options: Sequence[str], entry: str | None = None) -> bytes:
+    """Gives machine code, or else PTX; or LTO-IR if the options ask for it.
+
+    With `entry`, an expression for a kernel, that kernel's name and a zero byte come first.
+    """
     is_known = nearest(capability) == capability
     architecture = f"-arch={'sm' if is_known else 'compute'}_{nearest(capability)}"
     words = [word.encode() for word in (architecture, *options)]
@@ -88,7 +103,9 @@ def run(
         if status:
             log = fetch("ProgramLog").rstrip(b"\0\n").decode(errors="replace")
             raise BlasifyError(f"NVRTC {version()} failed:\n{log}")
-        name = checked(nvrtc.nvrtcGetLoweredName(program, entry.encode())) if entry else b""
-        return fetch("LTOIR" if "-dlto" in options else "CUBIN" if is_known else "PTX"), name
+        name = checked(nvrtc.nvrtcGetLoweredName(program, entry.encode())) + b"\0" if entry else b""
+        return bytes(name) + fetch(
+            "LTOIR" if "-dlto" in options else "CUBIN" if is_known else "PTX"
+        )
     finally:
         nvrtc.nvrtcDestroyProgram(program)

@@ -115,7 +115,9 @@ class _Need:
 
 def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) -> Executable:
     data, direction = step.data, _INVERSE if step.inverse else _FORWARD
-    callback = b"" if step.gain is None else compiler.ltoir(gain_callback(step), capability)
+    callback = (
+        b"" if step.gain is None else compiler.compiled(gain_callback(step), capability, "unlinked")
+    )
     key = _Key(data.shape, data.dtype, callback)
 
     def run(values: list[Any], stream: int) -> None:

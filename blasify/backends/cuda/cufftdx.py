@@ -101,7 +101,7 @@ def cubin(name: str, source: str, fft: BlockFft, dtype: DType, capability: int) 
 
     def build() -> bytes:
         transform = compiler.cached("cufftdx", key, lambda: _transform(fft, dtype, capability))
-        kernel = compiler.compiled(source, capability, for_linking=True)
+        kernel = compiler.compiled(source, capability, "unlinked")
         return _link(name, [kernel, transform], capability)
 
     return compiler.cached("kernels", f"{key}\n{source}", build)

@@ -127,7 +127,7 @@ class CudaDevice:
 
     def _launcher(self, kernel: Kernel) -> Executable:
         function = self._function(
-            kernel, None, lambda: compiler.cubin(kernel.source, self.target.capability)
+            kernel, None, lambda: compiler.compiled(kernel.source, self.target.capability)
         )
         return launch.launcher(kernel, function)
 

@@ -18,7 +18,8 @@ import numpy as np
 from cuda.bindings import driver
 from numpy.typing import NDArray
 
-from blasify.backends.cuda import streams
+from blasify import backends
+from blasify.backends.cuda import compiler, streams
 from blasify.backends.cuda.kernels.source import template
 from blasify.errors import ArgumentError
 
@@ -54,8 +55,10 @@ def _pinned_address(array: NDArray[Any]) -> int | None:
 
 @cache
 def _row_copier(word_bytes: int, device_index: int) -> Any:
-    name = f"pitched_copy<{_WORDS[word_bytes]}>"
-    return cupy.RawModule(code=template("pitched"), name_expressions=[name]).get_function(name)
+    source = f"typedef {_WORDS[word_bytes]} Word;\n{template('pitched')}"
+    module = cupy.cuda.function.Module()
+    module.load(compiler.compiled(source, backends.device(device_index).target.capability))
+    return module.get_function("pitched_copy")
 
 
 class _Planes(NamedTuple):

@@ -110,30 +110,14 @@ def cubin(
     source: str, entry: str, capability: int, options: Sequence[str] = ()
 ) -> tuple[bytes, str]:
     """By NVRTC, with the toolkit's headers, and the name that `entry` has. It needs no GPU."""
-
-    def build() -> bytes:
-        # With -default-device, the helpers of a plain C function need no __device__.
-        words = ["-std=c++17", "-w", "-default-device", *options, *_include_options(source)]
-        try:
-            code, name = compiler.run(source, capability, words, entry)
-        except BlasifyError as error:
-            line = re.search(r"^(?:kernel|blasify)\.cu\((\d+)\)", str(error), re.MULTILINE)
-            reason = f"the original cannot be compiled: {error}"
-            raise CannotRewrite(reason, int(line[1]) if line else 0) from None
-        return name + b"\0" + code
-
-    key = "\n".join([str(capability), *options, entry, source])
-    name, _, code = compiler.cached("originals", key, build).partition(b"\0")
+    try:
+        named = compiler.compiled(source, capability, "originals", options, entry)
+    except BlasifyError as error:
+        line = re.search(r"^(?:kernel|blasify)\.cu\((\d+)\)", str(error), re.MULTILINE)
+        reason = f"the original cannot be compiled: {error}"
+        raise CannotRewrite(reason, int(line[1]) if line else 0) from None
+    name, _, code = named.partition(b"\0")
     return code, name.decode()
-
-
-def _include_options(source: str) -> list[str]:
-    if "#include" not in source:
-        return []
-    from cuda.pathfinder import find_nvidia_header_directory
-
-    folders = (find_nvidia_header_directory(package) for package in ("cudart", "cccl"))
-    return [f"-I{folder}" for folder in folders if folder]
 
 
 def _loaded(code: bytes, name: str) -> Any:

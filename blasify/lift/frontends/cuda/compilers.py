@@ -13,6 +13,8 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import Literal
 
+from blasify import backends
+from blasify.backends import current_device as current_device
 from blasify.lift.frontends.cuda.options import Options
 
 # Where there is no GPU or no NVRTC to ask.
@@ -142,24 +144,12 @@ def _version() -> tuple[int, int]:
     return major, minor
 
 
-def current_device() -> int | None:
-    """CuPy's, if there is a GPU. Asking starts the driver, so it is done only on need."""
-    try:
-        import cupy
-
-        cupy.cuda.runtime.getDeviceCount()
-        return int(cupy.cuda.runtime.getDevice())
-    except (ImportError, RuntimeError):
-        return None
-
-
 def current_capability() -> int:
     device = current_device()
     return DEFAULT_CAPABILITY if device is None else capability_of(device)
 
 
 def capability_of(device: int) -> int:
-    from blasify import backends
     from blasify.backends.cuda import compiler
 
     return compiler.nearest(backends.device(device).target.capability)
