@@ -25,10 +25,10 @@ from blasify.operations.request import Operand, Posed, Request
 from blasify.planning import planner, tuning, wisdom
 from blasify.problems import dtypes
 from blasify.problems.formula import Bound
-from blasify.problems.layout import OUT, Scalar, View, by_stride, dense_strides
+from blasify.problems.layout import OUT, Scalar, Shape, View, by_stride, dense_strides
 from blasify.steps import Plan
 
-_MOST_ARRANGEMENTS = 256
+MOST_ARRANGEMENTS = 256
 
 
 class Options(NamedTuple):
@@ -78,16 +78,13 @@ class Call:
         self._pairs = aliasing.pairs_to_test(buffers, inputs, self._spans, relations)
         self._proved = aliasing.proved_gaps(self.problem, relations or ())
         self.shape = out.shape if shape is None else shape
-        is_plain = shape is not None or out.varying == sorted(out.varying)
-        strides = dense_strides(self.shape, None if is_plain else by_stride(out, range(out.rank)))
-        allocator = partial(self.kind.allocator, self.device_index)
-        self.allocate = allocator(out.dtype, self.shape, strides)
+        self.allocate = self._allocator(out, shape)
         self._allocate_others = [
-            allocator(view.dtype, own, dense_strides(own))
+            self.kind.allocator(self.device_index, view.dtype, own, dense_strides(own))
             for view, own in zip(outs[:-1], getattr(self.problem, "shapes", ()), strict=False)
         ]
         self._is_scalar = out.rank == 0
-        self._by_gaps = Cache[tuple[Gap, ...], Solution](_MOST_ARRANGEMENTS)
+        self._by_gaps = Cache[tuple[Gap, ...], Solution](MOST_ARRANGEMENTS)
         self._leaner: dict[tuple[Task, int], Solution] = {}
         check_bounds(self._bounds, values)
         self._keeps_memory = self.device_index != backends.HOST and not self.kind.knows_graphs
@@ -98,6 +95,13 @@ class Call:
         else:
             self.solution = self._solve(task, values, options)
         self._by_task = {task: self.solution}
+
+    def _allocator(self, out: View, shape: Shape | None) -> Callable[[], tuple[Any, int]]:
+        """The result is C-contiguous with `shape`, or else laid out as `out` is."""
+        is_plain = shape is not None or out.varying == sorted(out.varying)
+        shape = out.shape if shape is None else shape
+        strides = dense_strides(shape, None if is_plain else by_stride(out, range(out.rank)))
+        return self.kind.allocator(self.device_index, out.dtype, shape, strides)
 
     def run(self, values: list[Any], out: Any) -> Any:
         """`values` lacks the address of an out that is not given."""
@@ -209,11 +213,14 @@ class Call:
         )
         solution = self._by_gaps.get(gaps)
         if solution is None:
-            task = aliasing.task_for(self.problem, [*self._proved, *gaps])
-            if task not in self._by_task:
-                self._by_task[task] = self._solve(task, values, self._options)
-            solution = self._by_gaps.add(gaps, self._by_task[task])
+            solution = self._by_gaps.add(gaps, self._arranged(gaps, values))
         return solution
+
+    def _arranged(self, gaps: Sequence[Gap], values: list[Any]) -> Solution:
+        task = aliasing.task_for(self.problem, [*self._proved, *gaps])
+        if task not in self._by_task:
+            self._by_task[task] = self._solve(task, values, self._options)
+        return self._by_task[task]
 
     def leaner(self, solution: Solution, values: list[Any], limit: int) -> Solution:
         """One that does what `solution` does in `limit` bytes of workspace, or an ArgumentError."""

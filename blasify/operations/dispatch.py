@@ -12,8 +12,10 @@ from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters
 from blasify.operations.adapters import is_compiling
-from blasify.operations.call import Call, Options, Outs
+from blasify.operations.call import Call, Outs
+from blasify.operations.maps import pose_map
 from blasify.operations.request import Request
+from blasify.operations.resizing import Resizer
 
 MOST_CALLS = 2048
 
@@ -25,8 +27,8 @@ class Intercept(NamedTuple):
 class Dispatcher:
     """Calls that have been planned, by request and operand signatures."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self) -> None:
+        self.resizer = Resizer()
         self.calls = Cache[tuple[Any, ...], Call](MOST_CALLS)
 
     def run(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
@@ -53,12 +55,28 @@ class Dispatcher:
                 signature, value = READERS[type(out)](out)
                 key.append(signature)
                 values.append(value)
-            call = self.calls.get(tuple(key))
+            call = self.calls.get(tuple(key)) or self._resized(tuple(key), operands, out)
         except (NeedsCopy, RecordedError, TypeError):
             call = None
         if call is None:
             return self._run_unplanned(request, operands, out)
         return call.run(values, out)
+
+    def _resized(self, key: tuple[Any, ...], operands: Sequence[Any], out: Any) -> Call | None:
+        """Gives the call if it is a map of a known class, whose operands need no adapter."""
+        if key[0][0] is not pose_map:
+            return None
+        given = operands if out is None else (*operands, out)
+        specs: list[Any] = list(map(arrays.describe, key[1 : len(given) + 1]))
+        for spec, operand in zip(specs, given, strict=True):
+            if type(spec) is Spec and spec.kind.is_recorded(adapters.raw(operand)):
+                return None
+        call = self.resizer.resized(key[0], specs[: len(operands)], specs[len(operands) :])
+        return call and self.calls.add(key, call)
+
+    def clear(self) -> None:
+        self.calls.clear()
+        self.resizer.classes.clear()
 
     def _run_unplanned(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if isinstance(out, Intercept):
@@ -108,7 +126,7 @@ class Dispatcher:
     def plan(
         self, request: Request, specs: list[AnySpec], outs: list[Spec], values: list[Any]
     ) -> Call:
-        return Call(request, specs, outs, values, self.options)
+        return self.resizer.call(request, specs, outs, values)
 
 
 def _each(out: Any) -> tuple[Any, ...]:
@@ -150,5 +168,5 @@ def read_out(out: Any) -> tuple[Any, int]:
         ) from None
 
 
-DEFAULT = Dispatcher(Options())
+DEFAULT = Dispatcher()
 run = DEFAULT.run

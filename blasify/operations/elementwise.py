@@ -1,50 +1,14 @@
 """`elementwise`, and the named operations that are one ufunc."""
 
-import builtins
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from blasify.operations.adapters import outside_graph
 from blasify.operations.dispatch import run
-from blasify.operations.request import Operand, Posed, Request, broadcast_shape, result
+from blasify.operations.maps import pose_map as pose_map  # where stored plans look for it
+from blasify.operations.request import Request
 from blasify.problems import tracing
-from blasify.problems.formula import Formula, type_formula
-from blasify.problems.layout import View
-from blasify.problems.problem import Map
-
-
-def pose_map(operands: Sequence[Operand], out: View | None, formula: Formula) -> Posed:
-    shape = broadcast_shape(operands)
-    typed = type_formula(formula, operands)
-    views = [operand.broadcast(shape) for operand in operands if isinstance(operand, View)]
-    views = [view for view in views if view.load_bytes]
-    out = result(out, shape, typed.dtype, _axis_order(views, len(shape)))
-    expression = typed.expression.with_views(lambda view: view.broadcast(shape))
-    return Posed(Map(expression, out), f"elementwise {expression}", typed.bounds)
-
-
-def _axis_order(views: Sequence[View], rank: int) -> list[int]:
-    """The inputs' order of axes in memory, slowest first. Where they disagree, C order holds."""
-
-    def is_faster(axis: int, other: int) -> bool | None:
-        both = [view.strides for view in views if view.strides[axis] and view.strides[other]]
-        return (
-            all(builtins.abs(strides[axis]) < builtins.abs(strides[other]) for strides in both)
-            if both
-            else None
-        )
-
-    order: list[int] = []
-    for axis in reversed(range(rank)):
-        place = 0
-        for position, other in enumerate(order):
-            verdict = is_faster(axis, other)
-            if verdict is False:
-                break
-            place = position + 1 if verdict else place
-        order.insert(place, axis)
-    return order
 
 
 def elementwise(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:

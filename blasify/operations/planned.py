@@ -28,8 +28,8 @@ class _RecipeDispatcher(Dispatcher):
     """Plans again for other strides or alignments, and refuses other shapes, dtypes or devices."""
 
     def __init__(self, recipe: Recipe, tune: bool) -> None:
-        super().__init__(Options(tune, recipe.workspace_limit))
-        self.recipe = recipe
+        super().__init__()
+        self.recipe, self.options = recipe, Options(tune, recipe.workspace_limit)
         self.first: Call | None = None
         self.held: dict[Plan, object] = {}  # so that no cache's eviction makes it plan again
 
@@ -240,7 +240,7 @@ def plan(
 
 def clear_caches() -> None:
     """Frees the plans, cuFFT plans and windows that this process holds. The disk cache stays."""
-    dispatch.DEFAULT.calls.clear()
+    dispatch.DEFAULT.clear()
     windows.clear()
     for device in backends.devices_in_use():
         with current(device):

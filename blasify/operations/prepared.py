@@ -15,6 +15,8 @@ A request is a pose, a route or None, and the pose's settings:
 
 `problems.formula` describes formulas. An epilogue's operands are numbered after those of the
 operation itself.
+
+Preparing a map whose class has been seen costs little: `resizing` says what a class is.
 """
 
 from collections.abc import Callable, Sequence
@@ -23,11 +25,12 @@ from typing import Any
 from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
 from blasify.operations.aliasing import DISJOINT, UNKNOWN
-from blasify.operations.call import Call, Options, posed
+from blasify.operations.call import posed
 from blasify.operations.contraction import pose_einsum
-from blasify.operations.elementwise import pose_map
+from blasify.operations.dispatch import DEFAULT
 from blasify.operations.filtering import pose_replica, pose_spectrum
 from blasify.operations.fused import pose_fused
+from blasify.operations.maps import pose_map
 from blasify.operations.request import Request
 from blasify.problems.problem import Problem
 
@@ -42,8 +45,6 @@ __all__ = [
     "prepare",
     "problem_of",
 ]
-
-_OPTIONS = Options()
 
 
 def prepare(
@@ -64,7 +65,7 @@ def prepare(
     the write: for PyTorch, call `Kind.written`.
     """
     values = [0] * (len(operands) + len(outs))
-    return Call(request, operands, outs, values, _OPTIONS, relations=relations).on_addresses()
+    return DEFAULT.resizer.call(request, operands, outs, values, relations).on_addresses()
 
 
 def problem_of(request: Request, operands: Sequence[AnySpec], outs: Sequence[Spec]) -> Problem:

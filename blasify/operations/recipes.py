@@ -12,14 +12,14 @@ from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Padding, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.errors import ArgumentError
-from blasify.operations import contraction, elementwise, filtering, fused
+from blasify.operations import contraction, filtering, fused, maps
 from blasify.operations.request import Request
 
 FORMAT = 1
 POSES: dict[str, Any] = {
     "einsum": contraction.pose_einsum,
     "leaky_contract": contraction.pose_leaky,
-    "elementwise": elementwise.pose_map,
+    "elementwise": maps.pose_map,
     "fft_filter": filtering.pose_spectrum,
     "pulse_compress": filtering.pose_replica,
     "fused": fused.pose_fused,

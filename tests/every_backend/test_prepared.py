@@ -56,6 +56,25 @@ def test_elimination_in_place_takes_no_temporary(place, rng, workspaces, relatio
     assert workspaces and not any(workspaces)
 
 
+@pytest.mark.parametrize("step", [1, 2])
+def test_maps_of_new_sizes_are_right_and_are_not_planned(place, rng, workspaces, step):
+    x, y = random(rng, (2, 140, 300))
+    for n in range(122, 140):
+        a, b = x[:n, : n * step : step], y[:n, :n]
+        np.testing.assert_array_equal(get(blasify.add(place.put(a), place.put(b))), a + b)
+        a, b = x.reshape(-1)[: n * n], y.reshape(-1)[1 : n * n + 1]
+        np.testing.assert_array_equal(get(blasify.multiply(place.put(a), place.put(b))), a * b)
+    assert len(workspaces) == 2
+
+
+def test_a_map_of_a_new_size_still_reads_what_it_overwrites_first(place):
+    for n in (50_000, 50_004, 50_008):
+        x = np.arange(n, dtype="f4")
+        expected = x[:-4] + x[4:]
+        blasify.add(place.put(x[:-4]), place.put(x[4:]), out=place.put(x[4:]))
+        np.testing.assert_array_equal(get(place.put(x[4:])), expected)
+
+
 def test_an_unknown_operand_that_overlaps_is_read_first(place):
     x = np.arange(100_000, dtype="f4")
     expected = -x[:-1]

@@ -15,7 +15,7 @@ from pathlib import Path
 from blasify import disk
 from blasify.backends import Executable
 from blasify.backends.cpu.device import CpuDevice
-from blasify.backends.cuda.kernels import kernel_for
+from blasify.backends.cuda.kernels import kernel_for, maps
 from blasify.problems.layout import WORKSPACE
 from blasify.steps import Fft, FusedFilter, Gemm, Plan
 from blasify.target import H100
@@ -71,8 +71,8 @@ def _library(name, body, is_filter):
     return ctypes.CDLL(_built(source, KERNEL_FLAGS + " -fno-gnu-unique"))
 
 
-def _launcher(step, spans):
-    kernel = kernel_for(step)
+def _launcher(step, spans, kernel=None):
+    kernel = kernel or kernel_for(step)
     library = _library(kernel.name, kernel.body, isinstance(step, FusedFilter))
     is_filter = isinstance(step, FusedFilter)
     cluster = (step.fft.cluster, step.fft.exchange_bytes(step.dtype)) if is_filter else (1, 0)
@@ -115,6 +115,20 @@ class H100Plans(CpuDevice):
 
 
 class EmulatedH100(H100Plans):
+    def map_rebinder(self):
+        """Each kernel that is bound to new sizes must be the one that planning them would give."""
+        rebound = maps.rebinder(lambda first: lambda n, c: first._replace(blocks=n, constants=c))
+
+        def rebind(shape, columns, make_step):
+            if (kernel := rebound(shape, columns, make_step)) is None:
+                return None
+            step = make_step()
+            assert kernel == kernel_for(step)
+            spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
+            return Executable(_launcher(step, spans, kernel), 0)
+
+        return rebind
+
     def bind(self, plan, spans):
         limits = {**spans, WORKSPACE: (0, plan.workspace_bytes)}
         runners = [

@@ -46,10 +46,10 @@ def each_plan(call, most):
         return [chosen[number]]
 
     while number == 0 or number < len(chosen):
-        blasify.operations.dispatch.DEFAULT.calls.clear()
+        blasify.operations.dispatch.DEFAULT.clear()
         with mock.patch.object(planner, "plans_for", only_one):
             result = call()
-        blasify.operations.dispatch.DEFAULT.calls.clear()
+        blasify.operations.dispatch.DEFAULT.clear()
         yield result, chosen[number]
         number += 1
 

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 from blasify.backends import Capture, Executable, Spans, missing_gpu_extra
 from blasify.backends.cuda import compiler, graphs, launch
 from blasify.backends.cuda.driver import checked, describe
-from blasify.backends.cuda.kernels import kernel_for
+from blasify.backends.cuda.kernels import kernel_for, maps
 from blasify.backends.cuda.kernels.source import Kernel, template
 from blasify.errors import UnavailableError
 from blasify.problems.layout import ALIGNMENT_BYTES, round_up
@@ -126,10 +126,16 @@ class CudaDevice:
         return self._functions[key]
 
     def _launcher(self, kernel: Kernel) -> Executable:
+        return self._binder(kernel)(kernel.blocks, kernel.constants)
+
+    def _binder(self, kernel: Kernel) -> Callable[[int, bytes], Executable]:
         function = self._function(
             kernel, None, lambda: compiler.compiled(kernel.source, self.target.capability)
         )
-        return launch.launcher(kernel, function)
+        return launch.binder(kernel, function)
+
+    def map_rebinder(self) -> Callable[..., Executable | None]:
+        return maps.rebinder(self._binder)
 
     def _filter_launcher(self, step: FusedFilter, kernel: Kernel) -> Executable:
         from blasify.backends.cuda import cufftdx

@@ -64,6 +64,13 @@ def context_entry(context: Any) -> Callable[[], bool]:
 
 
 def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Executable:
+    return binder(kernel, function, shared_bytes)(kernel.blocks, kernel.constants)
+
+
+def binder(
+    kernel: Kernel, function: Any, shared_bytes: int = 0
+) -> Callable[[int, bytes], Executable]:
+    """Gives what makes the kernel's launch from a number of blocks and its constants."""
     codes = "".join(kernel.codes).replace("D", "dd")
     layout = struct.Struct(f"<32sQ24x{codes}{len(kernel.constants)}s")
     if layout.size > _CONFIG_BYTES + _PARAMETER_LIMIT_BYTES:
@@ -71,23 +78,32 @@ def launcher(kernel: Kernel, function: Any, shared_bytes: int = 0) -> Executable
             f"a kernel of {len(kernel.buffers)} operands needs {layout.size - _CONFIG_BYTES} bytes "
             f"of parameters and the limit is {_PARAMETER_LIMIT_BYTES}; split the expression"
         )
-    shape = struct.pack("<7I4x", kernel.blocks, 1, 1, *kernel.threads, 1, shared_bytes)
-    pack_into, constants = layout.pack_into, kernel.constants
+    block, pack_into = (
+        struct.pack("<6I4x", 1, 1, *kernel.threads, 1, shared_bytes),
+        layout.pack_into,
+    )
     launch, handle = _entry_point("cuLaunchKernelEx", True), ctypes.c_void_p(int(function))
     select = _selector(kernel)
 
-    def run(values: list[Any], stream: int) -> None:
-        memory, config, parameters = _buffers.launch
-        pack_into(memory, 0, shape, stream, *select(values), constants)
-        if status := launch(config, handle, parameters, None):
-            raise BlasifyError(f"CUDA failed with {driver.CUresult(status).name} in {kernel.name}")
+    def bind(blocks: int, constants: bytes) -> Executable:
+        shape = blocks.to_bytes(4, "little") + block
 
-    def freeze(values: list[Any], stream: int) -> Callable[[], int]:
-        memory, config, parameters = _launch_memory(layout.size)
-        pack_into(memory, 0, shape, stream, *select(values), constants)
-        return partial(launch, config, handle, parameters, None)
+        def run(values: list[Any], stream: int) -> None:
+            memory, config, parameters = _buffers.launch
+            pack_into(memory, 0, shape, stream, *select(values), constants)
+            if status := launch(config, handle, parameters, None):
+                raise BlasifyError(
+                    f"CUDA failed with {driver.CUresult(status).name} in {kernel.name}"
+                )
 
-    return Executable(run, 0, freeze)
+        def freeze(values: list[Any], stream: int) -> Callable[[], int]:
+            memory, config, parameters = _launch_memory(layout.size)
+            pack_into(memory, 0, shape, stream, *select(values), constants)
+            return partial(launch, config, handle, parameters, None)
+
+        return Executable(run, 0, freeze)
+
+    return bind
 
 
 def _selector(kernel: Kernel) -> Callable[[list[Any]], Any]:

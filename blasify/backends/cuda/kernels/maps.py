@@ -1,12 +1,17 @@
 """Chooses between the direct and the tiled Map kernel, and their vector widths and tiles."""
 
 import math
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Hashable, Sequence
+from itertools import repeat
+from typing import TypeVar
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, access
+from blasify.cache import Cache
 from blasify.problems.layout import (
     VECTOR_BYTES,
     Axis,
+    Shape,
     View,
     ceil_div,
     power_of_two_above,
@@ -22,6 +27,10 @@ SMALL = 1 << 14
 # A contiguous run of this many bytes is read as fast as a long one.
 LONG_RUN_BYTES = 256
 _STATIC_SHARED_BYTES = 32 << 10
+_NARROW = 1 << 30  # below this, a Source has 32-bit indices
+_MOST_KERNELS = 64
+
+Bound = TypeVar("Bound")
 
 
 def map_kernel(step: Map) -> Kernel:
@@ -31,7 +40,7 @@ def map_kernel(step: Map) -> Kernel:
     turned = [v for v in step.inputs if last in v.varying and _order(v, run)[-1] != last]
     if turned and step.out.size >= SMALL:
         return _tiled(step, max(turned, key=lambda view: view.nbytes), turned, run)
-    return _direct(step)
+    return _Direct(step).first
 
 
 def _shared_run(step: Map) -> int:
@@ -50,41 +59,112 @@ def _most_lanes(views: Sequence[View]) -> int:
     return VECTOR_BYTES // max(view.load_bytes for view in views)
 
 
-def _direct(step: Map) -> Kernel:
-    out, last = step.out, step.out.rank - 1
-    most = _most_lanes([out, *step.inputs]) if out.size >= SMALL else 1
-    head = tail = 0
-    if out.rank == 1 and out.strides == (1,) and most > 1:
-        # Peel off elements until the output is aligned. An input that is not then aligned is read
-        # as two aligned vectors, so a further vector is left at each end.
-        vector = most
-        head = -(out.residue // out.dtype.itemsize) % vector
-        shifts = [
-            (view.residue // view.load_bytes + head) % vector if view.load_bytes else 0
-            for view in step.inputs
-        ]
-        accesses = [
-            str(shift) if view.strides == (1,) else access(view, 0, vector)
-            for view, shift in zip(step.inputs, shifts, strict=True)
-        ]
-        margin = vector if any(shifts) else 0
-        head += margin
-        tail = (out.size - head) % vector + margin
-    else:
-        vector = out.widest_vector(last, most)
-        accesses = [access(view, last, vector) for view in step.inputs]
+class _Direct(Source):
+    """The direct kernel of a step, and its launch for any other step of the same `_size_class`."""
 
-    loaded = sum(view.load_bytes for view in step.inputs if view.strides[last])
-    in_flight = vector * max(loaded, out.dtype.itemsize)
-    if vector == 1 and sum(view.load_bytes > 0 for view in step.inputs) > 2:
-        in_flight = ceil_div(in_flight, 4)  # as in a stencil, where most of them hit the cache
-    unroll = min(max(BYTES_IN_FLIGHT // in_flight, 1), 8) if out.size >= SMALL else 1
-    vectors = (out.size - head - tail) // vector
-    source = Source(step.expression, out)
-    source.define(THREADS=THREADS, VECTOR=vector, UNROLL=unroll, EDGES=out.rank == 1 and vector > 1)
-    source.indices(vectors=vectors, head=head, tail=tail)
-    source.axes("axes", range(out.rank))
-    return source.kernel("map_direct", accesses, ceil_div(vectors, THREADS * unroll), (THREADS, 1))
+    def __init__(self, step: Map) -> None:
+        super().__init__(step.expression, step.out)
+        out, last = step.out, step.out.rank - 1
+        most = _most_lanes([out, *step.inputs]) if out.size >= SMALL else 1
+        head = margin = 0
+        if out.rank == 1 and out.strides == (1,) and most > 1:
+            # Peel off elements until the output is aligned. An input that is not then aligned is
+            # read as two aligned vectors, so a further vector is left at each end.
+            vector = most
+            head = -(out.residue // out.dtype.itemsize) % vector
+            shifts = [
+                (view.residue // view.load_bytes + head) % vector if view.load_bytes else 0
+                for view in step.inputs
+            ]
+            accesses = [
+                str(shift) if view.strides == (1,) else access(view, 0, vector)
+                for view, shift in zip(step.inputs, shifts, strict=True)
+            ]
+            margin = vector if any(shifts) else 0
+            head += margin
+        else:
+            vector = out.widest_vector(last, most)
+            accesses = [access(view, last, vector) for view in step.inputs]
+
+        loaded = sum(view.load_bytes for view in step.inputs if view.strides[last])
+        in_flight = vector * max(loaded, out.dtype.itemsize)
+        if vector == 1 and sum(view.load_bytes > 0 for view in step.inputs) > 2:
+            in_flight = ceil_div(in_flight, 4)  # as in a stencil, where most of them hit the cache
+        unroll = min(max(BYTES_IN_FLIGHT // in_flight, 1), 8) if out.size >= SMALL else 1
+        self._walk = vector, unroll, head, margin
+        blocks, vectors, tail = self._counts(out.size)
+        self.define(
+            THREADS=THREADS, VECTOR=vector, UNROLL=unroll, EDGES=out.rank == 1 and vector > 1
+        )
+        self.indices(vectors=vectors, head=head, tail=tail)
+        self.axes("axes", range(out.rank))
+        self._sized = struct.Struct(f"<{4 + 3 * out.rank}I{len(self.arrays) * out.rank}i")
+        self.first = self.kernel("map_direct", accesses, blocks, (THREADS, 1))
+        start, constants = 8 * (len(self.arrays) + len(self._numbers)), self.first.constants
+        self._before, self._after = constants[:start], constants[start + self._sized.size :]
+
+    def _counts(self, size: int) -> tuple[int, int, int]:
+        """Gives the blocks, the vectors, and the elements that follow the last vector."""
+        vector, unroll, head, margin = self._walk
+        tail = (size - head) % vector + margin
+        vectors = (size - head - tail) // vector
+        return ceil_div(vectors, THREADS * unroll), vectors, tail
+
+    def resized(self, shape: Shape, columns: Sequence[Shape]) -> tuple[int, bytes]:
+        """Gives the blocks and the constants."""
+        size = math.prod(shape)
+        blocks, vectors, tail = self._counts(size)
+        words = [vectors, self._walk[2], tail, size]
+        for extent in shape[::-1]:
+            words += self._divisor(extent)
+        for column in columns[::-1]:
+            words += column
+        return blocks, self._before + self._sized.pack(*words) + self._after
+
+
+def _size_class(shape: Shape, columns: Sequence[Shape]) -> Hashable | None:
+    """Gives all that `_Direct` takes from a shape and strides in choosing its kernel.
+
+    It is None unless the kernel is sure to be the direct one, with 32-bit indices.
+    """
+    size, reach = 1, 1
+    for extent, column in zip(shape, columns, strict=True):
+        size *= extent
+        reach += extent * max(map(abs, column))
+    if size >= _NARROW or reach >= _NARROW:
+        return None
+    rank, last = len(shape), columns[-1]
+    if size < SMALL:
+        return rank, *map(bool, last)
+    if rank == 1:
+        return "long", *[stride if stride in (0, 1) else 2 for stride in last]
+    if max(map(abs, last)) > 1 or (rank > 2 and shape[-1] <= 64):
+        return None
+    return rank, last, *map(math.gcd, repeat(math.gcd(shape[-1], VECTOR_BYTES)), *columns[:-1])
+
+
+def rebinder(
+    load: Callable[[Kernel], Callable[[int, bytes], Bound]],
+) -> Callable[[Shape, Sequence[Shape], Callable[[], Map]], Bound | None]:
+    """Gives a function that binds steps which differ only in shape and strides, or declines to.
+
+    That function takes the shape; for each axis, a column with the strides of the step's out and
+    inputs; and what makes the step, if its kernel is new. `load` takes such a kernel, and gives
+    what binds it to a number of blocks and its constants.
+    """
+    kernels = Cache[Hashable, tuple[_Direct, Callable[[int, bytes], Bound]]](_MOST_KERNELS)
+
+    def rebind(shape: Shape, columns: Sequence[Shape], step: Callable[[], Map]) -> Bound | None:
+        key = _size_class(shape, columns)
+        if key is None:
+            return None
+        found = kernels.get(key)
+        if found is None:
+            direct = _Direct(step())
+            found = kernels.add(key, (direct, load(direct.first)))
+        return found[1](*found[0].resized(shape, columns))
+
+    return rebind
 
 
 def _groups(step: Map, lead: View, run: int) -> tuple[list[int], list[int]]:

@@ -1,0 +1,255 @@
+"""A map of new sizes takes over the plan of an earlier one of its class.
+
+A map has one plan, of one step. Apart from its shape and strides, that step depends only on the
+request, the operands' dtypes and alignments, and which of them are `out`: these are its class. So
+a new size needs no typing, no routes and no cost model. It gets the very step and kernel that
+planning would give it, and whatever is in doubt here, errors included, is left to planning.
+"""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from blasify.arrays import AnySpec
+from blasify.arrays.kind import Spec
+from blasify.arrays.scalars import ScalarSpec
+from blasify.backends import Executable
+from blasify.cache import Cache
+from blasify.operations import aliasing
+from blasify.operations.aliasing import DISJOINT, UNKNOWN, Gap
+from blasify.operations.call import MOST_ARRANGEMENTS, Call, Options, Solution, posed
+from blasify.operations.maps import axis_order, pose_map
+from blasify.operations.request import Request, result
+from blasify.problems import overlap
+from blasify.problems.layout import OUT, Shape, View, reach
+from blasify.problems.problem import Map, Problem
+from blasify.steps import Plan
+
+_MOST_CLASSES = 512
+_OPTIONS = Options()
+
+
+class Resizer:
+    """Makes calls, and remembers the first of each class of maps."""
+
+    def __init__(self) -> None:
+        self.classes = Cache[Hashable, _Class](_MOST_CLASSES)
+
+    def call(
+        self,
+        request: Request,
+        specs: Sequence[AnySpec],
+        outs: Sequence[Spec],
+        values: list[Any],
+        relations: Sequence[int] | None = None,
+    ) -> Call:
+        call = self.resized(request, specs, outs, relations)
+        if call is None:
+            call = Call(request, specs, outs, values, _OPTIONS, relations=relations)
+            key = _class_of(request, specs, outs, relations)
+            if key is not None and len(call.solution.plan.steps) == 1:
+                self.classes.add(key, _Class(self, request, call, relations))
+        return call
+
+    def resized(
+        self,
+        request: Request,
+        specs: Sequence[AnySpec],
+        outs: Sequence[Spec],
+        relations: Sequence[int] | None = None,
+    ) -> Call | None:
+        key = _class_of(request, specs, outs, relations)
+        known = None if key is None else self.classes.get(key)
+        return None if known is None else known.call(specs, outs)
+
+
+def _class_of(
+    request: Request,
+    specs: Sequence[AnySpec],
+    outs: Sequence[Spec],
+    relations: Sequence[int] | None,
+) -> Hashable | None:
+    if request[0] is not pose_map:
+        return None
+    key: list[Any] = [request, relations and tuple(relations), len(outs)]
+    for spec in (*specs, *outs):
+        if type(spec) is not Spec:
+            key.append(spec if type(spec) is ScalarSpec else (spec.dtype,))
+        elif spec.padding is None:
+            key.append((spec.kind, spec.device, spec.dtype, spec.residue, spec.writeable))
+        else:  # its guard depends on where it starts
+            return None
+    return tuple(key)
+
+
+class _Class:
+    """Its lists number the arrays as the operands are numbered, with `out` at -1."""
+
+    def __init__(
+        self, resizer: Resizer, request: Request, first: Call, relations: Sequence[int] | None
+    ) -> None:
+        step = first.solution.plan.steps[0]
+        assert isinstance(step, Map)
+        self.resizer, self.request, self.first, self.relations = resizer, request, first, relations
+        self._step, self._views = step, [step.out, *step.inputs]
+        self._used = [-1 if view.buffer == OUT else view.buffer for view in self._views]
+        self._arrays = [n for n, spec in enumerate(first.specs) if type(spec) is not ScalarSpec]
+        self._stored = [n for n, spec in enumerate(first.specs) if type(spec) is Spec]
+        self._same = [n for n, relation in enumerate(relations or ()) if relation >= 0]
+        read = {view.buffer for view in first.problem.inputs if view.load_bytes}
+        self.unknown = sorted(n for n in read if relations is None or relations[n] == UNKNOWN)
+        # A device may offer a quicker way than `bind` to a kernel that it has, for other sizes.
+        self._rebind = getattr(first.device, "map_rebinder", lambda: None)()
+
+    def call(self, specs: Sequence[Any], outs: Sequence[Spec]) -> Call | None:
+        shape = outs[0].shape if outs else _largest([specs[n].shape for n in self._arrays])
+        rows = _broadcast_strides(specs, self._arrays, shape)
+        if rows is None or 0 in shape:
+            return None
+        if outs:
+            out: Any = outs[0]
+        else:
+            order = axis_order([rows[n] for n in self._stored], len(shape))
+            out = result(None, shape, self._step.out.dtype, order)
+        rows[-1] = own = [s if n > 1 else 0 for n, s in zip(shape, out.strides, strict=True)]
+        for number in self._same:
+            if rows[number] != own:
+                return None
+        axes = _merged(shape, list(zip(*[rows[n] for n in self._used], strict=True)))
+        executable = axes and self._bind(*axes)
+        return _ResizedCall(self, specs, outs, out, executable) if executable else None
+
+    def _bind(self, shape: Shape, columns: list[Shape]) -> Executable | None:
+        device, resized = self.first.device, partial(self._resized_step, shape, columns)
+        entered = device.enter()
+        try:
+            if device.capture(self.first.stream()) is not None:
+                return None
+            executable: Executable | None = self._rebind and self._rebind(shape, columns, resized)
+            if executable is None:
+                step = resized()
+                spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
+                executable = device.bind(Plan("fused", (step,), 0, 0), spans)
+            return executable
+        finally:
+            if entered:
+                device.leave()
+
+    def _resized_step(self, shape: Shape, columns: list[Shape]) -> Map:
+        rows = dict(zip(self._used, zip(*columns, strict=True), strict=True))
+
+        def resized(view: View) -> View:
+            return replace(view, shape=shape, strides=rows[max(view.buffer, -1)])
+
+        return self._step.with_views(resized)
+
+
+def _largest(shapes: list[Shape]) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    return tuple(map(max, zip(*[(1,) * (rank - len(s)) + s for s in shapes], strict=True)))
+
+
+def _broadcast_strides(
+    specs: Sequence[Any], arrays: list[int], shape: Shape
+) -> dict[int, list[int]] | None:
+    """Gives each array's strides along the axes of `shape`, if that is what they broadcast to."""
+    rank, rows = len(shape), {}
+    reached, least_missing = [1] * rank, rank
+    for number in arrays:
+        spec = specs[number]
+        missing = axis = rank - len(spec.shape)
+        if missing < least_missing:
+            if missing < 0:
+                return None
+            least_missing = missing
+        row = rows[number] = [0] * rank
+        for extent in spec.shape:
+            if extent != 1:
+                if extent != shape[axis]:
+                    return None
+                reached[axis], row[axis] = extent, spec.strides[axis - missing]
+            axis += 1
+    return rows if tuple(reached) == shape and not least_missing else None
+
+
+def _merged(shape: Shape, columns: list[Shape]) -> tuple[Shape, list[Shape]] | None:
+    """Does what `Map.simplified` does, unless elements of `out` may coincide.
+
+    A column has each array's stride along one axis, starting with that of `out`.
+    """
+    axes = sorted([(abs(c[0]), n, c) for n, c in zip(shape, columns, strict=True) if n > 1])
+    if not axes:
+        return None
+    extents: list[int] = []
+    kept: list[Shape] = []
+    covered = 0
+    for stride, extent, column in axes:
+        if stride <= covered:
+            return None
+        covered += stride * (extent - 1)
+        if (
+            kept
+            and column[0] == kept[-1][0] * extents[-1]
+            and column == tuple([s * extents[-1] for s in kept[-1]])
+        ):
+            extents[-1] *= extent
+        else:
+            extents.append(extent)
+            kept.append(column)
+    return tuple(extents[::-1]), kept[::-1]
+
+
+class _ResizedCall(Call):
+    """It has only what `run` reads. The plan in its solution has the first call's sizes."""
+
+    def __init__(
+        self,
+        known: _Class,
+        specs: Sequence[Any],
+        outs: Sequence[Spec],
+        out: Any,
+        executable: Executable,
+    ) -> None:
+        first = known.first
+        self._class, self.specs, self._out_specs = known, specs, outs
+        self.kind, self.device, self.device_index = first.kind, first.device, first.device_index
+        self.title, self.stream, self._bounds = first.title, first.stream, first._bounds
+        self._written, self._keeps_memory = first._written, first._keeps_memory
+        self._is_scalar, self._pairs = False, []
+        self._in_full: Call | None = None
+        self.solution = Solution(first.solution.plan, executable, None, False, first.solution.task)
+        if not outs:
+            self.allocate = self._allocator(out, None)
+        elif known.unknown:
+            spans = {n: _span(specs[n]) for n in known.unknown} | {OUT: _span(out)}
+            self._pairs = aliasing.pairs_to_test([OUT], known.unknown, spans, None)
+            self._by_gaps = Cache(MOST_ARRANGEMENTS)
+
+    @property
+    def problem(self) -> Problem:  # type: ignore[override]
+        return posed(self._class.request, self.specs, self._out_specs).problem
+
+    def _arranged(self, gaps: Sequence[Gap], values: list[Any]) -> Solution:
+        """An input that proves to be `out`, or apart from it, puts the call in another class."""
+        known, out = self._class, self._out_specs[0].view(OUT)
+        relations = [max(r, DISJOINT) for r in known.relations or [DISJOINT] * len(self.specs)]
+        layouts = known.request, self.specs, self._out_specs
+        for _, number, gap in gaps:
+            view = self.specs[number].view(number)  # type: ignore[union-attr]
+            if overlap.coincide(out, view, gap):
+                relations[number] = 0
+            elif overlap.share_bytes(out, view, gap) is not False:
+                if self._in_full is None:
+                    self._in_full = Call(*layouts, values, _OPTIONS, relations=known.relations)
+                return self._in_full.solution_for(values)
+        return known.resizer.call(*layouts, values, relations).solution
+
+    def leaner(self, solution: Solution, values: list[Any], limit: int) -> Solution:
+        assert self._in_full is not None  # no other solution has a workspace
+        return self._in_full.leaner(solution, values, limit)
+
+
+def _span(spec: Spec) -> tuple[int, int]:
+    low, high = reach(spec.shape, spec.strides)
+    return low * spec.dtype.itemsize, high * spec.dtype.itemsize

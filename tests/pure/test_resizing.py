@@ -1,0 +1,83 @@
+"""A map that takes over the plan of its class gets what planning it would give."""
+
+import random
+
+import numpy as np
+import pytest
+
+from blasify import backends
+from blasify.arrays.computed import IotaSpec
+from blasify.arrays.kind import Spec
+from blasify.arrays.numpy_kind import KIND
+from blasify.arrays.scalars import ScalarSpec
+from blasify.backends import HOST, Executable
+from blasify.backends.cuda.kernels import kernel_for, maps
+from blasify.errors import ArgumentError
+from blasify.operations.call import Call, Options
+from blasify.operations.prepared import DISJOINT, UNKNOWN, pose_map
+from blasify.operations.resizing import Resizer
+from blasify.problems.layout import dense_strides
+from tests.support.emulator import H100Plans
+
+FORMULA = (*(("operand", n) for n in range(4)), ("add", 0, 1), ("multiply", 4, 3))
+EXTENTS = [1, 2, 3, 4, 16, 31, 64, 65, 66, 68, 72, 128, 131, 1000, 16384, 20001, 40000]
+
+
+class Describing(H100Plans):
+    """Its executables do not run: in place of a runner, each has the kernels it would launch."""
+
+    def bind(self, plan, spans):
+        return Executable(list(map(kernel_for, plan.steps)), plan.workspace_bytes)
+
+    def map_rebinder(self):
+        return maps.rebinder(
+            lambda first: lambda n, c: Executable([first._replace(blocks=n, constants=c)], 0)
+        )
+
+
+def layout(draw, shape, broadcasts):
+    if broadcasts and draw.random() < 0.4:
+        shape = tuple(draw.choice([1, n]) for n in shape[draw.randrange(len(shape) + 1) :])
+    if draw.random() < 0.03:
+        shape = tuple(draw.choice([n, n + 1, 0]) for n in shape)
+    order = list(range(len(shape)))
+    if draw.random() < 0.2:
+        draw.shuffle(order)
+    pitches = [n + draw.choice([0, 0, 0, 1, 4, 16]) for n in shape]
+    step = draw.choice([1] * 15 + [2])
+    scales = [step * draw.choice([1] * 30 + [-1, 0]) for _ in shape]
+    return shape, tuple(s * k for s, k in zip(dense_strides(pitches, order), scales, strict=True))
+
+
+def outcome(make):
+    try:
+        call = make()
+    except ArgumentError as error:
+        return str(error)
+    return call.solution.executable.run, call._pairs if call._out_specs else None
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_the_kernel_and_its_launch_are_the_same(monkeypatch, seed):
+    monkeypatch.setitem(backends._devices, HOST, Describing())
+    draw, resizer, resized = random.Random(seed), Resizer(), 0
+    dtype = np.dtype(draw.choice(["i1", "f2", "f4", "i8"]))
+    residues = [draw.choice([0, 0, dtype.itemsize, 8]) for _ in range(4)]
+    relations = [None, None, [0, *[DISJOINT] * 3], [UNKNOWN, *[DISJOINT] * 3]][seed % 4]
+    for _ in range(150):
+        shape = tuple(draw.choices(EXTENTS, k=draw.choice([0, 1, 1, 2, 2, 2, 2, 3, 3])))
+        *specs, out = (
+            Spec(KIND, HOST, dtype, *layout(draw, shape, n in (1, 2)), residue)
+            for n, residue in enumerate(residues)
+        )
+        specs.append(ScalarSpec(dtype, None))
+        if dtype == np.int64:
+            specs[1] = IotaSpec(dtype, specs[1].shape, specs[1].strides)
+        if seed % 4 == 2 and draw.random() < 0.9:
+            specs[0] = out
+        call = (pose_map, None, FORMULA), specs, [out] * (seed % 4 > 0)
+        values = [0] * 5
+        expected = outcome(lambda: Call(*call, values, Options(), relations=relations))  # noqa: B023
+        resized += resizer.resized(*call, relations) is not None
+        assert outcome(lambda: resizer.call(*call, values, relations)) == expected  # noqa: B023
+    assert resized > 50
