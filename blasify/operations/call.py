@@ -51,6 +51,8 @@ class Solution(NamedTuple):
 class Call:
     """Its values are the operands' addresses and numbers, and then the address of each out."""
 
+    is_borrowed = False  # whether it runs a slower kernel than planning would give it
+
     def __init__(
         self,
         request: Request,

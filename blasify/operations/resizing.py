@@ -1,14 +1,14 @@
 """A map of new sizes takes over the plan of an earlier one of its class.
 
-A map has one plan, of one step. Apart from its shape and strides, that step depends only on the
-request, the operands' dtypes and alignments, and which of them are `out`: these are its class. So
-a new size needs no typing, no routes and no cost model. It gets the very step and kernel that
+A map has one plan, of one step. Apart from its shape, strides and alignment, that step depends
+only on the request, the operands' dtypes, and which of them are `out`: these are its class. So a
+new size needs no typing, no routes and no cost model. It gets the very step and kernel that
 planning would give it, and whatever is in doubt here, errors included, is left to planning.
 """
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from blasify.arrays import AnySpec
@@ -43,8 +43,10 @@ class Resizer:
         outs: Sequence[Spec],
         values: list[Any],
         relations: Sequence[int] | None = None,
+        may_borrow: bool = False,
     ) -> Call:
-        call = self.resized(request, specs, outs, relations)
+        """With `may_borrow`, the call may run a slower kernel in place of compiling its own."""
+        call = self.resized(request, specs, outs, relations, may_borrow)
         if call is None:
             call = Call(request, specs, outs, values, _OPTIONS, relations=relations)
             key = _class_of(request, specs, outs, relations)
@@ -58,10 +60,11 @@ class Resizer:
         specs: Sequence[AnySpec],
         outs: Sequence[Spec],
         relations: Sequence[int] | None = None,
+        may_borrow: bool = False,
     ) -> Call | None:
         key = _class_of(request, specs, outs, relations)
         known = None if key is None else self.classes.get(key)
-        return None if known is None else known.call(specs, outs)
+        return None if known is None else known.call(specs, outs, may_borrow)
 
 
 def _class_of(
@@ -77,7 +80,8 @@ def _class_of(
         if type(spec) is not Spec:
             key.append(spec if type(spec) is ScalarSpec else (spec.dtype,))
         elif spec.padding is None:
-            key.append((spec.kind, spec.device, spec.dtype, spec.residue, spec.writeable))
+            excess = spec.residue % spec.dtype.itemsize  # which a GPU refuses
+            key.append((spec.kind, spec.device, spec.dtype, excess, spec.writeable))
         else:  # its guard depends on where it starts
             return None
     return tuple(key)
@@ -92,20 +96,18 @@ class _Class:
         step = first.solution.plan.steps[0]
         assert isinstance(step, Map)
         self.resizer, self.request, self.first, self.relations = resizer, request, first, relations
-        self._step, self._views = step, [step.out, *step.inputs]
-        self._used = [-1 if view.buffer == OUT else view.buffer for view in self._views]
+        self._step = step
+        self._used = [max(view.buffer, -1) for view in (step.out, *step.inputs)]
         self._arrays = [n for n, spec in enumerate(first.specs) if type(spec) is not ScalarSpec]
         self._stored = [n for n, spec in enumerate(first.specs) if type(spec) is Spec]
         self._same = [n for n, relation in enumerate(relations or ()) if relation >= 0]
         read = {view.buffer for view in first.problem.inputs if view.load_bytes}
         self.unknown = sorted(n for n in read if relations is None or relations[n] == UNKNOWN)
-        # A device may offer a quicker way than `bind` to a kernel that it has, for other sizes.
-        self._rebind = getattr(first.device, "map_rebinder", lambda: None)()
 
-    def call(self, specs: Sequence[Any], outs: Sequence[Spec]) -> Call | None:
+    def call(self, specs: Sequence[Any], outs: Sequence[Spec], may_borrow: bool) -> Call | None:
         shape = outs[0].shape if outs else _largest([specs[n].shape for n in self._arrays])
         rows = _broadcast_strides(specs, self._arrays, shape)
-        if rows is None or 0 in shape:
+        if rows is None or not shape or 0 in shape:
             return None
         if outs:
             out: Any = outs[0]
@@ -114,33 +116,52 @@ class _Class:
             out = result(None, shape, self._step.out.dtype, order)
         rows[-1] = own = [s if n > 1 else 0 for n, s in zip(shape, out.strides, strict=True)]
         for number in self._same:
-            if rows[number] != own:
+            if rows[number] != own or specs[number].residue != out.residue:
                 return None
         axes = _merged(shape, list(zip(*[rows[n] for n in self._used], strict=True)))
-        executable = axes and self._bind(*axes)
-        return _ResizedCall(self, specs, outs, out, executable) if executable else None
-
-    def _bind(self, shape: Shape, columns: list[Shape]) -> Executable | None:
-        device, resized = self.first.device, partial(self._resized_step, shape, columns)
+        if axes is None:
+            return None
+        arrays = (*specs, out)
+        residues = tuple([getattr(arrays[n], "residue", 0) for n in self._used])
+        device = self.first.device
         entered = device.enter()
         try:
             if device.capture(self.first.stream()) is not None:
                 return None
-            executable: Executable | None = self._rebind and self._rebind(shape, columns, resized)
-            if executable is None:
-                step = resized()
-                spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
-                executable = device.bind(Plan("fused", (step,), 0, 0), spans)
-            return executable
+            return _ResizedCall(self, specs, outs, out, *self._bind(*axes, residues, may_borrow))
         finally:
             if entered:
                 device.leave()
 
-    def _resized_step(self, shape: Shape, columns: list[Shape]) -> Map:
-        rows = dict(zip(self._used, zip(*columns, strict=True), strict=True))
+    @cached_property
+    def _rebinder(self) -> Any:
+        """A device may offer a quicker way than `bind` to the kernels that it has."""
+        rebinder = getattr(self.first.device, "map_rebinder", lambda: None)()
+        if rebinder is not None:
+            views = [self._step.out, *self._step.inputs]
+            columns = list(zip(*(view.strides for view in views), strict=True))
+            residues = tuple(view.residue for view in views)
+            rebinder.bind(views[0].shape, columns, residues, lambda: self._step, False)
+        return rebinder
+
+    def _bind(
+        self, shape: Shape, columns: list[Shape], residues: Shape, may_borrow: bool
+    ) -> tuple[Executable, bool]:
+        resized = partial(self._resized_step, shape, columns, residues)
+        if self._rebinder is not None:
+            bound, is_borrowed = self._rebinder.bind(shape, columns, residues, resized, may_borrow)
+            if bound is not None:
+                return bound, is_borrowed
+        step = resized()
+        spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
+        return self.first.device.bind(Plan("fused", (step,), 0, 0), spans), False
+
+    def _resized_step(self, shape: Shape, columns: list[Shape], residues: Shape) -> Map:
+        rows = list(zip(*columns, strict=True))
 
         def resized(view: View) -> View:
-            return replace(view, shape=shape, strides=rows[max(view.buffer, -1)])
+            place = self._used.index(max(view.buffer, -1))
+            return replace(view, shape=shape, strides=rows[place], base_residue=residues[place])
 
         return self._step.with_views(resized)
 
@@ -180,7 +201,7 @@ def _merged(shape: Shape, columns: list[Shape]) -> tuple[Shape, list[Shape]] | N
     """
     axes = sorted([(abs(c[0]), n, c) for n, c in zip(shape, columns, strict=True) if n > 1])
     if not axes:
-        return None
+        return (1,), columns[:1]
     extents: list[int] = []
     kept: list[Shape] = []
     covered = 0
@@ -210,6 +231,7 @@ class _ResizedCall(Call):
         outs: Sequence[Spec],
         out: Any,
         executable: Executable,
+        is_borrowed: bool,
     ) -> None:
         first = known.first
         self._class, self.specs, self._out_specs = known, specs, outs
@@ -217,6 +239,7 @@ class _ResizedCall(Call):
         self.title, self.stream, self._bounds = first.title, first.stream, first._bounds
         self._written, self._keeps_memory = first._written, first._keeps_memory
         self._is_scalar, self._pairs = False, []
+        self.is_borrowed = is_borrowed
         self._in_full: Call | None = None
         self.solution = Solution(first.solution.plan, executable, None, False, first.solution.task)
         if not outs:

@@ -41,9 +41,9 @@ def parts(a, k):
 
 @pytest.mark.parametrize("relation", [DISJOINT, UNKNOWN, None])
 def test_elimination_in_place_takes_no_temporary(place, rng, workspaces, relation):
-    host = random(rng, (12, 12)) + 9 * np.eye(12, dtype="f4")
+    host = random(rng, (136, 136)) + 99 * np.eye(136, dtype="f4")
     expected = host.copy()
-    for k in range(12):
+    for k in [*range(12), *range(130, 136)]:
         rest, column, row, pivot = parts(expected, k)
         rest -= column * row / pivot
         operands = list(map(place.put, parts(host, k)))

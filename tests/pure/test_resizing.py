@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+import blasify
 from blasify import backends
 from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Spec
@@ -14,7 +15,7 @@ from blasify.backends import HOST, Executable
 from blasify.backends.cuda.kernels import kernel_for, maps
 from blasify.errors import ArgumentError
 from blasify.operations.call import Call, Options
-from blasify.operations.prepared import DISJOINT, UNKNOWN, pose_map
+from blasify.operations.prepared import DISJOINT, UNKNOWN, pose_map, prepare
 from blasify.operations.resizing import Resizer
 from blasify.problems.layout import dense_strides
 from tests.support.emulator import H100Plans
@@ -30,7 +31,7 @@ class Describing(H100Plans):
         return Executable(list(map(kernel_for, plan.steps)), plan.workspace_bytes)
 
     def map_rebinder(self):
-        return maps.rebinder(
+        return maps.Rebinder(
             lambda first: lambda n, c: Executable([first._replace(blocks=n, constants=c)], 0)
         )
 
@@ -62,10 +63,10 @@ def test_the_kernel_and_its_launch_are_the_same(monkeypatch, seed):
     monkeypatch.setitem(backends._devices, HOST, Describing())
     draw, resizer, resized = random.Random(seed), Resizer(), 0
     dtype = np.dtype(draw.choice(["i1", "f2", "f4", "i8"]))
-    residues = [draw.choice([0, 0, dtype.itemsize, 8]) for _ in range(4)]
     relations = [None, None, [0, *[DISJOINT] * 3], [UNKNOWN, *[DISJOINT] * 3]][seed % 4]
-    for _ in range(150):
+    for _ in range(300):
         shape = tuple(draw.choices(EXTENTS, k=draw.choice([0, 1, 1, 2, 2, 2, 2, 3, 3])))
+        residues = [draw.choice([0, 0, 0, dtype.itemsize, 8]) for _ in range(4)]
         *specs, out = (
             Spec(KIND, HOST, dtype, *layout(draw, shape, n in (1, 2)), residue)
             for n, residue in enumerate(residues)
@@ -73,11 +74,40 @@ def test_the_kernel_and_its_launch_are_the_same(monkeypatch, seed):
         specs.append(ScalarSpec(dtype, None))
         if dtype == np.int64:
             specs[1] = IotaSpec(dtype, specs[1].shape, specs[1].strides)
-        if seed % 4 == 2 and draw.random() < 0.9:
-            specs[0] = out
+        if seed % 4 == 2:
+            specs[0] = out if draw.random() < 0.9 else specs[0]._replace(residue=out.residue)
         call = (pose_map, None, FORMULA), specs, [out] * (seed % 4 > 0)
         values = [0] * 5
         expected = outcome(lambda: Call(*call, values, Options(), relations=relations))  # noqa: B023
         resized += resizer.resized(*call, relations) is not None
         assert outcome(lambda: resizer.call(*call, values, relations)) == expected  # noqa: B023
-    assert resized > 50
+    assert resized > 100
+
+
+def test_sizes_that_are_used_once_share_a_kernel_and_repeated_ones_get_their_own(monkeypatch):
+    launched = []
+
+    class Recording(H100Plans):
+        def bind(self, plan, spans):
+            return Executable(lambda *_: launched.append(kernel_for(*plan.steps).body), 0)
+
+        def map_rebinder(self):
+            def load(first):
+                return lambda *_: Executable(lambda *_: launched.append(first.body), 0)
+
+            return maps.Rebinder(load)
+
+    monkeypatch.setitem(backends._devices, HOST, Recording())
+    blasify.clear_caches()
+
+    def window(k):
+        spec = Spec(KIND, HOST, np.dtype("f4"), (300 - k, 300 - k), (300, 1), k * 4 % 16)
+        return prepare((pose_map, None, (("operand", 0), ("negative", 0))), [spec], [spec], [0])
+
+    for k in range(1, 300):
+        window(k)([0, 0])
+    assert len(launched) == 299 and len(set(launched)) == 1
+    aligned = window(4)
+    aligned([0, 0]), aligned([0, 0])
+    blasify.clear_caches()
+    assert ["#define VECTOR 4" in body for body in launched[-2:]] == [False, True]

@@ -108,6 +108,18 @@ def _launcher(step, spans, kernel=None):
     return run
 
 
+class _Rebinder(maps.Rebinder):
+    def bind(self, shape, columns, residues, make_step, may_borrow):
+        """A kernel that is not borrowed must be the one that planning would give."""
+        kernel, is_borrowed = super().bind(shape, columns, residues, make_step, may_borrow)
+        if kernel is None:
+            return None, False
+        step = make_step()
+        assert is_borrowed or kernel == kernel_for(step)
+        spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
+        return Executable(_launcher(step, spans, kernel), 0), is_borrowed
+
+
 class H100Plans(CpuDevice):
     """The CPU backend, given the very steps that an H100 would get."""
 
@@ -116,18 +128,7 @@ class H100Plans(CpuDevice):
 
 class EmulatedH100(H100Plans):
     def map_rebinder(self):
-        """Each kernel that is bound to new sizes must be the one that planning them would give."""
-        rebound = maps.rebinder(lambda first: lambda n, c: first._replace(blocks=n, constants=c))
-
-        def rebind(shape, columns, make_step):
-            if (kernel := rebound(shape, columns, make_step)) is None:
-                return None
-            step = make_step()
-            assert kernel == kernel_for(step)
-            spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
-            return Executable(_launcher(step, spans, kernel), 0)
-
-        return rebind
+        return _Rebinder(lambda first: lambda n, c: first._replace(blocks=n, constants=c))
 
     def bind(self, plan, spans):
         limits = {**spans, WORKSPACE: (0, plan.workspace_bytes)}

@@ -134,8 +134,8 @@ class CudaDevice:
         )
         return launch.binder(kernel, function)
 
-    def map_rebinder(self) -> Callable[..., Executable | None]:
-        return maps.rebinder(self._binder)
+    def map_rebinder(self) -> maps.Rebinder[Executable]:
+        return maps.Rebinder(self._binder)
 
     def _filter_launcher(self, step: FusedFilter, kernel: Kernel) -> Executable:
         from blasify.backends.cuda import cufftdx

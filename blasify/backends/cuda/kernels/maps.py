@@ -4,7 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from itertools import repeat
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, access
 from blasify.cache import Cache
@@ -29,6 +29,8 @@ LONG_RUN_BYTES = 256
 _STATIC_SHARED_BYTES = 32 << 10
 _NARROW = 1 << 30  # below this, a Source has 32-bit indices
 _MOST_KERNELS = 64
+# Over this many elements, a kernel with vectors wins back the time that it takes to compile.
+_WORTH_COMPILING = 1 << 34
 
 Bound = TypeVar("Bound")
 
@@ -92,6 +94,9 @@ class _Direct(Source):
             in_flight = ceil_div(in_flight, 4)  # as in a stencil, where most of them hit the cache
         unroll = min(max(BYTES_IN_FLIGHT // in_flight, 1), 8) if out.size >= SMALL else 1
         self._walk = vector, unroll, head, margin
+        # The compiler may contract complex products differently in another kernel.
+        is_real = all(node.dtype.kind != "c" for node in step.expression.nodes)
+        self.is_general = vector == 1 and is_real
         blocks, vectors, tail = self._counts(out.size)
         self.define(
             THREADS=THREADS, VECTOR=vector, UNROLL=unroll, EDGES=out.rank == 1 and vector > 1
@@ -122,8 +127,8 @@ class _Direct(Source):
         return blocks, self._before + self._sized.pack(*words) + self._after
 
 
-def _size_class(shape: Shape, columns: Sequence[Shape]) -> Hashable | None:
-    """Gives all that `_Direct` takes from a shape and strides in choosing its kernel.
+def _size_class(shape: Shape, columns: Sequence[Shape], residues: Shape) -> Hashable | None:
+    """Gives all that `_Direct` takes from a layout in choosing its kernel.
 
     It is None unless the kernel is sure to be the direct one, with 32-bit indices.
     """
@@ -137,34 +142,63 @@ def _size_class(shape: Shape, columns: Sequence[Shape]) -> Hashable | None:
     if size < SMALL:
         return rank, *map(bool, last)
     if rank == 1:
-        return "long", *[stride if stride in (0, 1) else 2 for stride in last]
+        return residues, *[stride if stride in (0, 1) else 2 for stride in last]
     if max(map(abs, last)) > 1 or (rank > 2 and shape[-1] <= 64):
         return None
-    return rank, last, *map(math.gcd, repeat(math.gcd(shape[-1], VECTOR_BYTES)), *columns[:-1])
+    return (
+        rank,
+        residues,
+        last,
+        *map(math.gcd, repeat(math.gcd(shape[-1], VECTOR_BYTES)), *columns[:-1]),
+    )
 
 
-def rebinder(
-    load: Callable[[Kernel], Callable[[int, bytes], Bound]],
-) -> Callable[[Shape, Sequence[Shape], Callable[[], Map]], Bound | None]:
-    """Gives a function that binds steps which differ only in shape and strides, or declines to.
+class Rebinder(Generic[Bound]):
+    """Binds steps that differ only in shape, strides and alignment, with no source written anew.
 
-    That function takes the shape; for each axis, a column with the strides of the step's out and
-    inputs; and what makes the step, if its kernel is new. `load` takes such a kernel, and gives
-    what binds it to a number of blocks and its constants.
+    `load` takes a kernel, and gives what binds it to a number of blocks and its constants.
     """
-    kernels = Cache[Hashable, tuple[_Direct, Callable[[int, bytes], Bound]]](_MOST_KERNELS)
 
-    def rebind(shape: Shape, columns: Sequence[Shape], step: Callable[[], Map]) -> Bound | None:
-        key = _size_class(shape, columns)
+    def __init__(self, load: Callable[[Kernel], Callable[[int, bytes], Bound]]) -> None:
+        self._load = load
+        self._kernels = Cache[Hashable, tuple[_Direct, Callable[[int, bytes], Bound]]](
+            _MOST_KERNELS
+        )
+        self._general: tuple[_Direct, Callable[[int, bytes], Bound]] | None = None
+        self._borrowed_size = 0
+
+    def bind(
+        self,
+        shape: Shape,
+        columns: Sequence[Shape],
+        residues: Shape,
+        step: Callable[[], Map],
+        may_borrow: bool,
+    ) -> tuple[Bound | None, bool]:
+        """Gives None unless the step takes the direct kernel, and whether the kernel is borrowed.
+
+        Each axis has a column with the strides of the step's out and inputs. `step` is called only
+        for a new kernel. With `may_borrow`, one that has no vectors stands in for a new one, since
+        it is right for any strides and alignment.
+        """
+        key = _size_class(shape, columns, residues)
         if key is None:
-            return None
-        found = kernels.get(key)
-        if found is None:
-            direct = _Direct(step())
-            found = kernels.add(key, (direct, load(direct.first)))
-        return found[1](*found[0].resized(shape, columns))
-
-    return rebind
+            return None, False
+        if found := self._kernels.get(key):
+            return found[1](*found[0].resized(shape, columns)), False
+        if may_borrow and self._general and self._borrowed_size < _WORTH_COMPILING:
+            direct, bind = self._general
+            if (spare := direct.arrays[0].rank - len(shape)) >= 0:
+                self._borrowed_size += math.prod(shape)
+                still = [(0,) * len(residues)] * spare
+                return bind(*direct.resized((1,) * spare + shape, [*still, *columns])), True
+        direct = _Direct(step())
+        found = self._kernels.add(key, (direct, self._load(direct.first)))
+        if direct.is_general and not (
+            self._general and self._general[0].arrays[0].rank > len(shape)
+        ):
+            self._general = found
+        return found[1](direct.first.blocks, direct.first.constants), False
 
 
 def _groups(step: Map, lead: View, run: int) -> tuple[list[int], list[int]]:
