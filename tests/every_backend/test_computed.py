@@ -33,7 +33,7 @@ def test_their_values_are_the_definitions():
     assert np.array_equal(padded(x, (3, 4), 8, (-3, -2)), expected)
 
 
-@pytest.mark.parametrize("shape", [(5, 7), (131, 132), (131, 133)])
+@pytest.mark.parametrize("shape", [(5, 7), (131, 132), (131, 133), (6001, 3)])
 def test_a_zero_edged_stencil(shape, place, rng):
     m, n = shape
     x = fenced(rng, m * n)
@@ -156,8 +156,9 @@ def test_sizes_and_bounds_are_not_in_the_source():
     assert source(500, 400, 9999) == source(300, 1028, 1 << 20)
 
 
-def test_an_iota_moves_no_bytes_and_decides_no_layout():
-    x, indices = hollow((512, 512)), iota((512, 512), (1, 512))
+@pytest.mark.parametrize("n", [512, 511])
+def test_an_iota_moves_no_bytes_and_decides_no_layout(n):
+    x, indices = hollow((512, n)), iota((512, n), (1, 512))
     problem = problem_of(blasify.elementwise, lambda x, i: x * i.astype("f4"), x, indices)
     assert least_bytes(problem) == 2 * x.nbytes
     kernel = kernel_for(problem.simplified())

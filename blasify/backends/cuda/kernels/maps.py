@@ -14,6 +14,7 @@ from blasify.problems.layout import (
     Shape,
     View,
     ceil_div,
+    merge,
     power_of_two_above,
     round_up,
 )
@@ -69,7 +70,10 @@ class _Direct(Source):
         out, last = step.out, step.out.rank - 1
         most = _most_lanes([out, *step.inputs]) if out.size >= SMALL else 1
         head = margin = 0
-        if out.rank == 1 and out.strides == (1,) and most > 1:
+        # Vectors may run on from one row into the next, where only an iota tells the rows apart.
+        stored = [out, *(view for view in step.inputs if view.load_bytes)]
+        is_flat = out.strides[last] == 1 and most > 1 and len(merge(stored, range(out.rank))) == 1
+        if is_flat and (out.rank == 1 or out.widest_vector(last, most) < most):
             # Peel off elements until the output is aligned. An input that is not then aligned is
             # read as two aligned vectors, so a further vector is left at each end.
             vector = most
@@ -79,12 +83,17 @@ class _Direct(Source):
                 for view in step.inputs
             ]
             accesses = [
-                str(shift) if view.strides == (1,) else access(view, 0, vector)
+                "WRAPPED"
+                if last and not view.load_bytes
+                else str(shift)
+                if view.strides[last] == 1
+                else access(view, last, vector)
                 for view, shift in zip(step.inputs, shifts, strict=True)
             ]
             margin = vector if any(shifts) else 0
             head += margin
         else:
+            is_flat = False
             vector = out.widest_vector(last, most)
             accesses = [access(view, last, vector) for view in step.inputs]
 
@@ -98,9 +107,7 @@ class _Direct(Source):
         is_real = all(node.dtype.kind != "c" for node in step.expression.nodes)
         self.is_general = vector == 1 and is_real
         blocks, vectors, tail = self._counts(out.size)
-        self.define(
-            THREADS=THREADS, VECTOR=vector, UNROLL=unroll, EDGES=out.rank == 1 and vector > 1
-        )
+        self.define(THREADS=THREADS, VECTOR=vector, UNROLL=unroll, EDGES=is_flat)
         self.indices(vectors=vectors, head=head, tail=tail)
         self.axes("axes", range(out.rank))
         self._sized = struct.Struct(f"<{4 + 3 * out.rank}I{len(self.arrays) * out.rank}i")
@@ -145,12 +152,10 @@ def _size_class(shape: Shape, columns: Sequence[Shape], residues: Shape) -> Hash
         return residues, *[stride if stride in (0, 1) else 2 for stride in last]
     if max(map(abs, last)) > 1 or (rank > 2 and shape[-1] <= 64):
         return None
-    return (
-        rank,
-        residues,
-        last,
-        *map(math.gcd, repeat(math.gcd(shape[-1], VECTOR_BYTES)), *columns[:-1]),
-    )
+    pairs = zip(shape[1:], columns, columns[1:], strict=False)
+    runs_on = [a == b * n for n, outer, inner in pairs for a, b in zip(outer, inner, strict=True)]
+    aligned = map(math.gcd, repeat(math.gcd(shape[-1], VECTOR_BYTES)), *columns[:-1])
+    return rank, residues, last, *aligned, *runs_on
 
 
 class Rebinder(Generic[Bound]):

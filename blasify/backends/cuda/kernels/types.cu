@@ -104,7 +104,7 @@ template <class T> FUNCTION void write(T* address, T value) {
 
 // How N neighbouring elements are loaded. A positive value is the number of elements by which
 // they lie past an aligned vector.
-enum Access { ALIGNED = 0, STREAMED = -1, BROADCAST = -2, STRIDED = -3, STAGED = -4 };
+enum Access { ALIGNED = 0, STREAMED = -1, BROADCAST = -2, STRIDED = -3, STAGED = -4, WRAPPED = -5 };
 
 template <int ACCESS, int N, class T> FUNCTION Vector<T, N> fetch(const T* first, offset_t step) {
   Vector<T, N> result;
