@@ -247,6 +247,9 @@ class Sweep:
     If that is all of its terms, they are `resident`: later passes find them in registers. With
     `splits` above 1 each result is a bare reduction, and its part i is stored `i * split_stride`
     elements further on.
+
+    A resident kernel also serves rows that leave its last `spare` loads empty. With `most_threads`
+    it serves any `reduced_threads` up to that.
     """
 
     work: Fusion
@@ -260,6 +263,8 @@ class Sweep:
     unroll: int = 1
     splits: int = 1
     split_stride: int = 0
+    spare: int = 0
+    most_threads: int = 0
 
     @property
     def kept_vector(self) -> int:
@@ -277,7 +282,7 @@ class Sweep:
 
     @property
     def resident(self) -> bool:
-        return self.splits == 1 and self.loads == self.unroll
+        return self.splits == 1 and self.loads <= self.unroll
 
     @property
     def jobs(self) -> int:

@@ -17,6 +17,7 @@ from blasify.problems.layout import (
 from blasify.steps import Sweep
 from blasify.target import Target
 
+WARP = 32
 THREADS = 256
 MOST_THREADS = 1024
 # Threads to launch for each multiprocessor before the terms stop being shared out.
@@ -30,6 +31,8 @@ RESIDENT_BYTES = 128
 TILE_TOTALS = 32
 # A window of up to this many terms is unrolled whole, which leaves no index to decode.
 WINDOW_TERMS = 32
+# Each number of loads up to this has its own kernel, and larger ones share by powers of two.
+EXACT_LOADS = 8
 # Bounds the rounding error of one thread's sum, which it makes in two levels.
 LONGEST_CHAIN = 1 << 19
 
@@ -69,7 +72,7 @@ def schedule(work: Fusion, target: Target) -> Sweep:
     is_short_run = run_bytes <= longest and work.shape[last] <= 8 and work.rows > 1
     if is_short_run and (work.depth <= 8 or guide.varying[-2:-1] == [work.kept[-1]]):
         return _across(work, wanted, True)
-    return _along(work, wanted)
+    return _along(work)
 
 
 def splits(step: Sweep, target: Target, is_lean: bool) -> int:
@@ -135,34 +138,49 @@ def _map(work: Fusion) -> Sweep:
     return Sweep(work, vector=vector, rows=rows if work.rows >= 1 << 14 else 1)
 
 
-def _along(work: Fusion, wanted: int) -> Sweep:
-    """Neighbouring threads take neighbouring terms of one row."""
-    vector = _vector(work, len(work.shape) - 1)
+def _along(work: Fusion) -> Sweep:
+    """Neighbouring threads take neighbouring terms of one row.
+
+    The threads of a row are counted at run time, so that a dozen kernels serve all lengths.
+    """
+    vector, element_bytes = _vector(work, len(work.shape) - 1), _guide(work).dtype.itemsize
+    each, most = _loads(work, vector)
+    longest = most * MOST_THREADS if work.rereads else each * THREADS
+    if vector == 2 and element_bytes == 4 and work.depth <= longest * vector:
+        vector = 1  # which is about as quick, and shares its kernels with odd lengths
+        each, most = _loads(work, vector)
     loads = work.depth // vector
+
+    def resident(threads: int, most_threads: int, unroll: int, spare: int, rows: int = 1) -> Sweep:
+        step = Sweep(work, True, True, vector, max(THREADS // threads, 1), threads, rows)
+        return replace(step, unroll=unroll, spare=spare, most_threads=most_threads)
+
+    few = min(each, 8)
+    if loads <= few * WARP // 2:
+        threads = power_of_two_above(ceil_div(loads, min(each, 4)))
+        # The threads of a short row still read whole sectors.
+        threads = max(threads, min(_floor_power(loads), 4 if vector > 1 else 8))
+        most_rows = 4
+        if any(map(work.is_long, work.outs)) and vector * element_bytes < VECTOR_BYTES:
+            # Narrow stores that start anywhere leave fewer sectors part full if they are long.
+            threads, most_rows = max(threads, min(_floor_power(loads // 2), WARP)), 2
+        unroll = min(max(power_of_two_above(ceil_div(loads, threads)), 2), each)
+        return resident(threads, WARP, unroll, unroll // 2, min(each // unroll, most_rows))
+    # Whole warps leave a smaller share of their loads spare, the more of them there are.
+    classes = [(THREADS, few, ceil_div(few, 2))] * (few < each)
+    classes.append((THREADS * (1 + work.rereads), each, ceil_div(few, 2)))
+    classes += [(MOST_THREADS, most, ceil_div(most, 8))] * work.rereads
+    for most_threads, unroll, spare in classes:
+        if loads <= most_threads * unroll:
+            return resident(round_up(ceil_div(loads, unroll), WARP), most_threads, unroll, spare)
+    return Sweep(work, True, True, vector, 1, classes[-1][0], unroll=each)
+
+
+def _loads(work: Fusion, vector: int) -> tuple[int, int]:
+    """The loads that a thread should make at once, and the most that it can keep."""
     each = min(_floor_power(REDUCING_BYTES // (vector * _term_bytes(work))), 16)
     most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
-    each = min(each, most) if work.rereads else each
-    threads = power_of_two_above(ceil_div(loads, each))
-    # The threads of a short row still read whole sectors.
-    threads = max(threads, min(_floor_power(loads), 4 if vector > 1 else 8))
-    writes = any(map(work.is_long, work.outs))
-    if writes and vector * _guide(work).dtype.itemsize < VECTOR_BYTES:
-        # Narrow stores that start anywhere leave fewer sectors part full if they are long.
-        threads = max(threads, min(_floor_power(loads // 2), 32))
-        each = (each - 1) // 2 if threads <= 32 else each  # which leaves a thread fewer rows
-    if threads > THREADS and work.rereads and loads <= most * MOST_THREADS:
-        threads = max(
-            round_up(ceil_div(loads, most), 128),
-            min(round_up(ceil_div(loads, each), 32), 2 * THREADS),
-        )
-    elif threads > THREADS:
-        threads = MOST_THREADS if work.rereads else THREADS
-        return Sweep(work, True, True, vector, 1, threads, unroll=each)
-    elif threads > 32:
-        threads = round_up(ceil_div(loads, each), 32)
-    unroll, kept_threads = ceil_div(loads, threads), max(THREADS // threads, 1)
-    rows = min(_floor_power(each // unroll), 4) if work.rows * threads >= 4 * wanted else 1
-    return Sweep(work, True, True, vector, kept_threads, threads, rows, unroll=unroll)
+    return min(each, most) if work.rereads else each, most
 
 
 def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
@@ -180,7 +198,7 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
     if work.rereads and loads <= most * (MOST_THREADS // min(narrowest, across)):
         threads = power_of_two_above(ceil_div(loads, most))
         across = max(min(across, THREADS // threads), min(narrowest, across), 32 // threads)
-        unroll = ceil_div(loads, threads)
+        longest = most
     else:
         while (
             (work.rereads or columns * (THREADS // across) < wanted)
@@ -189,10 +207,14 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
         ):
             across //= 2
         threads = min(THREADS // across, _floor_power(loads))
-        across, unroll = THREADS // threads, min(each, ceil_div(loads, threads))
+        across, longest = THREADS // threads, each
+    unroll, spare = min(longest, ceil_div(loads, threads)), 0
+    if threads > 1 or unroll > EXACT_LOADS:
+        unroll = min(longest, power_of_two_above(unroll))
+        spare = ceil_div(unroll, 2)
     is_short = threads == 1 and columns >= 4 * wanted
     rows = min(_floor_power(each // (2 * unroll)), 4) if is_short else 1
-    return Sweep(work, False, takes_runs, vector, across, threads, rows, unroll=unroll)
+    return Sweep(work, False, takes_runs, vector, across, threads, rows, unroll=unroll, spare=spare)
 
 
 def _tiled(work: Fusion, wanted: int) -> Sweep:

@@ -69,6 +69,19 @@ def test_softmax(place, rng, shape, axis):
     check(place, softmax(axis), random(rng, shape))
 
 
+@pytest.mark.parametrize("edge", [16, 32, 64, 128, 256, 512, 2048, 8192, 16384, 32768])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_lengths_on_both_sides_of_a_change_of_kernel(place, rng, edge, axis):
+    def function(x):
+        lowered = x - x.max(axis, keepdims=True)
+        return lowered - lowered.sum(axis, keepdims=True)
+
+    for n in (edge - 1, edge, edge + 1, edge + 2, edge + 4):
+        shape = (max(9000 // edge, 2), n)
+        x = rng.integers(-9, -1, shape if axis else shape[::-1]).astype(np.float32)
+        assert np.array_equal(get(blasify.fused(function, place.put(x))), function(x))
+
+
 @pytest.mark.parametrize("n", [5, 768, 5001])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_layer_norm_with_its_statistics(place, rng, n, dtype):

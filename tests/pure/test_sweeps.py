@@ -5,6 +5,7 @@ import pytest
 
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
+from blasify.measuring.compilations import kernels_for_rows
 from blasify.steps import Sweep
 from tests.support.problems import hollow, plans_of
 
@@ -17,6 +18,28 @@ def centred(axes):
 def test_a_row_that_fits_is_read_once(length):
     (step,) = plans_of(blasify.fused, centred(1), hollow((1 << 14, length)), 2.0)[0].steps
     assert step.resident
+
+
+def softmax(x):
+    e = np.exp(x - x.max(-1, keepdims=True))
+    return e / e.sum(-1, keepdims=True)
+
+
+def test_a_dozen_kernels_serve_every_row_length():
+    lengths = [*range(10, 140), *np.geomspace(140, 50_000, 150).astype(int)]
+    assert kernels_for_rows(softmax, [n + step for n in lengths for step in (0, 1)]) <= 12
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "most"), [("ij->j", 20), ("ij->i", 12), ("ij->ji", 20), ("ij,jk->ik", 12)]
+)
+def test_short_extents_share_kernels(subscripts, most):
+    operands = (
+        [hollow((4096, n), "int32"), hollow((n, n), "int32")][: subscripts.count(",") + 1]
+        for n in range(10, 70)
+    )
+    plans = (plans_of(blasify.einsum, subscripts, *each)[0] for each in operands)
+    assert len({kernel_for(step).body for plan in plans for step in plan.steps}) <= most
 
 
 def test_few_rows_are_split_unless_there_is_no_workspace():
@@ -38,7 +61,7 @@ def test_every_schedule_can_be_launched():
         for step in plans_of(blasify.fused, function, x, y)[0].steps:
             if isinstance(step, Sweep):
                 kernel = kernel_for(step)
-                assert kernel.threads[0] in range(32, 1025, 32) and 0 < kernel.blocks < 2**31
+                assert np.prod(kernel.threads) in range(32, 1025, 32) and 0 < kernel.blocks < 2**31
                 assert 1 <= step.rows * step.unroll * step.vector <= 128
                 assert (
                     step.work.shape[-1 if step.vector_along_terms else step.work.kept[-1]]

@@ -37,7 +37,7 @@ static void transform(std::vector<std::complex<double>>& x) {
 
 extern "C" {
 
-Index threadIdx, blockIdx, gridDim;
+Index threadIdx, blockIdx, blockDim, gridDim;
 
 char* cluster_address(char*, int rank) { return shared + rank * shared_bytes; }
 
@@ -94,7 +94,7 @@ int launch(void (*entry)(const void*), const char* packed, int packed_bytes, uns
   allowed.insert(allowed.end(), spans, spans + span_count);
   std::copy(packed, packed + packed_bytes, parameters);
   std::vector<std::complex<double>> memory(cluster * (block_bytes / 16 + 1));
-  gridDim = {blocks, 1}, kernel = entry, faults = 0, shared = reinterpret_cast<char*>(memory.data()), shared_bytes = (block_bytes / 16 + 1) * 16;
+  blockDim = {x, y}, gridDim = {blocks, 1}, kernel = entry, faults = 0, shared = reinterpret_cast<char*>(memory.data()), shared_bytes = (block_bytes / 16 + 1) * 16;
   for (unsigned rank = 0; rank < cluster; ++rank) {
     const uintptr_t low = uintptr_t(cluster_address(nullptr, rank));
     allowed.push_back({low, low + block_bytes});

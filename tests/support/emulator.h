@@ -23,7 +23,7 @@ struct Index { unsigned x, y; };
 #define ONE(name) float name##f(float); double name(double);
 #define TWO(name) float name##f(float, float); double name(double, double);
 extern "C" {
-extern Index threadIdx, blockIdx, gridDim;
+extern Index threadIdx, blockIdx, blockDim, gridDim;
 char* cluster_address(char*, int rank);
 void __syncthreads();
 int __shfl_xor_sync(unsigned, int value, int mask);

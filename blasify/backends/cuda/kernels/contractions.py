@@ -4,7 +4,7 @@ import math
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, access, c_type
 from blasify.problems import dtypes
-from blasify.problems.layout import VECTOR_BYTES, ceil_div, round_up, run_bytes
+from blasify.problems.layout import VECTOR_BYTES, ceil_div, power_of_two_above, round_up, run_bytes
 from blasify.problems.problem import Contraction
 from blasify.steps import Product, Reduce
 
@@ -52,9 +52,15 @@ def reduce_kernel(step: Reduce) -> Kernel:
     source.indices(part=round_up(ceil_div(work.depth, step.splits), per_pass))
     source.offsets(split_stride=step.split_stride)
     out_vector, accesses = _output_access(work, math.gcd(kept_vector, step.split_stride))
+    threads = (step.kept_threads * step.summed_threads, 1)
+    if step.kept_threads & (step.kept_threads - 1):  # a block of whole rows, of any length
+        threads = step.kept_threads, step.summed_threads
+        source.define(KEPT_THREADS="blockDim.x", SUMMED_THREADS="blockDim.y")
+        source.define(RUN_TIME_BLOCK=True, THREADS=power_of_two_above(math.prod(threads)))
+    else:
+        source.define(KEPT_THREADS=step.kept_threads, SUMMED_THREADS=step.summed_threads)
+        source.define(RUN_TIME_BLOCK=False, THREADS=threads[0])
     source.define(
-        KEPT_THREADS=step.kept_threads,
-        SUMMED_THREADS=step.summed_threads,
         ALONG_SUM=step.along_sum,
         VECTOR=step.vector,
         OUT_VECTOR=out_vector,
@@ -64,7 +70,6 @@ def reduce_kernel(step: Reduce) -> Kernel:
         **{"EACH_FACTOR(X)": " ".join(factors)},
     )
     blocks = column_tiles * row_tiles * step.splits
-    threads = (step.kept_threads * step.summed_threads, 1)
     return source.kernel("reduce", accesses, blocks, threads, dtypes.widened(work.dtype))
 
 

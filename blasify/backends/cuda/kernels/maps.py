@@ -226,8 +226,9 @@ def _groups(step: Map, lead: View, run: int) -> tuple[list[int], list[int]]:
 
 
 def _side(extent: int, most: int, multiple: int) -> int:
-    """A tile's side: the whole extent if that is short, so that no thread idles."""
-    return round_up(extent if extent <= most * 3 // 2 else most, multiple)
+    """A tile's side. A short extent is taken whole, by the next of 8, 12, 16, 24, 32 and so on."""
+    grain = power_of_two_above(extent) // 4 if extent > 8 else 1
+    return round_up(round_up(extent, grain) if extent <= most * 3 // 2 else most, multiple)
 
 
 def _tiled(step: Map, lead: View, turned: list[View], run: int) -> Kernel:

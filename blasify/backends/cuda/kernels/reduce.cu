@@ -1,12 +1,10 @@
 // A contraction in one pass; `Reduce` in steps.py describes how threads share it.
 // EACH_FACTOR gives each factor's number, type, access, and whether a thread's rows share it.
 
-constexpr int THREADS = KEPT_THREADS * SUMMED_THREADS;
 constexpr int KEPT_VECTOR = ALONG_SUM ? 1 : VECTOR, SUMMED_VECTOR = ALONG_SUM ? VECTOR : 1;
 // Of the threads that share a sum, this many are in one warp, LANE_STEP lanes apart.
-constexpr int LANE_STEP = ALONG_SUM ? 1 : KEPT_THREADS;
-constexpr int IN_WARP = 32 % LANE_STEP ? 1 : SUMMED_THREADS < 32 / LANE_STEP ? SUMMED_THREADS : 32 / LANE_STEP;
-constexpr int WARPS = SUMMED_THREADS / IN_WARP;
+constexpr int LANE_STEP = RUN_TIME_BLOCK ? 32 : ALONG_SUM ? 1 : KEPT_THREADS;
+constexpr int IN_WARP = LANE_STEP >= 32 ? 1 : SUMMED_THREADS < 32 / LANE_STEP ? SUMMED_THREADS : 32 / LANE_STEP;
 typedef decltype(Parameters().kept.at(0)) offsets_t;
 
 struct Terms {
@@ -53,8 +51,8 @@ FUNCTION value_t from_lane(value_t value, int mask) {
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS) reduce(const Parameters p) {
-  const unsigned kept_thread = ALONG_SUM ? threadIdx.x / SUMMED_THREADS : threadIdx.x % KEPT_THREADS;
-  const unsigned summed_thread = ALONG_SUM ? threadIdx.x % SUMMED_THREADS : threadIdx.x / KEPT_THREADS;
+  const unsigned kept_thread = RUN_TIME_BLOCK ? threadIdx.x : ALONG_SUM ? threadIdx.x / SUMMED_THREADS : threadIdx.x % KEPT_THREADS;
+  const unsigned summed_thread = RUN_TIME_BLOCK ? threadIdx.y : ALONG_SUM ? threadIdx.x % SUMMED_THREADS : threadIdx.x / KEPT_THREADS;
   index_t split = blockIdx.x;
   const index_t fast = p.fast_tiles.take(split), slow = p.slow_tiles.take(split);
   const index_t column_tile = p.rows_are_fast ? slow : fast, row_tile = p.rows_are_fast ? fast : slow;
@@ -72,7 +70,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce(const Parameters p)
   }
 
   value_t sums[ROWS][KEPT_VECTOR] = {};
-  constexpr int STEP = SUMMED_THREADS * SUMMED_VECTOR;
+  const int STEP = SUMMED_THREADS * SUMMED_VECTOR;
   const index_t end = present[0] ? op::minimum(p.summed.size, (split + 1) * p.part) : 0;
 #pragma unroll 1
   for (index_t k = split * p.part + summed_thread * SUMMED_VECTOR; k < end; k += STEP * UNROLL) {
@@ -93,14 +91,14 @@ extern "C" __global__ void __launch_bounds__(THREADS) reduce(const Parameters p)
   for (int mask = LANE_STEP; mask < LANE_STEP * IN_WARP; mask *= 2) {
     EACH_SUM sums[row][lane] = op::add(sums[row][lane], from_lane(sums[row][lane], mask));
   }
-  if constexpr (WARPS > 1) {
-    __shared__ value_t partial[WARPS][ROWS][KEPT_VECTOR][KEPT_THREADS];
+  if constexpr (RUN_TIME_BLOCK || SUMMED_THREADS > IN_WARP) {
+    __shared__ value_t partial[ROWS][KEPT_VECTOR][THREADS / IN_WARP];
     if (summed_thread % IN_WARP == 0) {
-      EACH_SUM partial[summed_thread / IN_WARP][row][lane][kept_thread] = sums[row][lane];
+      EACH_SUM partial[row][lane][summed_thread / IN_WARP * KEPT_THREADS + kept_thread] = sums[row][lane];
     }
     __syncthreads();
-    for (int warp = 1; warp < WARPS && summed_thread == 0; ++warp) {
-      EACH_SUM sums[row][lane] = op::add(sums[row][lane], partial[warp][row][lane][kept_thread]);
+    for (int warp = 1; warp < SUMMED_THREADS / IN_WARP && summed_thread == 0; ++warp) {
+      EACH_SUM sums[row][lane] = op::add(sums[row][lane], partial[row][lane][warp * KEPT_THREADS + kept_thread]);
     }
   }
 

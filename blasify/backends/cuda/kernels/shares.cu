@@ -1,9 +1,8 @@
 // The elements of one array that a thread of a Sweep holds: ROWS rows, by UNROLL vectors if the
 // array IS_LONG, which is to say that it moves along the reduced axes.
 
-constexpr int THREADS = KEPT_THREADS * REDUCED_THREADS;
 constexpr int KEPT_VECTOR = VECTOR_ALONG_TERMS ? 1 : VECTOR, TERM_VECTOR = VECTOR / KEPT_VECTOR;
-constexpr int STRIDE = REDUCED_THREADS * TERM_VECTOR;
+#define STRIDE int(REDUCED_THREADS * TERM_VECTOR)
 typedef decltype(Parameters().kept.at(0)) offsets_t;
 
 #define EACH(name, count) _Pragma("unroll") for (int name = 0; name < (count); ++name)
@@ -15,6 +14,21 @@ template <class T> FUNCTION void pin(T value) {
   EACH(i, (sizeof(T) + 3) / 4) asm volatile("" ::"r"(words[i]) : "memory");
 }
 
+// Has a pointer worked out once. Otherwise the compiler takes its sum apart at every access.
+// Through such a pointer, though, vectors and complex numbers would be stored word by word.
+template <class Pointer> FUNCTION Pointer whole(Pointer first) { return first; }
+#if RUN_TIME_BLOCK && VECTOR == 1 && defined(__CUDA_ARCH__)
+template <class T> constexpr bool is_complex = false;
+template <class T> constexpr bool is_complex<Complex<T>> = true;
+template <class T> FUNCTION T* whole(T* first) {
+  if constexpr (!is_complex<T>) {
+    asm volatile("" : "+l"(first));
+    __builtin_assume(__isGlobal(first));
+  }
+  return first;
+}
+#endif
+
 // Strides of 0 and 1 are known to the compiler, which then folds offsets into its loads.
 constexpr int ANY = -1;
 
@@ -23,21 +37,25 @@ constexpr int ANY = -1;
 template <class Pointer, class T, int NUMBER, int PIECE, int STEP, int TERM_STEP, bool IS_LONG, bool SHARED, bool STREAM>
 struct Share {
   static constexpr int HEIGHT = SHARED ? 1 : ROWS, WIDTH = STEP ? VECTOR : 1;
+  static constexpr bool IS_AIMED = RUN_TIME_BLOCK && IS_LONG && TERM_RANK == 1;  // at the thread's first term
   Pointer first[HEIGHT];
   T values[HEIGHT][IS_LONG ? UNROLL : 1][WIDTH];
 
-  FUNCTION void aim(Pointer start, const offsets_t* rows) {
-    EACH(row, HEIGHT) first[row] = start + rows[row].of[NUMBER];
+  static FUNCTION offset_t term_step(const Parameters& p) { return TERM_STEP != ANY ? TERM_STEP : p.terms.stride[0].of[NUMBER]; }
+
+  FUNCTION void aim(const Parameters& p, Pointer start, const offsets_t* rows, index_t k) {
+    const offset_t term = IS_AIMED ? offset_t(k) * term_step(p) : 0;
+    EACH(row, HEIGHT) first[row] = whole(start + (rows[row].of[NUMBER] + term));
   }
 
   FUNCTION T& at(int row, int u, int lane) { return values[SHARED ? 0 : row][IS_LONG ? u : 0][STEP ? lane : 0]; }
 
   FUNCTION Pointer address(const Parameters& p, int row, index_t k, int u, int lane) const {
     const offset_t step = STEP != ANY ? STEP : (VECTOR_ALONG_TERMS ? p.terms.stride[0] : p.kept.stride[0]).of[NUMBER];
-    const offset_t term_step = TERM_STEP != ANY ? TERM_STEP : p.terms.stride[0].of[NUMBER];
     const Pointer start = !IS_LONG        ? first[row]
                           : TERM_RANK > 1 ? first[row] + p.terms.at(k + u * STRIDE).of[NUMBER]
-                                          : first[row] + offset_t(k) * term_step + u * STRIDE * term_step;
+                          : IS_AIMED      ? first[row] + int64(STRIDE * term_step(p)) * u
+                                          : first[row] + offset_t(k) * term_step(p) + u * STRIDE * term_step(p);
     return start + lane * step;
   }
 

@@ -19,10 +19,10 @@ struct Thread {
 // a root, and the thread then waits for one load after another.
 FUNCTION void pin_loads() { asm volatile("" ::: "memory"); }
 
-// UNROLL vectors of each row, of which the first SURE are known to lie inside it.
-template <int PASS, int SURE> FUNCTION void trip(const Parameters& p, Thread& thread, Rows& rows, index_t k) {
+// UNROLL vectors of each row, of which the first KNOWN are known to lie inside it.
+template <int PASS, int KNOWN> FUNCTION void trip(const Parameters& p, Thread& thread, Rows& rows, index_t k) {
   Arrays& arrays = thread.arrays;
-  const auto inside = [&](int u) { return u < SURE || (u < UNROLL && k + u * STRIDE < thread.end); };
+  const auto inside = [&](int u) { return u < KNOWN || (u < UNROLL && k + u * STRIDE < thread.end); };
   EACH(u, UNROLL) {
     if (inside(u)) Pass<PASS>::load(p, arrays, k, u);
   }
@@ -47,7 +47,7 @@ template <int PASS, class F> FUNCTION void each_total(Rows& rows, Rows& others, 
 template <int PASS> FUNCTION void walk(const Parameters& p, Thread& thread, Rows& rows) {
   index_t k = thread.first;
   if constexpr (RESIDENT) {
-    trip<PASS, UNROLL - RAGGED>(p, thread, rows, k);
+    trip<PASS, SURE>(p, thread, rows, k);
   } else {
     const auto is_whole = [&] { return k + (UNROLL - 1) * STRIDE < thread.end; };
 #pragma unroll 1
@@ -65,7 +65,7 @@ template <int PASS> FUNCTION void walk(const Parameters& p, Thread& thread, Rows
         k += UNROLL * STRIDE;
       }
     }
-    if (RAGGED && UNROLL > 1 && k < thread.end) trip<PASS, 1>(p, thread, rows, k);
+    if (UNROLL > 1 && k < thread.end) trip<PASS, 1>(p, thread, rows, k);
   }
 }
 
@@ -73,7 +73,12 @@ template <int PASS> FUNCTION void passes_from(const Parameters& p, Thread& threa
   if constexpr (PASS > 0) {
     each_total<PASS>(rows, rows, Restart());
     walk<PASS>(p, thread, rows);
-    each_total<PASS>(rows, rows, Exchange{slots, thread.turn});
+#pragma unroll
+    for (int mask = LANE_STEP; mask < 32; mask *= 2) {
+      if (mask >= LANE_STEP * IN_WARP) break;
+      each_total<PASS>(rows, rows, Shuffle{mask});
+    }
+    if (WARPS > 1) each_total<PASS>(rows, rows, Exchange{slots, thread.turn});
   }
   EACH_ROW Pass<PASS>::settle(p, thread.arrays, rows[row][lane], row, 0, lane);
   if constexpr (PASS < PASSES) passes_from<PASS + 1>(p, thread, rows, slots);
@@ -98,7 +103,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
     offsets[row] = p.kept.at(op::minimum(x, p.kept.size - KEPT_VECTOR));
     if (ROW_AXIS) offsets[row] = offsets[row] + p.rows.at(op::minimum(y, p.rows.size - 1));
   }
-  thread.arrays.aim(p, offsets, SPLIT ? int64(split) * p.split_stride : 0);
+  thread.arrays.aim(p, offsets, thread.first, SPLIT ? int64(split) * p.split_stride : 0);
   Pass<0>::load(p, thread.arrays, 0, 0);
   pin_loads();
 

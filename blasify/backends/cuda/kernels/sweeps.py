@@ -26,12 +26,10 @@ def sweep_kernel(step: Sweep) -> Kernel:
     source.indices(part=round_up(ceil_div(work.depth, step.splits), trip))
     source.offsets(split_stride=step.split_stride)
 
-    threads = step.kept_threads * step.reduced_threads
+    block, threads = _define_block(step, source)
     each = step.vector // step.kept_vector
     chunks = work.rounds and step.loads * each > 2 * CHUNK_TERMS
     source.define(
-        KEPT_THREADS=step.kept_threads,
-        REDUCED_THREADS=step.reduced_threads,
         THREADS_ALONG_TERMS=step.threads_along_terms,
         VECTOR_ALONG_TERMS=step.vector_along_terms,
         VECTOR=step.vector,
@@ -41,22 +39,45 @@ def sweep_kernel(step: Sweep) -> Kernel:
         AHEAD=max(AHEAD // step.vector**2, 1),
         TERM_RANK=len(work.reduced),
         RESIDENT=step.resident,
-        RAGGED=work.depth % trip != 0,
+        SURE=min(step.unroll - step.spare, work.depth // step.stride) if step.resident else 0,
         SPLIT=step.splits > 1,
         CHUNK=ceil_div(CHUNK_TERMS, step.unroll * each) if chunks else 0,
         PASSES=work.passes,
         HAS_LONG=any(map(work.is_long, work.outs)),
         HAS_SHORT=not all(map(work.is_long, work.outs)),
         # Two large blocks hide each other's barriers. 0 leaves the choice to the compiler.
-        BLOCKS=1024 // threads if threads > 256 else 0,
+        BLOCKS=1024 // threads if threads > (512 if step.most_threads else 256) else 0,
     )
     totals = [work.expression.nodes[t] for s in range(work.passes) for t in work.totals(s + 1)]
     widest = max((dtypes.widened(node.dtype).itemsize for node in totals), default=1)
     source.define(TOTAL_BYTES=widest)
     code = [template("shares"), template("totals"), _arrays(step, source)]
     return source.assemble(
-        "sweep", [*code, Passes(step, source).text()], tiles * step.splits, (threads, 1)
+        "sweep", [*code, Passes(step, source).text()], tiles * step.splits, block
     )
+
+
+def _define_block(step: Sweep, source: Source) -> tuple[tuple[int, int], int]:
+    """Gives the block's shape, and the most threads that the kernel is compiled for.
+
+    SLOTS is the most parts of one total that a block's warps exchange.
+    """
+    kept, reduced = step.kept_threads, step.reduced_threads
+    source.define(RUN_TIME_BLOCK=step.most_threads > 0)
+    if step.most_threads:
+        threads, is_short = max(step.most_threads, 256), step.most_threads == 32
+        source.define(KEPT_THREADS="blockDim.y", REDUCED_THREADS="blockDim.x", LANE_STEP=1)
+        source.define(IN_WARP="blockDim.x" if is_short else 32)
+        source.define(THREADS=threads, SLOTS=1 if is_short else threads // 32)
+        return (reduced, kept), threads
+    lane_step = 1 if step.threads_along_terms else kept
+    in_warp = 1 if 32 % lane_step else min(reduced, 32 // lane_step)
+    source.define(KEPT_THREADS=kept, REDUCED_THREADS=reduced, LANE_STEP=lane_step)
+    source.define(IN_WARP=in_warp)
+    source.define(
+        THREADS=kept * reduced, SLOTS=kept * reduced // in_warp if reduced > in_warp else 1
+    )
+    return (kept * reduced, 1), kept * reduced
 
 
 def _arrays(step: Sweep, source: Source) -> str:
@@ -64,13 +85,16 @@ def _arrays(step: Sweep, source: Source) -> str:
     members, aims, long, short = [], [], list[str](), list[str]()
     for number, view in enumerate(source.arrays):
         members.append(f"  Share<{_share(step, number, view, number in outs)}> x{number};")
-        aims.append(f"x{number}.aim(FIRST{number}{' + part' * (number in outs)}, rows);")
+        aims.append(f"x{number}.aim(p, FIRST{number}{' + part' * (number in outs)}, rows, k);")
         if number in outs and step.work.is_long(view):
             long.append(f"x{number}.save(p, row, k, u);")
         elif number in outs:
             short.append(f"x{number}.save(p, row, 0, 0);")
     functions = [
-        function("FUNCTION void aim(const Parameters& p, const offsets_t* rows, int64 part)", aims),
+        function(
+            "FUNCTION void aim(const Parameters& p, const offsets_t* rows, index_t k, int64 part)",
+            aims,
+        ),
         function("FUNCTION void save_long(const Parameters& p, int row, index_t k, int u)", long),
         function("FUNCTION void save_short(const Parameters& p, int row)", short),
     ]

@@ -48,30 +48,16 @@ REDUCTION(Min, minimum, highest<T>())
 REDUCTION(Nanmax, fmax, nan_or(lowest<T>()))
 REDUCTION(Nanmin, fmin, nan_or(highest<T>()))
 
-// Of the threads that share a row, this many are in one warp, LANE_STEP lanes apart.
-constexpr int LANE_STEP = THREADS_ALONG_TERMS ? 1 : KEPT_THREADS;
-constexpr int IN_WARP = 32 % LANE_STEP ? 1 : REDUCED_THREADS < 32 / LANE_STEP ? REDUCED_THREADS : 32 / LANE_STEP;
-constexpr int WARPS = REDUCED_THREADS / IN_WARP;
-static_assert(REDUCED_THREADS % IN_WARP == 0 && (WARPS < IN_WARP || WARPS % IN_WARP == 0) && THREADS % 32 == 0);
+// Of the threads that share a row, IN_WARP are in one warp, LANE_STEP lanes apart.
+#define WARPS int(SLOTS == 1 ? 1 : REDUCED_THREADS / IN_WARP)
 
 FUNCTION unsigned kept_thread() {
+  if (RUN_TIME_BLOCK) return threadIdx.y;
   return KEPT_THREADS == 1 ? 0 : THREADS_ALONG_TERMS ? threadIdx.x / REDUCED_THREADS : threadIdx.x % KEPT_THREADS;
 }
 FUNCTION unsigned reduced_thread() {
+  if (RUN_TIME_BLOCK) return threadIdx.x;
   return REDUCED_THREADS == 1 ? 0 : THREADS_ALONG_TERMS ? threadIdx.x % REDUCED_THREADS : threadIdx.x / KEPT_THREADS;
-}
-
-template <class How, class T> FUNCTION T across_warp(T value) {
-#pragma unroll
-  for (int mask = LANE_STEP; mask < LANE_STEP * IN_WARP; mask *= 2) {
-    int words[(sizeof(T) + 3) / 4] = {};
-    memcpy(words, &value, sizeof(T));
-    EACH(i, (sizeof(T) + 3) / 4) words[i] = __shfl_xor_sync(0xffffffff, words[i], mask);
-    T other;
-    memcpy(&other, words, sizeof(T));
-    value = How::of(value, other);
-  }
-  return value;
 }
 
 // What is done to each total of a pass, given the same total of another Row.
@@ -81,29 +67,41 @@ struct Restart {
   ACTION { total = How::template identity<T>(); }
 };
 
+struct Shuffle {
+  int mask;
+
+  ACTION {
+    int words[(sizeof(T) + 3) / 4] = {};
+    memcpy(words, &total, sizeof(T));
+    EACH(i, (sizeof(T) + 3) / 4) words[i] = __shfl_xor_sync(0xffffffff, words[i], mask);
+    memcpy(&other, words, sizeof(T));
+    total = How::of(total, other);
+  }
+};
+
 struct Absorb {
   ACTION { total = How::of(total, other); }
 };
 
-struct alignas(16) Slots { char bytes[WARPS * KEPT_THREADS * TOTAL_BYTES]; };
+struct alignas(16) Slots { char bytes[SLOTS * TOTAL_BYTES]; };
 
-// Leaves the whole total with every thread of the row. Totals take turns at two sets of slots, so
+// Joins the totals of a row's warps, in every thread. Totals take turns at two sets of slots, so
 // that one barrier each keeps them apart.
 struct Exchange {
   Slots* slots;
   int& turn;
 
   ACTION {
-    total = across_warp<How>(total);
-    if constexpr (WARPS > 1) {
-      constexpr int WARP_STEP = THREADS_ALONG_TERMS ? 1 : KEPT_THREADS;
-      T* const own = reinterpret_cast<T*>(slots + turn++ % 2) + kept_thread() * (THREADS_ALONG_TERMS ? WARPS : 1);
-      const int lane = reduced_thread() % IN_WARP;
-      if (lane == 0) own[reduced_thread() / IN_WARP * WARP_STEP] = total;
-      __syncthreads();
-      total = lane < WARPS ? own[lane * WARP_STEP] : How::template identity<T>();
-      for (int warp = IN_WARP; warp < WARPS; warp += IN_WARP) total = How::of(total, own[(warp + lane) * WARP_STEP]);
-      total = across_warp<How>(total);
+    const int warp_step = THREADS_ALONG_TERMS ? 1 : KEPT_THREADS;
+    T* const own = reinterpret_cast<T*>(slots + turn++ % 2) + kept_thread() * (THREADS_ALONG_TERMS ? WARPS : 1);
+    const int lane = reduced_thread() % IN_WARP;
+    if (lane == 0) own[reduced_thread() / IN_WARP * warp_step] = total;
+    __syncthreads();
+    total = lane < WARPS ? own[lane * warp_step] : How::template identity<T>();
+    if constexpr (!RUN_TIME_BLOCK) {
+      for (int warp = IN_WARP; warp < WARPS; warp += IN_WARP) total = How::of(total, own[(warp + lane) * warp_step]);
     }
+#pragma unroll
+    for (int mask = LANE_STEP; mask < LANE_STEP * IN_WARP; mask *= 2) Shuffle{mask}(How(), total, total);
   }
 };
