@@ -73,7 +73,8 @@ class _Direct(Source):
         # Vectors may run on from one row into the next, where only an iota tells the rows apart.
         stored = [out, *(view for view in step.inputs if view.load_bytes)]
         is_flat = out.strides[last] == 1 and most > 1 and len(merge(stored, range(out.rank))) == 1
-        if is_flat and (out.rank == 1 or out.widest_vector(last, most) < most):
+        is_flat = is_flat and (out.rank == 1 or out.widest_vector(last, most) < most)
+        if is_flat:
             # Peel off elements until the output is aligned. An input that is not then aligned is
             # read as two aligned vectors, so a further vector is left at each end.
             vector = most
@@ -93,7 +94,6 @@ class _Direct(Source):
             margin = vector if any(shifts) else 0
             head += margin
         else:
-            is_flat = False
             vector = out.widest_vector(last, most)
             accesses = [access(view, last, vector) for view in step.inputs]
 
