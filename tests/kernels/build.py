@@ -1,7 +1,7 @@
 """The `Case` type, and the shorthand in which the families describe launches and results."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -133,3 +133,17 @@ def standardise(x, eps, axis=-1):
 def blocks(x, size, fill=0):
     """`x` in rows of `size`, with the last row filled up."""
     return np.pad(x, (0, -x.size % size), constant_values=fill).reshape(-1, size)
+
+
+def instance(arguments, template):
+    """The case `template`, whose kernel is a template, with these template arguments."""
+    return replace(template, kernel=f"{template.kernel}<{arguments}>")
+
+
+def spread(patches, stride, pad, shape):
+    """The sum of `patches[..., y, x, i, j]` at `(y, x) * stride + (i, j) - pad` of an image."""
+    *lead, h, w, kh, kw = patches.shape
+    image = np.zeros((*lead, h * stride + kh, w * stride + kw))
+    for i, j in np.ndindex(kh, kw):
+        image[..., i : i + h * stride : stride, j : j + w * stride : stride] += patches[..., i, j]
+    return image[..., pad : pad + shape[0], pad : pad + shape[1]]

@@ -3,12 +3,46 @@
 import runpy
 from pathlib import Path
 
-from . import layouts, maps, norms, products, reductions, signals, suites, suites_more, traps
+from . import (
+    cuda_samples,
+    darknet,
+    forums,
+    kernelbench,
+    layouts,
+    llm,
+    maps,
+    norms,
+    polybench,
+    products,
+    radar,
+    reductions,
+    rodinia,
+    sgemm_ladder,
+    signals,
+    traps,
+)
 from .build import Case
 
 __all__ = ["CASES", "Case", "shared_cases"]
 
-FAMILIES = (maps, layouts, products, reductions, norms, signals, suites, suites_more, traps)
+FAMILIES = (
+    maps,
+    layouts,
+    products,
+    reductions,
+    norms,
+    signals,
+    cuda_samples,
+    polybench,
+    rodinia,
+    sgemm_ladder,
+    llm,
+    kernelbench,
+    darknet,
+    radar,
+    forums,
+    traps,
+)
 CASES: dict[str, Case] = {case.name: case for family in FAMILIES for case in family.KERNELS}
 assert len(CASES) == sum(len(family.KERNELS) for family in FAMILIES), "two kernels share a name"
 

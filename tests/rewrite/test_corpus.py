@@ -7,10 +7,10 @@ import pytest
 
 import blasify
 from tests.kernels.cases import CASES, SHARED, shared_cases
-from tests.kernels.later import LATER
+from tests.kernels.held_out import HELD_OUT
 from tests.rewrite.support import assert_buffers, launched
 
-ALL = {**shared_cases(), **CASES, **LATER}
+ALL = {**shared_cases(), **CASES, **HELD_OUT}
 # What docs/rewrite.md lists as not understood. They must be refused, and are never wrong.
 BEYOND = {
     "dft_shared_twiddles",

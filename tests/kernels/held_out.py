@@ -834,4 +834,4 @@ __global__ void dct_rows(const float *x, float *X, int N) {
     ),
 ]
 
-LATER: dict[str, Case] = {kernel.name: kernel for kernel in KERNELS}
+HELD_OUT: dict[str, Case] = {kernel.name: kernel for kernel in KERNELS}
