@@ -13,7 +13,7 @@ from blasify.operations.elementwise import abs, add, ceil, elementwise, fma, ftz
 from blasify.operations.filtering import fft_filter, lags, pulse_compress
 from blasify.operations.fused import fused
 from blasify.operations.planned import clear_caches, plan
-from blasify.operations.rewriting import rewrite
+from blasify.rewriting import rewrite
 
 __version__ = "0.1.0"
 

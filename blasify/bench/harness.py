@@ -2,9 +2,7 @@
 
 import os
 import platform
-import statistics
 import sys
-import time
 from collections.abc import Callable, Mapping, Sequence
 from importlib.metadata import packages_distributions, version
 from typing import Any, NamedTuple, TypeAlias
@@ -12,11 +10,9 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from blasify import backends
+from blasify.measuring.turns import medians, wait
 
 Row: TypeAlias = dict[str, Any]
-
-_ROUNDS = 5
-_BATCH_SECONDS = 0.01
 
 
 class Case(NamedTuple):
@@ -29,35 +25,6 @@ class Case(NamedTuple):
     floor: Callable[[], Any] | None = None  # where that is something to time
     sample: Callable[[Any], Any] | None = None  # the part of a huge result that is checked
     note: str = ""
-
-
-def _batch_seconds(function: Callable[[], Any], repeats: int) -> float:
-    """Wall time for a call, among back-to-back calls between two synchronisations."""
-    start = time.perf_counter()
-    for _ in range(repeats - 1):
-        function()
-    _wait(function())
-    return (time.perf_counter() - start) / repeats
-
-
-def _wait(result: Any) -> None:
-    if hasattr(result, "block_until_ready"):
-        result.block_until_ready()
-    elif any(device.target.is_gpu for device in backends.devices_in_use()):
-        sys.modules["cupy"].cuda.runtime.deviceSynchronize()
-
-
-def medians(functions: Mapping[str, Callable[[], Any]]) -> dict[str, float]:
-    """The contestants take turns, so that a card that warms up and slows down favours none."""
-    firsts = {name: min(_batch_seconds(f, 1) for _ in range(2)) for name, f in functions.items()}
-    repeats = {name: max(int(_BATCH_SECONDS / seconds), 1) for name, seconds in firsts.items()}
-    times: dict[str, list[float]] = {name: [] for name in functions}
-    for _ in range(_ROUNDS):
-        for name, function in functions.items():
-            if repeats[name] > 1:  # whatever ran last has left its mark on the clocks and caches
-                _batch_seconds(function, repeats[name] // 4 + 1)
-            times[name].append(_batch_seconds(function, repeats[name]))
-    return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
 def describe_machine(on_gpu: bool) -> dict[str, Any]:
@@ -82,7 +49,7 @@ def describe_machine(on_gpu: bool) -> dict[str, Any]:
 
 
 def _is_right(result: Any, expected: Any, case: Case) -> bool:
-    _wait(result)
+    wait(result)
     result = result if case.sample is None else case.sample(result)
     xp = np if isinstance(expected, np.ndarray | np.generic) else sys.modules["cupy"]
     if not isinstance(result, np.ndarray | np.generic | xp.ndarray):

@@ -18,7 +18,8 @@ from blasify.lift.frontends import cuda
 from blasify.lift.kernel import RewrittenKernel
 from blasify.lift.launch import arguments, slicing
 from blasify.lift.launch.shape import Buffer, Launch
-from blasify.lift.symbolic import values
+from blasify.lift.symbolic import terms, values
+from blasify.problems import dtypes
 
 
 def run(options: Any) -> int:
@@ -39,7 +40,7 @@ def run(options: Any) -> int:
     }
     settings = Settings(lowered.parameters, options.arguments, needed)
     is_guessed = lowered.is_global and not (options.grid and options.block)
-    with _blaming_the_launch(is_guessed):
+    with _blaming_the_launch(is_guessed), terms.scope():
         launch, chosen = _launch(lowered, settings, needed, options)
     args = [
         _array(parameter, launch.buffers[number].nbytes, reason is None)
@@ -90,7 +91,7 @@ def _launch(
         if parameter.is_pointer:
             count = settings.count(parameter)
             nbytes = covering.UNKNOWN_BYTES if count is None else count * parameter.pointee_bytes
-            fixed.append(Buffer(nbytes, number, 0))
+            fixed.append(Buffer(nbytes, number, 0, parameter.points_at or dtypes.UINT8))
         else:
             pairs = zip(
                 parameter.fields,
@@ -113,7 +114,10 @@ def _launch(
     unknown = [n for n, b in launch.buffers.items() if b.nbytes == covering.UNKNOWN_BYTES]
     ends, shared = covering.lengths_for(kernel, launch)
     for number in unknown:
-        parameter, fixed[number] = kernel.parameters[number], Buffer(ends[number], number, 0)
+        parameter, fixed[number] = (
+            kernel.parameters[number],
+            fixed[number]._replace(nbytes=ends[number]),
+        )
         chosen[number] = f"{parameter.name}={ends[number] // parameter.pointee_bytes}"
     if shared and options.shared_mem is None:
         launch, chosen["shared"] = launch._replace(shared_bytes=shared), f"--shared-mem {shared}"

@@ -1,37 +1,49 @@
 """`rewrite`: a kernel that is called as cupy.RawKernel is, and runs as library calls."""
 
+import itertools
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, NamedTuple
 
 from blasify import backends, locks
-from blasify.bench.harness import medians
-from blasify.errors import ArgumentError, CannotRewrite, CaptureError, Malformed, OutOfMemoryError
+from blasify.arrays.kind import NeedsCopy
+from blasify.cache import Cache
+from blasify.errors import (
+    ArgumentError,
+    CannotRewrite,
+    CaptureError,
+    Malformed,
+    OutOfMemoryError,
+)
 from blasify.lift import ir
 from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds
-from blasify.lift.calls.program import Program
+from blasify.lift.calls.runner import Run, Runner
+from blasify.lift.calls.scheduling import Rewrite, rewrite_for
 from blasify.lift.check import checking, trials
 from blasify.lift.check.original import Original
 from blasify.lift.frontends import cuda
 from blasify.lift.frontends.cuda import compilers
-from blasify.lift.launch import arguments, slicing
+from blasify.lift.launch import arguments, placement, slicing
 from blasify.lift.launch.placement import Arguments, allocation
-from blasify.lift.printers import explanation
+from blasify.lift.printers import explanation, python
 from blasify.lift.printers.explanation import Times
+from blasify.lift.symbolic import terms
 from blasify.measuring import limits
+from blasify.measuring.turns import medians
 
-MOST_LAUNCHES = 256
+MOST_LAUNCHES, _MOST_ARRANGEMENTS = 256, 4
 _WORTH_TIMING_BYTES = 1 << 26
-ANALYSING = locks.fork_safe()  # all analyses share one table of terms
+ANALYSING = locks.fork_safe()  # so that threads wait for one analysis, and do not each make it
 
 
 @dataclass
 class _Rewrite:
-    program: Program
+    runner: Runner
     checked: str
     times: Times | None = None
     is_set_aside: bool = False  # for the original, which is faster
@@ -42,6 +54,15 @@ class _Refusal:
     error: CannotRewrite
     # The bytes that the original reads of each argument, where they pass it. None if it cannot run.
     overreads: dict[int, tuple[int, int]] | None
+
+
+class _Bound(NamedTuple):
+    """A launch that has been planned, which serves any arrays that lie as its own did."""
+
+    run: Run
+    # Two values, and the range that the second less the first is, or is not, strictly within.
+    gaps: list[tuple[int, int, int, int, bool]]
+    written: Sequence[tuple[int, Callable[[Any], None]]]  # tells their library of the write
 
 
 class RewrittenKernel:
@@ -71,8 +92,10 @@ class RewrittenKernel:
         self._original = Original(given, self.name, self._source, has_asserts=not is_lowered)
         if isinstance(self._kernel, Malformed) and not self._compiles():
             raise self._kernel
-        self._read = self._reader()
-        self._rewrites: dict[Any, _Rewrite | _Refusal] = {}
+        self._reader = self._make_reader()
+        self._read = self._reader.read if self._reader else arguments.undeclared
+        self._rewrites = Cache[Any, _Rewrite | _Refusal](MOST_LAUNCHES)
+        self._bound = Cache[Any, list[_Bound]](MOST_LAUNCHES)
         place = Path(source).absolute() if isinstance(source, os.PathLike) else source
         self._arguments = place, self.name, fallback, given.options.words
         # Where the source asks for the card, each other kind of card has a kernel of its own.
@@ -89,18 +112,20 @@ class RewrittenKernel:
             return False
         return True
 
-    def _reader(self) -> Callable[[Any, Any, Any, Any], Arguments]:
+    def _make_reader(self) -> arguments.Reader | None:
         source, kernel = self._source, self._kernel
         if source is None:
-            return arguments.undeclared
+            return None
         if self._fallback and (held := list(filter(arguments.holds_pointer, source.parameters))):
             self._kernel = CannotRewrite(f"`{held[0].name}` holds a pointer; make that a parameter")
-            return arguments.undeclared
+            return None
         loose = slicing.only_converted(kernel) if isinstance(kernel, ir.Kernel) else frozenset()
-        return arguments.Reader(source.parameters, source.is_global, loose).read
+        return arguments.Reader(source.parameters, source.is_global, loose)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), self._arguments
+        return partial(
+            resolve_name("blasify:rewrite"), options=self._arguments[3]
+        ), self._arguments[:3]
 
     def __repr__(self) -> str:
         names = [p.name for p in self._source.parameters] if self._source else ["..."]
@@ -117,23 +142,59 @@ class RewrittenKernel:
 
     def __call__(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> None:
         """Does what the kernel would do to the buffers in `args`."""
+        key = None
+        if self._reader is not None:
+            try:
+                signatures, values = self._reader.glance(args)
+                known = self._bound.get(key := (grid, block, shared_mem, *signatures))
+            except (NeedsCopy, TypeError, ValueError):  # what is wrong is said below
+                key = known = None
+            for run, gaps, written in known or ():
+                for first, second, low, high, is_within in gaps:
+                    if (low < values[second] - values[first] < high) is not is_within:
+                        break
+                else:
+                    run(values)
+                    for number, tell in written:
+                        tell(args[number])
+                    return None
         given = self._read(grid, block, args, shared_mem)
-        if self._capability and (kernel := self._for_device(given.device)) is not self:
+        if (kernel := self._for_device(given.device)) is not self:
             return kernel(grid, block, args, shared_mem)
-        with given.current():
-            found = self._found(given, args)
-            if isinstance(found, _Rewrite) and not found.is_set_aside:
-                written = found.program.script.written
-                self._check_writeable(given, written)
-                self._run(found.program, given)
-            else:
-                declared = enumerate(self._source.parameters if self._source else ())
-                read = {n for n, p in declared if "const" in p.declared.partition("*")[0].split()}
-                written = set(range(len(args))) - read
+        found = self._found(given, args)
+        if isinstance(found, _Rewrite) and not found.is_set_aside:
+            changed = found.runner.calls.written
+            self._check_writeable(given, changed)
+            bound = self._bind(found.runner, given, args)
+            assert self._source is not None
+            bound.run(arguments.values_of(self._source.parameters, given.values))
+            if key is not None and all(
+                x is None for x, y in zip(args, given.values, strict=True) if y is None
+            ):
+                arrangements = self._bound.add(key, [])
+                arrangements[:] = [bound, *arrangements[: _MOST_ARRANGEMENTS - 1]]
+        else:
+            declared = enumerate(self._source.parameters if self._source else ())
+            read = {n for n, p in declared if "const" in p.declared.partition("*")[0].split()}
+            changed = [number for number in range(len(args)) if number not in read]
+            with placement.current(given.kind, given.device):
                 self._run_original(given, args)
-        for number in written:
+        for number in changed:
             if kind := arguments.kind_of(type(args[number])):
                 kind.written(args[number])
+
+    def _bind(self, runner: Runner, given: Arguments, args: Any) -> _Bound:
+        buffers, changed, gaps = given.launch.buffers, runner.calls.written, []
+        groups = {buffers[number].group for number in changed}
+        for (m, a), (n, b) in itertools.combinations(buffers.items(), 2):
+            slots, gap = (runner.slots[m], runner.slots[n]), b.start - a.start
+            if a.group == b.group:
+                gaps.append((*slots, gap - 1, gap + 1, True))
+            elif groups & {a.group, b.group}:
+                gaps.append((*slots, -b.nbytes, a.nbytes, False))
+        kinds = {n: kind for n in changed if (kind := arguments.kind_of(type(args[n])))}
+        written = [(n, kind.written) for n, kind in kinds.items() if kind.name == "PyTorch"]
+        return _Bound(runner.bind(given.launch, given.kind, given.device), gaps, written)
 
     def explain(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:
         """The formula, the library calls, any hazard, what was checked, and on a GPU the times."""
@@ -141,16 +202,16 @@ class RewrittenKernel:
         if (kernel := self._for_device(given.device)) is not self:
             return kernel.explain(grid, block, args, shared_mem)
         reading = self._source.notes if self._source else []
-        with given.current(), ANALYSING:
-            found = self._found(given, args)
-            if isinstance(found, _Refusal):
-                heading = f"{self.name} is not rewritten: with fallback=True the original runs."
-                return "\n".join([heading, str(found.error), *reading[1:]])
-            program = found.program
-            found.times = found.times or self._timed(program, given)
-            target = backends.device(given.device).target
-            steps = program.library_steps(given.values, target)
-            text = explanation.explanation(program, reading, steps, found.checked, found.times)
+        found = self._found(given, args)
+        if isinstance(found, _Refusal):
+            heading = f"{self.name} is not rewritten: with fallback=True the original runs."
+            return "\n".join([heading, str(found.error), *reading[1:]])
+        assert isinstance(self._kernel, ir.Kernel)
+        with placement.current(given.kind, given.device), terms.scope():
+            rewrite = rewrite_for(self._kernel, given.launch)
+            found.times = found.times or self._timed(rewrite, given)
+            steps = list(found.runner.steps(given.launch, given.kind, given.device))
+            text = explanation.explanation(rewrite, reading, steps, found.checked, found.times)
         return text + "\n  So the original runs instead (fallback=True)." * found.is_set_aside
 
     def to_python(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:
@@ -161,34 +222,31 @@ class RewrittenKernel:
         self, grid: Any, block: Any, args: Any, shared_mem: int, may_be_longer: Collection[int]
     ) -> str:
         given = self._read(grid, block, args, shared_mem)
-        with given.current():
-            found = self._for_device(given.device)._found(given, args)
+        found = self._for_device(given.device)._found(given, args)
         if isinstance(found, _Refusal):
             raise CannotRewrite(*found.error.args)
-        return found.program.text(given.values, may_be_longer)
+        return python.module(found.runner.calls, given.launch, given.values, may_be_longer)
 
     def _found(self, given: Arguments, args: Any) -> _Rewrite | _Refusal:
         """A refusal is returned only if the original may run in its place."""
-        key = given[:3]
+        key = given[:2]
         found = self._rewrites.get(key)
         if found is None:
             if isinstance(self._kernel, CannotRewrite):
                 return _Refusal(self._kernel, {})
-            if given.capture() is not None:
+            if given.is_capturing():
                 raise CaptureError(f"{self.name} has not been rewritten for these arguments")
-            with ANALYSING:
+            with ANALYSING, placement.current(given.kind, given.device), terms.scope():
                 found = self._rewrites.get(key) or self._rewritten(self._kernel, given)
-                if len(self._rewrites) >= MOST_LAUNCHES:
-                    del self._rewrites[next(iter(self._rewrites))]
-                self._rewrites[key] = found
+                self._rewrites.add(key, found)
         if isinstance(found, _Refusal) and not _may_run(found, args):
             raise CannotRewrite(*found.error.args)
         return found
 
     def _rewritten(self, kernel: ir.Kernel, given: Arguments) -> _Rewrite | _Refusal:
         try:
-            program = Program(kernel, given.launch, given.dtypes)
-            found = _Rewrite(program, checking.check(program, self._original, given))
+            rewrite = rewrite_for(kernel, given.launch)
+            found = _Rewrite(Runner(rewrite.calls), checking.check(rewrite, self._original, given))
         except CannotRewrite as error:
             if not self._fallback or isinstance(error, Misaligned):
                 return _Refusal(error.with_traceback(None), None)
@@ -200,50 +258,42 @@ class RewrittenKernel:
             raise OutOfMemoryError(
                 f"there is no room to check {self.name}: {error}; free other arrays"
             ) from None
-        if self._fallback and explanation.least_bytes(program) >= _WORTH_TIMING_BYTES:
-            times = found.times = self._timed(program, given)
+        if self._fallback and explanation.least_bytes(rewrite) >= _WORTH_TIMING_BYTES:
+            times = found.times = self._timed(rewrite, given)
             found.is_set_aside = (
                 times is not None and times.rewrite > explanation.NO_GAIN * times.original
             )
         return found
 
-    def _timed(self, program: Program, given: Arguments) -> Times | None:
-        if not checking.suits_gpu(program, self._original, given.device):
+    def _timed(self, rewrite: Rewrite, given: Arguments) -> Times | None:
+        if not checking.suits_gpu(rewrite, self._original, given.device):
             return None
         import cupy
 
         from blasify.arrays.cupy_kind import KIND
 
         try:
-            values = trials.drawn(program, cupy, given.values, trials.Trial("positive")).arguments
-            floor = explanation.least_bytes(program) / limits.bytes_per_second(KIND, given.device)
+            values = trials.draw_copies(
+                rewrite, cupy, given.values, trials.Trial("positive")
+            ).arguments
+            floor = explanation.least_bytes(rewrite) / limits.bytes_per_second(KIND, given.device)
         except MemoryError:
             return None
-        runs = {
-            "original": partial(self._original.on_gpu, program.launch, given.device, values),
-            "rewrite": partial(program.run, *values),
+        run = Runner(rewrite.calls).bind(rewrite.launch, given.kind, given.device)
+        numbers = arguments.values_of(rewrite.kernel.parameters, values)
+        runs: dict[str, Callable[[], object]] = {
+            "original": partial(self._original.on_gpu, rewrite.launch, given.device, values),
+            "rewrite": lambda: run(list(numbers)),
         }
         seconds = medians(runs)
         card = backends.device(given.device).target.name
         return Times(seconds["original"], seconds["rewrite"], floor, card)
 
-    def _check_writeable(self, given: Arguments, written: set[int]) -> None:
+    def _check_writeable(self, given: Arguments, written: list[int]) -> None:
         for number in written if given.device == backends.HOST else ():
             if not given.values[number].flags.writeable:
                 name = self._source.parameters[number].name if self._source else number
                 raise ArgumentError(f"the kernel writes `{name}`, which is read-only; pass a copy")
-
-    def _run(self, program: Program, given: Arguments) -> None:
-        capture = given.capture() if program.has_temporaries else None
-        if capture is None:
-            return program.run(*given.values)
-        if program.angle_error:
-            raise ArgumentError(
-                f"{self.name} uses an FFT plan from CuPy's cache, which a CUDA graph could "
-                "outlive; call it outside the capture"
-            )
-        with given.keeping(capture):
-            program.run(*given.values)
 
     def _run_original(self, given: Arguments, args: Any) -> None:
         if given.device != backends.HOST:

@@ -6,7 +6,7 @@ from typing import Any
 
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters, dispatch
-from blasify.operations.call import Call, Outs
+from blasify.operations.call import Outs
 from blasify.operations.request import Operand, Posed, broadcast_shape, result
 from blasify.problems import shapes, tracing
 from blasify.problems.formula import Formula, type_results
@@ -41,17 +41,6 @@ def _fused(function: Callable[..., Any], operands: tuple[Any, ...], out: Any) ->
         )
     outs = dispatch.run(request, traced, outs)
     return tuple(outs) if is_tuple else outs[0]
-
-
-def prepared(
-    function: Callable[..., Any], *operands: Any, out: Any
-) -> tuple[Call, list[Any], list[Any]]:
-    """The call that `fused` would make, its values, and the arrays and numbers that they are of."""
-    formula, traced, results, _ = tracing.trace(function, operands, "fused")
-    outs = Outs(out if isinstance(out, tuple) else (out,))
-    given = dispatch.readable(traced, outs)
-    request = (pose_fused, None, formula, results)
-    return (*dispatch.DEFAULT.prepare(request, given, outs), [*given, *outs])
 
 
 def pose_fused(

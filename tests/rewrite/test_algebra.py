@@ -80,6 +80,7 @@ def points_of(variables, guard, parts):
 
 @settings(max_examples=150)
 @given(expressions(), expressions(), st.tuples(*[st.integers(1, 7)] * 3))
+@terms.scope()
 def test_simplifying_and_cutting_into_boxes_keep_every_point(tree, test, extents):
     grids = dict(zip("xyz", np.indices(extents), strict=True))
     variables = [terms.variable(name, size) for name, size in zip("xyz", extents, strict=True)]
@@ -95,7 +96,7 @@ def test_simplifying_and_cutting_into_boxes_keep_every_point(tree, test, extents
     assert facts.possible(guard) == bool(expected)
     low, high = facts.bounds(term, guard)
     assert all(low <= x <= high for x in expected)
-    simpler = facts.simplified(term, guard)
+    simpler = facts.simplify(term, guard)
     assert [x for (x,) in points_of(variables, guard, [simpler])] == expected
     pieces = regions.Boxes().of_store(regions.Region(tuple(variables), guard, (term,)))
     found = [x for piece in pieces for (x,) in points_of(*piece[:3])]

@@ -1,6 +1,9 @@
 """Every kernel of the corpus is rewritten and right, or, where that is allowed, refused."""
 
 import copy
+import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,15 +14,8 @@ from tests.kernels.held_out import HELD_OUT
 from tests.rewrite.support import assert_buffers, launched
 
 ALL = {**shared_cases(), **CASES, **HELD_OUT}
-# What docs/rewrite.md lists as not understood. They must be refused, and are never wrong.
-BEYOND = {
-    "dft_shared_twiddles",
-    "gelu_backward_packed",
-    "marching_star",
-    "reduce_many_each",
-    "sgemm_two_buffers",
-    "transposeDiagonal",
-}
+# Each kernel's number of calls, or "refused". Change an entry only when the change is meant.
+OUTCOMES = json.loads(Path(__file__).with_name("outcomes.json").read_text())
 HAZARDS = "data race", "out of bounds", "nothing has been stored"
 
 
@@ -39,17 +35,17 @@ def test_kernel(name, library, rng):
         kernel = blasify.rewrite(case.source, case.kernel)
         after = launched(kernel, grid, block, args, case.shared_bytes, library)
     except blasify.CannotRewrite as error:
-        assert not case.must_lift or name in BEYOND, error
+        assert OUTCOMES[name] == "refused", error
         assert error.line and error.text in case.source
         assert "on random data" not in error.reason, "the analysis should have refused it"
         assert expected is not None or any(hazard in error.reason for hazard in HAZARDS)
         return
     assert expected is not None, "it races or leaves its buffers"
-    assert name not in BEYOND, "it is understood now"
+    text = kernel.to_python(grid, block, args, case.shared_bytes) if library == "numpy" else ""
     assert_buffers(after, args, expected)
     if library == "numpy":
-        module = {}
-        exec(kernel.to_python(grid, block, args, case.shared_bytes), module)
+        assert len(re.findall(r"\bout=|np.fft.fft", text)) == OUTCOMES[name]
+        exec(text, module := {})
         kept = copy.deepcopy(args)
         with np.errstate(all="ignore"):
             module[case.kernel.split("<")[0].split("::")[-1]](*kept)

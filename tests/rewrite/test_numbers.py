@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import blasify
-from blasify.lift.calls import noise, patterns, spelling
+from blasify.lift.calls import correlation, functions, noise
 from blasify.lift.effects import reductions
 from blasify.lift.symbolic import terms, values
 from tests.rewrite.support import assert_buffers, launched
@@ -141,12 +141,12 @@ def refused_by_check(kind):
 )
 def test_the_check_would_catch_regrouped_factors(step, rng, monkeypatch):
     def regrouped(total):
-        if total.op != "reduce":
+        if not isinstance(total, terms.Reduce):
             return None
         guard, body, *variables = total.args
         factors = values.operands_of(body, "multiply")
         inside = values.combine("multiply", (x for x in factors if x.free), total.dtype)
-        inner = terms.make("reduce", total.dtype, (guard, inside, *variables), "add")
+        inner = terms.Reduce(total.dtype, "add", guard, inside, tuple(variables))
         return values.combine("multiply", [*(x for x in factors if not x.free), inner], total.dtype)
 
     canonical = reductions.canonical
@@ -160,7 +160,7 @@ def test_the_check_would_catch_regrouped_factors(step, rng, monkeypatch):
 @pytest.mark.parametrize("result", ["s > 0", "sqrtf(s)"])
 def test_the_check_would_catch_an_fft_s_noise(result, monkeypatch):
     monkeypatch.setattr(noise, "sensitivity", lambda roots: noise.Sensitivity.SMOOTH)
-    monkeypatch.setattr(patterns, "_LEAST_FILTER_WORK", 1)
+    monkeypatch.setattr(correlation, "_LEAST_WORK", 1)
     with refused_by_check("(signed|sparse)"):
         line_kernel(FILTER.format(result), "float *x, float *w, float *y")(4, 256, counts()[0])
 
@@ -168,16 +168,16 @@ def test_the_check_would_catch_an_fft_s_noise(result, monkeypatch):
 @pytest.mark.parametrize(
     ("expression", "helper", "naive"),
     [
-        ("powf(x[i], 0.5f)", "c_pow", "def c_pow(x, y): return np.sqrt(x)"),
+        ("powf(x[i], 0.5f)", "c_pow", lambda x, y: np.sqrt(x)),
         (
             "(long long)x[i]",
-            "truncated",
-            "def truncated(x, dtype, nan): return np.where(x == x, x, 0).astype(dtype)",
+            "truncate",
+            lambda x, dtype, nan: np.where(x == x, x, 0).astype(dtype),
         ),
     ],
 )
 def test_the_check_would_catch_a_wrong_edge(expression, helper, naive, rng, monkeypatch):
-    monkeypatch.setitem(spelling.HELPERS, helper, naive + "\n")
+    monkeypatch.setitem(functions.OWN, helper, naive)
     with refused_by_check("special"):
         line_kernel(f"y[i] = {expression};")(1, 256, [*floats(rng, 256, 256), 256])
 
@@ -215,7 +215,7 @@ def test_the_check_allows_for_a_multiply_that_is_fused_with_an_add(body, rng, li
 
 
 def test_the_check_is_not_blinded_by_a_mask(rng, monkeypatch):
-    monkeypatch.setitem(spelling.HELPERS, "cospi", "def cospi(x): return np.cos(3 * x)\n")
+    monkeypatch.setitem(functions.OWN, "cospi", lambda x: np.cos(3 * x))
     with refused_by_check("signed"):
         line_kernel("y[i] = x[i] < 1 ? -1e9f : cospif(x[i]);")(
             1, 256, [*floats(rng, 256, 256), 256]

@@ -4,13 +4,15 @@ import ast
 import pickle
 import re
 import threading
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import blasify
 from blasify import reference
-from blasify.lift.calls import scheduling
+from blasify.lift.calls.builder import Builder
+from blasify.lift.calls.model import Window
 from blasify.lift.check import checking
 from tests.kernels.cases import SHARED
 from tests.rewrite.support import assert_buffers, launched
@@ -347,7 +349,8 @@ def test_a_long_index_is_not_read_from_a_long_array(library):
     np.testing.assert_array_equal(
         launched(kernel, 1200, 256, args, 0, library)[0], 3 * np.arange(n) + 1
     )
-    assert f"arange({n}" not in kernel.to_python(1200, 256, args)
+    module = kernel.to_python(1200, 256, args)
+    assert "blasify.iota" in module and module.count("out=") == 1 and "np.empty" not in module
 
 
 def test_a_long_convolution_becomes_a_filter(rng, library):
@@ -427,28 +430,33 @@ def test_a_long_serial_kernel_is_checked_with_its_loops_cut(rng):
     assert "loops cut to" in kernel.explain(1, 1, args)
 
 
-@pytest.mark.parametrize("fault", ["a sum too short", "an edge left out", "an element too many"])
-def test_the_check_stops_a_wrong_rewrite(fault, rng, library, monkeypatch):
-    write = scheduling.Schedule.write
-    old, new = {
-        "a sum too short": (r"\((9), 9\)(?=\),)", "(9, 9), (9, 0)"),
-        "an edge left out": (r"\(9, 9\)", "(8, 8), (9, 1)"),
-        "an element too many": (r"\(9, 9\)", "(10, 10), (9, 1)"),
-    }[fault]
+@pytest.mark.parametrize(
+    ("lengthened", "message"),
+    [
+        pytest.param({"k": -1}, "`c` gets", id="a sum too short"),
+        pytest.param({"j": -1}, "`c` gets", id="an edge left out"),
+        pytest.param({"i": 1}, "only one of them changes some element of `c`", id="a row too many"),
+    ],
+)
+def test_the_check_stops_a_wrong_rewrite(lengthened, message, rng, library, monkeypatch):
+    def resized(window, labels):
+        shape = (n + lengthened.get(x, 0) for n, x in zip(window.shape, labels, strict=True))
+        return replace(window, shape=tuple(shape))
 
-    def spoiled(self, statements):
-        write(self, statements)
-        for step in self.script.steps:
-            for lines in step:
-                lines[:] = [re.sub(old, new, line) for line in lines]
-            if fault == "an element too many":
-                step.call[:] = [
-                    line.replace("c, (10, 10), (9, 1)", "c, (10, 10)") for line in step.call
-                ]
+    def spoiled(self):
+        calls = finish(self)
+        (call,) = calls.calls
+        assert call.subscripts == "ik,kj->ij"
+        factors = tuple(map(resized, call.factors, ("ik", "kj")))
+        nodes = (resized(x, "ij") if isinstance(x, Window) else x for x in call.epilogue.nodes)
+        epilogue = replace(call.epilogue, nodes=tuple(nodes))
+        call = replace(call, factors=factors, epilogue=epilogue, out=resized(call.out, "ij"))
+        return replace(calls, calls=(call,))
 
-    monkeypatch.setattr(scheduling.Schedule, "write", spoiled)
+    finish = Builder.finish
+    monkeypatch.setattr(Builder, "finish", spoiled)
     args = [*floats(rng, 100, 100, 100), 0.5, 9]
-    with pytest.raises(blasify.CannotRewrite, match=r"on random data|its calls cannot run"):
+    with pytest.raises(blasify.CannotRewrite, match=f"on random data .*{message}"):
         launched(blasify.rewrite(GEMM, "gemm"), (1, 1), (16, 16), args, 0, library)
 
 
@@ -567,7 +575,7 @@ def test_it_runs_on_the_current_stream_of_torch_and_in_its_graphs(torch):
 
 
 def test_a_graph_of_cupy_keeps_its_temporaries(cupy):
-    kernel = line_kernel("if (i < n) y[i] = x[i] + i;")
+    kernel = line_kernel("if (i < n) y[i] = x[min(i, n - 1 - i) * 2] + i;")
     x, y = cupy.ones(1000, np.float32), cupy.zeros(1000, np.float32)
     with cupy.cuda.Stream() as stream:
         kernel(4, 256, (x, y, 1000))

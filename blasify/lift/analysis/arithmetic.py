@@ -6,13 +6,26 @@ where the difference shows: in a comparison, a division or a conversion.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from blasify.errors import CannotRewrite
+from blasify.lift.analysis.dataflow import Recurrent
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import both, known, minus, negation, number, plus, scaled
-from blasify.lift.symbolic.terms import INDEX, Term, subterms
+from blasify.lift.symbolic.terms import (
+    INDEX,
+    Constant,
+    Index,
+    Load,
+    Pointer,
+    Scalar,
+    Select,
+    Term,
+    Unknown,
+    subterms,
+)
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 _EXACT = {FLOAT32: 1 << 24, FLOAT64: 1 << 53}  # the integers that they hold
@@ -79,8 +92,12 @@ class Arithmetic:
         whole = []
         for term in args:
             value = values.value_of(term)
-            if term.op == "cast" and term.args[0].op == "index" and term.dtype in _EXACT:
-                exact = self.wrapped(term.args[0].args[0], term.args[0].dtype)
+            if (
+                term.op == "cast"
+                and isinstance(index := term.args[0], Index)
+                and term.dtype in _EXACT
+            ):
+                exact = self.wrapped(index.exact, index.dtype)
                 low, high = facts.bounds(exact, self.given)
                 if self.wraps and max(-low, high) > _EXACT[term.dtype]:
                     return None
@@ -92,12 +109,12 @@ class Arithmetic:
         return None if all(known(term) is not None for term in whole) else whole
 
     def refused(self, dtype: DType, reason: str) -> Term:
-        return values.unknown(dtype, CannotRewrite(reason, self.line))
+        return Unknown(dtype, CannotRewrite(reason, self.line))
 
     def cast(self, term: Term, given: DType, dtype: DType) -> Term:
         is_integer = dtype.kind in "iu"
-        if term.op == "pointer":
-            return values.constant(term.data is not None, BOOL)
+        if isinstance(term, Pointer):
+            return values.constant(term.allocation is not None, BOOL)
         if given == BOOL and is_integer and term.is_index:
             return indices.choice(term, number(1), number(0))
         if term.dtype != INDEX:
@@ -110,19 +127,19 @@ class Arithmetic:
 
     def on_pointers(self, op: str, dtype: DType, a: Term, b: Term) -> Term:
         for first, x in ((True, a), (False, b)):
-            if x.op == "select" and x.dtype == a.dtype:
+            if isinstance(x, Select) and x.dtype == a.dtype:
                 pairs = ((side, b) if first else (a, side) for side in x.args[1:])
                 then, otherwise = (self.on_pointers(op, dtype, *pair) for pair in pairs)
-                return chosen(x.args[0], then, otherwise, dtype)
-        if a.op == "pointer" and op == "offset" and b.dtype == INDEX:
-            return values.pointer(a.data, plus(a.args[0], self.wrapped(b, np.dtype(np.int64))))
-        if a.op == b.op == "pointer" and op == "distance":
-            if a.data is b.data:
-                return minus(a.args[0], b.args[0])
-            if a.data is None or b.data is None:  # any address is far above null
-                return number((1 if b.data is None else -1) << 40)
+                return chosen(x.condition, then, otherwise, dtype)
+        if isinstance(a, Pointer) and op == "offset" and b.dtype == INDEX:
+            return Pointer(a.allocation, plus(a.offset, self.wrapped(b, np.dtype(np.int64))))
+        if isinstance(a, Pointer) and isinstance(b, Pointer) and op == "distance":
+            if a.allocation is b.allocation:
+                return minus(a.offset, b.offset)
+            if a.allocation is None or b.allocation is None:  # any address is far above null
+                return number((1 if b.allocation is None else -1) << 40)
             return self.refused(dtype, "it compares pointers into different buffers")
-        return values.unknown(dtype, blame([a, b], "an address", self.line))
+        return Unknown(dtype, blame([a, b], "an address", self.line))
 
     def exact(self, op: str, dtype: DType, a: Term, b: Term | None = None) -> Term | None:
         if b is None:
@@ -162,7 +179,7 @@ class Arithmetic:
         return None
 
     def truncated(self, a: Term, divisor: int) -> Term:
-        sign = facts.decided(indices.nonneg(a), self.given)
+        sign = facts.decide(indices.nonneg(a), self.given)
         down = scaled(indices.floor(scaled(a, -1), divisor), -1)
         return indices.choice(sign, indices.floor(a, divisor), down)
 
@@ -187,9 +204,9 @@ class Arithmetic:
 
 def lifted(term: Term) -> Term:
     """An integer constant, or an index, as an exact integer again."""
-    if term.op == "index":
-        return term.args[0]
-    is_whole = term.op == "constant" and term.dtype.kind in "iu"
+    if isinstance(term, Index):
+        return term.exact
+    is_whole = isinstance(term, Constant) and term.dtype.kind in "iu"
     return number(values.value_of(term)) if is_whole else term
 
 
@@ -207,17 +224,17 @@ class Nonlinear(CannotRewrite):
 
 def blame(terms: Sequence[Term], what: str, line: int) -> CannotRewrite:
     """Why `terms`, which make up `what`, are not a plain function of the indices."""
-    parts = {part.op: part for part in subterms(terms)}
+    parts: dict[type, Any] = {type(part): part for part in subterms(terms)}
     error: CannotRewrite
-    if "unknown" in parts or "carried" in parts:
-        error = parts["unknown"].data if "unknown" in parts else parts["carried"].data.error
-    elif "load" in parts or "scalar" in parts:
-        source = "the contents of an array" if "load" in parts else "a floating argument"
+    if Unknown in parts or Recurrent in parts:
+        error = parts[Unknown].error if Unknown in parts else parts[Recurrent].cell.error
+    elif Load in parts or Scalar in parts:
+        source = "the contents of an array" if Load in parts else "a floating argument"
         error = CannotRewrite(f"{what} depends on {source}, so no fixed view describes it", line)
     else:
         error = Nonlinear(
             f"{what} is not linear in the indices, apart from division and remainder by a constant",
             line,
         )
-        error.free = frozenset().union(*(x.free for x in subterms(terms) if x.op == "index"))
+        error.free = frozenset().union(*(x.free for x in subterms(terms) if isinstance(x, Index)))
     return error

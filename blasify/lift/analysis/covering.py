@@ -17,7 +17,7 @@ from blasify.lift.analysis.hazards import Access
 from blasify.lift.launch.arguments import MOST_BLOCK, MOST_GRID, MOST_THREADS
 from blasify.lift.launch.shape import Dim3, Launch
 from blasify.lift.symbolic import facts, indices
-from blasify.lift.symbolic.terms import Term
+from blasify.lift.symbolic.terms import Floor, Term
 
 # By the number of axes that have threads.
 _USUAL_BLOCKS = {1: (256,), 2: (16, 16), 3: (8, 8, 4)}
@@ -60,7 +60,7 @@ def _trace(kernel: ir.Kernel, launch: Launch) -> reach.Trace:
 
 def _guarded(index: Term, accesses: list[Access]) -> int | None:
     """How many values of `index` reach the arguments, if guards stop it short of its range."""
-    outer = [access for access in accesses if access.window.memory.space == "global"]
+    outer = [access for access in accesses if access.allocation.memory.space == "global"]
     writes = [access for access in outer if access.kind != "reads"]
     reads = [x for x in outer if x.kind == "reads" and index in x.address.free]
     for group in (writes, reads):
@@ -74,10 +74,10 @@ def _rooms(index: Term, accesses: list[Access], space: str) -> Iterator[tuple[in
     """For each store, the values of `index` that fit below the next stride, and whose that is."""
     for access in accesses:
         weights = {v: abs(a) for v, a in indices.coefficients(access.address).items()}
-        if access.kind != "reads" and access.window.memory.space == space and index in weights:
+        if access.kind != "reads" and access.allocation.memory.space == space and index in weights:
             above = [v for v in weights if weights[v] > weights[index]]
             upper = min(above, key=weights.__getitem__, default=None)
-            nbytes = access.window.nbytes if upper is None else weights[upper]
+            nbytes = access.allocation.nbytes if upper is None else weights[upper]
             if weights[index] <= nbytes < UNKNOWN_BYTES:
                 yield nbytes // weights[index], upper
 
@@ -143,7 +143,7 @@ def grid_for(kernel: ir.Kernel, launch: Launch) -> Dim3:
 def _has_wrapped(access: Access) -> bool:
     """An index that overflows can look as if a guard or a stride had stopped it."""
     weights = indices.coefficients(access.address).items()
-    return any(atom.op == "divided" and abs(weight) >= 1 << 32 for atom, weight in weights)
+    return any(isinstance(atom, Floor) and abs(weight) >= 1 << 32 for atom, weight in weights)
 
 
 def _unknown(index: str, option: str) -> ArgumentError:
@@ -156,5 +156,7 @@ def _unknown(index: str, option: str) -> ArgumentError:
 def lengths_for(kernel: ir.Kernel, launch: Launch) -> tuple[dict[int, int], int]:
     """The bytes that it reaches of each pointer parameter, and of dynamic shared memory."""
     accesses = _trace(kernel, launch._replace(shared_bytes=0)).accesses
-    dynamic = [x for x in accesses if x.window.memory.space == "shared" and not x.window.nbytes]
+    dynamic = [
+        x for x in accesses if x.allocation.memory.space == "shared" and not x.allocation.nbytes
+    ]
     return reach.ends(kernel, accesses), max((reach.span(x)[1] for x in dynamic), default=0)

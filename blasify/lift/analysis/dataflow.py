@@ -6,16 +6,15 @@ is the order in which all threads take each statement together.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from typing import NamedTuple
 
 from blasify.errors import CannotRewrite, where
 from blasify.lift.analysis.hazards import overlap
-from blasify.lift.launch.shape import Memory, Threads, copies
+from blasify.lift.launch.shape import Threads
 from blasify.lift.symbolic import facts, indices, values
-from blasify.lift.symbolic.indices import FALSE, TRUE, both, either, negation, of
-from blasify.lift.symbolic.regions import Region, settled
-from blasify.lift.symbolic.terms import Term, extent, make
+from blasify.lift.symbolic.indices import FALSE, TRUE, both, copies, either, negation, of
+from blasify.lift.symbolic.regions import Region, normalise
+from blasify.lift.symbolic.terms import Load, Memory, Term, Unknown, Variable, extent, memoised
 from blasify.problems.dtypes import DType
 
 
@@ -38,13 +37,21 @@ class Carried:
 
     dtype: DType
     variables: tuple[Term, ...]  # those that it may depend on
-    error: Exception  # why the loop fails, if nothing explains this value
+    error: CannotRewrite  # why the loop fails, if nothing explains this value
     place: tuple[Memory, Term] | None = None
     guards: list[Term] = field(default_factory=list)  # under which it is read
 
     @property
     def term(self) -> Term:
-        return make("carried", self.dtype, tuple(map(of, self.variables)), self)
+        return Recurrent(self.dtype, self, tuple(map(of, self.variables)))
+
+
+class Recurrent(Term):
+    """The value of a cell, at these values of its variables."""
+
+    dtype: DType
+    cell: Carried
+    subscripts: tuple[Term, ...]
 
 
 @dataclass(eq=False)
@@ -53,12 +60,12 @@ class LoopStart:
 
     counter: Term
     memories: set[Memory] | None  # None for any
-    error: Exception
+    error: CannotRewrite
     line: int
     cells: dict[tuple[Memory, Term, DType], Carried] = field(default_factory=dict)
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     memory: Memory
     address: Term
     dtype: DType
@@ -86,7 +93,7 @@ class Log:
             )
             if is_alike and old.operator is new.operator is None:
                 if (guard := _union(old.guard, new.guard)) is not None:
-                    mine = facts.pruned(new.guard, guard)
+                    mine = facts.prune(new.guard, guard)
                     new = new._replace(guard=guard, value=values.select(mine, new.value, old.value))
                     del self.entries[position]
                 break
@@ -113,7 +120,7 @@ class Log:
         meet = overlap(twin(write.address), write.value.dtype.itemsize, address, size)
         return meet is not FALSE and facts.possible(both(meet, earlier, twin(write.guard), guard))
 
-    def read(self, place: Place, given: Term, entries: Sequence[Write | LoopStart]) -> Term:
+    def read(self, place: Location, given: Term, entries: Sequence[Write | LoopStart]) -> Term:
         """What a thread for which `given` holds finds at `place` after `entries`."""
         memory, address, dtype, line = place
         layers: list[tuple[str | None, Term, Term]] = []
@@ -132,9 +139,9 @@ class Log:
             reason = f"it uses an element of `{memory.name}` that nothing has been stored in"
             is_global = memory.space == "global"
             value = (
-                make("load", dtype, (address,), memory)
+                Load(dtype, memory, address)
                 if is_global
-                else values.unknown(dtype, CannotRewrite(reason, line))
+                else Unknown(dtype, CannotRewrite(reason, line))
             )
         for operator, condition, newer in reversed(layers):
             if operator is not None:
@@ -142,7 +149,7 @@ class Log:
             value = values.select(condition, newer, value)
         return value
 
-    def _carried(self, start: LoopStart, place: Place, given: Term) -> Term:
+    def _carried(self, start: LoopStart, place: Location, given: Term) -> Term:
         if place[:3] not in start.cells:
             own = {*self.threads.within, start.counter} | place.address.free
             variables = tuple(sorted((v for v in own if v.high), key=lambda v: v.serial))
@@ -151,15 +158,15 @@ class Log:
         cell.guards.append(given)
         return cell.term
 
-    def _seen(self, write: Write, place: Place, given: Term) -> tuple[Term, Term]:
+    def _seen(self, write: Write, place: Location, given: Term) -> tuple[Term, Term]:
         """When `write` reaches `place`, and what it puts there."""
         _, address, dtype, line = place
         any_thread = write.memory.space != "local" and write.epoch < self.epoch
         is_plain = write.operator is None and write.value.dtype == dtype
         if is_plain and write.address is address and not write.counters:
-            condition = facts.decided(write.guard, given)
+            condition = facts.decide(write.guard, given)
             if condition is TRUE or not any_thread:
-                return facts.pruned(condition, given), write.value
+                return facts.prune(condition, given), write.value
         if not self.may_touch(write, address, dtype.itemsize, given, any_thread):
             return FALSE, write.value
         writers = (*write.counters, *(self.threads.within if any_thread else ()))
@@ -171,19 +178,19 @@ class Log:
             return TRUE, values.reduce(write.operator, counters, hits, twin(write.value))
         found = _writer(writers, write.guard, write.address, address) if is_plain else None
         if found is None:
-            if write.value.op == "unknown":
-                return TRUE, values.unknown(dtype, write.value.data)
+            if isinstance(write.value, Unknown):
+                return TRUE, Unknown(dtype, write.value.error)
             how = (
                 "under another type"
                 if write.operator is None and not is_plain
                 else "in a pattern that cannot be inverted"
             )
             reason = f"it reads what {where(write.line)} stored in `{write.memory.name}` {how}"
-            return TRUE, values.unknown(dtype, CannotRewrite(reason, line))
-        condition = facts.simplified(found[0], given)
-        simplify = facts.simplifier(both(given, condition))
-        return condition, values.substituted(
-            write.value, {v: simplify(x) for v, x in found[1].items()}
+            return TRUE, Unknown(dtype, CannotRewrite(reason, line))
+        condition = facts.simplify(found[0], given)
+        simpler = facts.simplifier(both(given, condition))
+        return condition, values.substitute(
+            write.value, {v: simpler(x) for v, x in found[1].items()}
         )
 
 
@@ -198,19 +205,19 @@ def _union(a: Term, b: Term) -> Term | None:
     return None
 
 
-@lru_cache(maxsize=256)
+@memoised
 def _digits(
     writers: tuple[Term, ...], guard: Term, address: Term
 ) -> tuple[Region, list[Term]] | None:
     """The write in variables that are the digits of its address, most significant first."""
-    region = settled(Region(writers, guard, (address,), tuple(map(of, writers))))
+    region = normalise(Region(writers, guard, (address,), tuple(map(of, writers))))
     if region is None:
         return None
     for v in region.variables:
         if indices.coefficients(region.terms[0]).get(v, 0) < 0:
             region = region.flipped(v)
     weights = indices.coefficients(region.terms[0])
-    hidden = frozenset().union(*(atom.free for atom in weights if atom.op != "variable"))
+    hidden = frozenset().union(*(atom.free for atom in weights if not isinstance(atom, Variable)))
     idle = [v for v in region.variables if v not in weights]
     if hidden.intersection(region.variables) or region.guard.free.intersection(idle):
         return None
@@ -240,4 +247,4 @@ def _writer(
         rest = indices.plus(rest, value, -weights[digit])
     solved = region.changed(solution)
     condition = both(*within, indices.same(rest, 0), solved.guard)
-    return condition, dict(zip(writers, solved.passengers, strict=True))
+    return condition, dict(zip(writers, solved.tracked, strict=True))

@@ -9,11 +9,11 @@ from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import hazards, loops
 from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, blame, chosen, lifted
-from blasify.lift.analysis.dataflow import Log, Place, Write
+from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access, Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
 from blasify.lift.analysis.shuffles import Reading, Trees
-from blasify.lift.launch.shape import Buffer, Launch, Memory, Threads, Window
+from blasify.lift.launch.shape import Buffer, Launch, Threads
 from blasify.lift.symbolic import facts, indices, terms, values
 from blasify.lift.symbolic.indices import (
     FALSE,
@@ -26,7 +26,18 @@ from blasify.lift.symbolic.indices import (
     of,
     on_indices,
 )
-from blasify.lift.symbolic.terms import INDEX, Term, make, spend
+from blasify.lift.symbolic.terms import (
+    INDEX,
+    Affine,
+    Allocation,
+    Memory,
+    Pointer,
+    Scalar,
+    Select,
+    Term,
+    Unknown,
+    spend,
+)
 from blasify.problems.dtypes import BOOL, DType
 
 Result = TypeVar("Result")
@@ -53,14 +64,14 @@ class Execution:
         self.races = Races(self.threads, self.note)
         self.path, self.variables = TRUE, dict(_arguments(kernel, launch))
         self.exits: list[tuple[int, State]] = []
-        # While set, only integers and pointers are followed, and this gathers what is stored to.
-        self.survey: set[Memory | None] | None = None
+        # It is set during scalar evolution, which follows only integers and pointers.
+        self.stored_to: set[Memory | None] | None = None
         self.line = 0
         self.counters: dict[Term, ir.While] = {}
         # The loops that are open, each with its most passes, and how many statements each nest ran.
         self.nest: tuple[tuple[int, int], ...] = ()
         self.work: Counter[tuple[tuple[int, int], ...]] = Counter()
-        self._arrays: dict[ir.Array | None, Window] = {}
+        self._arrays: dict[ir.Array | None, Allocation] = {}
 
     def note(self, text: str, line: int = 0) -> None:
         self.notes.setdefault(text, line or self.line)
@@ -85,7 +96,7 @@ class Execution:
                 return
             spend(1)
             self.line = statement.line
-            self.work[self.nest] += self.survey is None
+            self.work[self.nest] += self.stored_to is None
             match statement:
                 case ir.Assign(variable, value):
                     self.variables[variable] = self.evaluate(value)
@@ -96,7 +107,7 @@ class Execution:
                     self.atomic(statement)
                 case ir.Shuffle():
                     self.variables[statement.result] = self.shuffle(statement)
-                case ir.Barrier(scope) if self.survey is None:
+                case ir.Barrier(scope) if self.stored_to is None:
                     self.races.barrier(scope)
                     self.log.epoch += 1
                 case ir.If(condition, then, otherwise):
@@ -118,7 +129,7 @@ class Execution:
     ) -> None:
         entry, exits, unmet = self.state, len(self.exits), self.races.open
         if condition.is_index:
-            condition = facts.decided(condition, on_indices(entry.path))
+            condition = facts.decide(condition, on_indices(entry.path))
         if condition is TRUE or condition is FALSE:
             return then() if condition is TRUE else otherwise()
         states, accesses = [], []
@@ -154,7 +165,7 @@ class Execution:
         self.path = both(*common, indices.either(*tests)) if path is None else path
         self.variables = dict(live[-1].variables)
         for test, state in zip(tests[-2::-1], live[-2::-1], strict=True):
-            for variable in state.variables.keys() | self.variables.keys():
+            for variable in state.variables | self.variables:
                 then, otherwise = state.variables.get(variable), self.variables.get(variable)
                 if then is not otherwise:
                     then, otherwise = (
@@ -164,13 +175,13 @@ class Execution:
 
     def unset(self, variable: ir.Variable) -> Term:
         reason = f"it uses `{variable.name}` where that has been given no value"
-        return values.unknown(variable.dtype, CannotRewrite(reason, self.line))
+        return Unknown(variable.dtype, CannotRewrite(reason, self.line))
 
     def choose(self, condition: Term, then: Term, otherwise: Term, dtype: DType) -> Term:
         picked = chosen(condition, then, otherwise, dtype)
-        if picked.op == "select" and (operator := extremum(*picked.args)):
+        if isinstance(picked, Select) and (operator := extremum(*picked.args)):
             tree = self.trees.combined(
-                operator, picked.args[1], picked.args[2], on_indices(self.path)
+                operator, picked.then, picked.otherwise, on_indices(self.path)
             )
             if tree is not None:
                 if values.is_float(dtype):
@@ -184,7 +195,7 @@ class Execution:
                 return self.value(expression)
             case ir.Constant(value, dtype):
                 if dtype == ir.POINTER:
-                    return values.pointer(None, number(0))
+                    return Pointer(None, number(0))
                 return number(int(value)) if dtype.kind in "iu" else values.constant(value, dtype)
             case ir.Apply(operator, dtype, arguments):
                 args, given = [self.evaluate(x) for x in arguments], on_indices(self.path)
@@ -192,7 +203,7 @@ class Execution:
                     tree = self.trees.combined(operator, args[0], args[1], given)
                     if tree is not None:
                         return tree
-                arithmetic = Arithmetic(given, self.survey is None, self.line)
+                arithmetic = Arithmetic(given, self.stored_to is None, self.line)
                 return arithmetic.apply(operator, dtype, arguments[0].dtype, args)
             case ir.Load(pointer, dtype, line, alignment):
                 self.line = line or self.line
@@ -200,7 +211,7 @@ class Execution:
             case ir.Choose(condition, then, otherwise, dtype):
                 return self.either(self.evaluate(condition), self.evaluate, then, otherwise, dtype)
             case ir.Array():
-                return values.pointer(self.window(expression), number(0))
+                return Pointer(self.allocation(expression), number(0))
             case ir.Builtin(name, axis):
                 if name.endswith("Dim"):
                     return number(
@@ -213,15 +224,15 @@ class Execution:
     def value(self, variable: ir.Variable) -> Term:
         term = self.variables.get(variable) or self.unset(variable)
         given = on_indices(self.path)
-        while term.op == "select" and term.args[0].is_index:
-            verdict = facts.decided(term.args[0], given)
-            if verdict is term.args[0]:
+        while isinstance(term, Select) and term.condition.is_index:
+            verdict = facts.decide(term.condition, given)
+            if verdict is term.condition:
                 break
-            term = term.args[1 if verdict is TRUE else 2]
+            term = term.then if verdict is TRUE else term.otherwise
         term = lifted(term)
-        address = term.args[0] if term.op == "pointer" else term
-        if address.op == "affine" and any(atom.op == "select" for atom in address.args):
-            return facts.simplified(term, given)
+        address = term.offset if isinstance(term, Pointer) else term
+        if isinstance(address, Affine) and any(isinstance(atom, Select) for atom in address.args):
+            return facts.simplify(term, given)
         return term
 
     def either(
@@ -242,27 +253,27 @@ class Execution:
         self.path = path
         return self.choose(condition, sides[0], sides[1], dtype)
 
-    def window(self, array: ir.Array) -> Window:
+    def allocation(self, array: ir.Array) -> Allocation:
         key = None if array.nbytes is None else array
         if key not in self._arrays:
             nbytes = self.launch.shared_bytes if array.nbytes is None else array.nbytes
-            self._arrays[key] = Window(array.name, Memory(array.name, array.space), 0, nbytes)
+            self._arrays[key] = Allocation(array.name, Memory(array.name, array.space), 0, nbytes)
         return self._arrays[key]
 
     def access(
         self, pointer: Term, dtype: DType, kind: str, alignment: int, value: Term | None = None
-    ) -> Place:
-        if pointer.op != "pointer":
+    ) -> Location:
+        if not isinstance(pointer, Pointer):
             raise blame([pointer], "an address", self.line)
-        window, given = pointer.data, on_indices(self.path)
-        if window is None:
+        allocation, given = pointer.allocation, on_indices(self.path)
+        if allocation is None:
             raise CannotRewrite("out of bounds: it uses a null pointer", self.line)
-        address = indices.plus(pointer.args[0], window.start)
+        address = indices.plus(pointer.offset, allocation.start)
         access = Access(
-            window, address, dtype.itemsize, given, kind, self.line, value, self.path.is_index
+            allocation, address, dtype.itemsize, given, kind, self.line, value, self.path.is_index
         )
         self.check(access, alignment)
-        return Place(window.memory, address, dtype, self.line)
+        return Location(allocation.memory, address, dtype, self.line)
 
     def check(self, access: Access, alignment: int) -> None:
         try:
@@ -276,15 +287,15 @@ class Execution:
             raise
 
     def load(self, pointer: Term, dtype: DType, alignment: int) -> Term:
-        if self.survey is not None or not facts.possible(on_indices(self.path)):
+        if self.stored_to is not None or not facts.possible(on_indices(self.path)):
             reason = "the number of passes of a loop depends on the contents of an array"
-            return values.unknown(dtype, CannotRewrite(reason, self.line))
-        if pointer.op == "select":
+            return Unknown(dtype, CannotRewrite(reason, self.line))
+        if isinstance(pointer, Select):
             load = partial(self.load, dtype=dtype, alignment=alignment)
-            return self.either(pointer.args[0], load, pointer.args[1], pointer.args[2], dtype)
+            return self.either(pointer.condition, load, pointer.then, pointer.otherwise, dtype)
         return lifted(self.read(self.access(pointer, dtype, "reads", alignment)))
 
-    def read(self, place: Place) -> Term:
+    def read(self, place: Location) -> Term:
         given, entries = on_indices(self.path), tuple(self.log.entries)
         term = self.log.read(place, given, entries)
         if place.memory.space != "local" and self.log.epoch:
@@ -301,18 +312,20 @@ class Execution:
         return term
 
     def store(self, pointer: Term, value: Term, operator: str | None, alignment: int = 1) -> None:
-        if pointer.op == "select":
+        if isinstance(pointer, Select):
             sides = (
                 partial(self.store, side, value, operator, alignment) for side in pointer.args[1:]
             )
-            self.branch(pointer.args[0], *sides)
-        elif self.survey is not None:
-            self.survey.add(
-                pointer.data.memory if pointer.op == "pointer" and pointer.data else None
+            self.branch(pointer.condition, *sides)
+        elif self.stored_to is not None:
+            self.stored_to.add(
+                pointer.allocation.memory
+                if isinstance(pointer, Pointer) and pointer.allocation
+                else None
             )
         elif facts.possible(on_indices(self.path)):
             test, dtype = indices.on_data(self.path), value.dtype
-            whole = values.select(test, value, values.unknown(dtype, CannotRewrite("")))
+            whole = values.select(test, value, Unknown(dtype, CannotRewrite("")))
             place = self.access(pointer, dtype, operator or "writes", alignment, whole)
             if test is not TRUE:
                 old = self.read(place) if operator is None else values.identity(operator, dtype)
@@ -333,7 +346,7 @@ class Execution:
             )
         if atomic.result is not None:
             reason = "it uses the value that an atomic returns, which depends on the threads' order"
-            self.variables[atomic.result] = values.unknown(dtype, CannotRewrite(reason, self.line))
+            self.variables[atomic.result] = Unknown(dtype, CannotRewrite(reason, self.line))
         self.store(self.evaluate(atomic.pointer), value, operator)
 
     def shuffle(self, shuffle: ir.Shuffle) -> Term:
@@ -345,18 +358,18 @@ class Execution:
         )
         lanes, result = known(width), None
         if (
-            self.survey is None
+            self.stored_to is None
             and self.path.is_index
             and amount.dtype == INDEX
             and lanes in (1, 2, 4, 8, 16, 32)
         ):
             result = self.trees.shuffled(shuffle, value, amount, lanes, self.threads, given)
-        return result or values.unknown(
+        return result or Unknown(
             dtype, blame([self.path, amount, width], "the lane that a shuffle reads", self.line)
         )
 
 
-def executed(
+def execute(
     make: Callable[[dict[int, CannotRewrite]], Run], finish: Callable[[Run], Result]
 ) -> Result:
     """`finish` of a new execution, and again each time that it asks for a loop to be unrolled."""
@@ -383,16 +396,16 @@ def _arguments(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[ir.Variable,
         zip(kernel.parameters, launch.arguments, strict=True)
     ):
         if given is None:
-            yield parameter.fields[0].variable, values.pointer(None, number(0))
+            yield parameter.fields[0].variable, Pointer(None, number(0))
         elif isinstance(given, Buffer):
             memory = memories.setdefault(given.group, Memory(parameter.name, "global", given.group))
-            window = Window(parameter.name, memory, given.start, given.nbytes)
-            yield parameter.fields[0].variable, values.pointer(window, number(0))
+            allocation = Allocation(parameter.name, memory, given.start, given.nbytes)
+            yield parameter.fields[0].variable, Pointer(allocation, number(0))
         else:
             for place, (field, value) in enumerate(zip(parameter.fields, given, strict=True)):
                 dtype = field.variable.dtype
                 if value is None:
-                    yield field.variable, make("scalar", dtype, (), (position, place))
+                    yield field.variable, Scalar(dtype, position, place)
                 else:
                     yield (
                         field.variable,

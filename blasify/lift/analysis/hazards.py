@@ -6,11 +6,20 @@ from typing import NamedTuple
 
 from blasify.errors import CannotRewrite, where
 from blasify.lift import ir
-from blasify.lift.launch.shape import Threads, Window, copies, ranked
+from blasify.lift.launch.shape import Threads
 from blasify.lift.symbolic import facts, indices, values
-from blasify.lift.symbolic.indices import TRUE, at_least, below, both, either, negation
+from blasify.lift.symbolic.indices import (
+    TRUE,
+    at_least,
+    below,
+    both,
+    copies,
+    either,
+    negation,
+    ranked,
+)
 from blasify.lift.symbolic.regions import Boxes, Region, is_one_to_one
-from blasify.lift.symbolic.terms import Term, spend
+from blasify.lift.symbolic.terms import Allocation, Term, spend
 
 
 class OutOfBounds(CannotRewrite):
@@ -22,7 +31,7 @@ class Misaligned(CannotRewrite):
 
 
 class Access(NamedTuple):
-    window: Window
+    allocation: Allocation
     address: Term
     size: int
     guard: Term
@@ -36,7 +45,7 @@ class Access(NamedTuple):
 def overlap(a: Term, a_size: int, b: Term, b_size: int) -> Term:
     """Both are multiples of their sizes."""
     gap = indices.minus(a, b)
-    step = math.gcd(*gap.data[0])
+    step = math.gcd(*indices.coefficients(gap).values())
     if step and a_size == b_size and indices.offset(gap) % step:
         return indices.FALSE
     if a_size == b_size:
@@ -45,23 +54,21 @@ def overlap(a: Term, a_size: int, b: Term, b_size: int) -> Term:
 
 
 def check_bounds(access: Access, alignment: int) -> None:
-    window, guard, size = access.window, access.guard, access.size
-    place = indices.minus(access.address, window.start)
+    allocation, guard, size = access.allocation, access.guard, access.size
+    place, name = indices.minus(access.address, allocation.start), allocation.name
     verb = "reads" if access.kind == "reads" else "writes"
     verb = verb if access.is_certain else f"can {verb[:-1]}"
     refusal = OutOfBounds if access.is_certain else CannotRewrite
-    for sign, limit in ((1, window.nbytes - size), (-1, 0)):
+    for sign, limit in ((1, allocation.nbytes - size), (-1, 0)):
         reach = indices.scaled(place, sign)
         if not facts.implies(guard, below(reach, limit + 1)):
             if not facts.possible(both(guard, at_least(reach, limit + 1)), False):
-                reason = (
-                    f"its indices are too involved to show that it stays inside `{window.name}`"
-                )
+                reason = f"its indices are too involved to show that it stays inside `{name}`"
                 raise CannotRewrite(reason, access.line)
             furthest = facts.greatest(reach, guard)
             raise refusal(
                 f"out of bounds: it {verb} element {sign * furthest // size} of "
-                f"`{window.name}`, which has {window.nbytes // size}. Guard the access, or pass a "
+                f"`{name}`, which has {allocation.nbytes // size}. Guard the access, or pass a "
                 "larger buffer",
                 access.line,
             )
@@ -70,7 +77,7 @@ def check_bounds(access: Access, alignment: int) -> None:
     if not facts.implies(guard, aligned):
         is_certain = access.is_certain and facts.possible(both(guard, negation(aligned)), False)
         raise (Misaligned if is_certain else CannotRewrite)(
-            f"misaligned access: it {verb} {step} bytes of `{window.name}` at an address that is "
+            f"misaligned access: it {verb} {step} bytes of `{name}` at an address that is "
             f"no multiple of {step}, which faults on a GPU",
             access.line,
         )
@@ -88,7 +95,7 @@ class Races:
         self.in_buffers: dict[Access, None] = {}  # every access to an argument
 
     def record(self, access: Access) -> None:
-        space = access.window.memory.space
+        space = access.allocation.memory.space
         if space == "local" or access in self.open:
             return
         self.open.append(access)
@@ -140,7 +147,7 @@ class Races:
                 self._check(access, other, shared, who, "threads")
 
     def _check(self, a: Access, b: Access, shared: Sequence[Term], who: Term, whose: str) -> None:
-        if a.window.memory is not b.window.memory or (a.kind == b.kind != "writes"):
+        if a.allocation.memory is not b.allocation.memory or (a.kind == b.kind != "writes"):
             return
         spend(1)
         twin = values.substitution(copies((b.address.free | b.guard.free | who.free) - set(shared)))
@@ -152,14 +159,15 @@ class Races:
             return
         if a is b and self._is_uniform(a, shared):
             self._note(
-                f"several threads write the same value to one element of `{a.window.name}`", a.line
+                f"several threads write the same value to one element of `{a.allocation.name}`",
+                a.line,
             )
             return
         if not facts.possible(clash, False):
-            reason = f"its indices are too involved to show that `{a.window.name}` has no race"
+            reason = f"its indices are too involved to show that `{a.allocation.name}` has no race"
             raise CannotRewrite(reason, a.line)
         first, second = (x.kind if x.kind in ("reads", "writes") else "updates" for x in (a, b))
-        names = " or ".join(dict.fromkeys(f"`{x.window.name}`" for x in (a, b)))
+        names = " or ".join(dict.fromkeys(f"`{x.allocation.name}`" for x in (a, b)))
         remedy = (
             "Use atomicAdd, or give each element one owner"
             if first == second

@@ -1,7 +1,9 @@
 """Executes a loop's body once, with its counter as a variable.
 
-A survey of the body guesses which integers and pointers advance by a constant, and how many passes
+Scalar evolution guesses the induction variables, which advance by a constant, and how many passes
 there are. The real execution then proves both. A short loop with no such form is unrolled.
+
+    for (p = x; p < x + n; p += 2) s += *p;    ->    s + sum(x[2 * k] for k < (n + 1) / 2)
 """
 
 from collections.abc import Iterator
@@ -15,7 +17,6 @@ from blasify.lift.analysis.arithmetic import Nonlinear, blame
 from blasify.lift.analysis.dataflow import Carried, LoopStart
 from blasify.lift.analysis.hazards import Access, skipped_when
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, Cell, Recurrences
-from blasify.lift.launch.shape import Memory
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import (
     FALSE,
@@ -30,7 +31,7 @@ from blasify.lift.symbolic.indices import (
     on_indices,
     plus,
 )
-from blasify.lift.symbolic.terms import INDEX, Term, variable
+from blasify.lift.symbolic.terms import INDEX, Memory, Nonneg, Or, Pointer, Term, Unknown, variable
 from blasify.problems.dtypes import BOOL
 
 if TYPE_CHECKING:
@@ -57,12 +58,12 @@ def _recurrence(loop: ir.While, what: str) -> Recurrence:
 
 
 def _address(term: Term) -> Term | None:
-    return term if term.dtype == INDEX else term.args[0] if term.op == "pointer" else None
+    return term if term.dtype == INDEX else term.offset if isinstance(term, Pointer) else None
 
 
 def _advanced(term: Term, amount: Term, step: int) -> Term:
-    if term.op == "pointer":
-        return values.pointer(term.data, plus(term.args[0], amount, step))
+    if isinstance(term, Pointer):
+        return Pointer(term.allocation, plus(term.offset, amount, step))
     return plus(term, amount, step)
 
 
@@ -73,20 +74,20 @@ class _Passes(NamedTuple):
     condition: Term
 
     def at(self, position: Term) -> Term:
-        return values.substituted(self.condition, {self.counter: position})
+        return values.substitute(self.condition, {self.counter: position})
 
 
 def _total(condition: Term, k: Term) -> Term | None:
     """For how many values of `k` a falling condition holds, or None if that may be all."""
     if k not in condition.free:
         return None
-    if condition.op == "nonneg":
-        step = -indices.coefficients(condition.args[0])[k]
-        last = indices.floor(plus(condition.args[0], k, step), step)
+    if isinstance(condition, Nonneg):
+        step = -indices.coefficients(condition.gap)[k]
+        last = indices.floor(plus(condition.gap, k, step), step)
         return indices.greatest(plus(last, 1), number(0))
     totals = [_total(part, k) for part in condition.args]
     known_totals = [total for total in totals if total is not None]
-    if condition.op == "or":
+    if isinstance(condition, Or):
         return None if None in totals else reduce(indices.greatest, known_totals)
     steady = both(*(part for part in condition.args if k not in part.free))
     if not known_totals:
@@ -98,12 +99,12 @@ def _passes(condition: Term, k: Term) -> _Passes:
     """A guess, which takes `k != n` as `k < n`."""
 
     def falls(part: Term) -> bool:
-        weights = indices.coefficients(part.args[0]) if part.op == "nonneg" else {}
+        weights = indices.coefficients(part.gap) if isinstance(part, Nonneg) else {}
         return weights.get(k, 0) < 0 and sum(k in atom.free for atom in weights) == 1
 
     kept, either_way = [], []
     for part in conjuncts(on_indices(condition)):
-        sides = part.args if part.op == "or" else (part,)
+        sides = part.args if isinstance(part, Or) else (part,)
         steady = either(*(side for side in sides if k not in side.free))
         falling = [side for side in sides if falls(side)][:1]
         if k not in part.free:
@@ -132,24 +133,24 @@ class _Loop:
         self.stored: set[Memory | None] = set()
         self.counter = variable("pass", _ENDLESS)
         self.forms: dict[ir.Variable, Term] = {}  # values at the start of a pass, by `counter`
-        self._survey_steps()
+        self._find_induction_variables()
         if any(x in self.initial and x not in self.forms for x in _variables(loop.condition)):
-            self._survey_followers()
+            self._find_followers()
 
     @contextmanager
-    def _surveying(self) -> Iterator[None]:
+    def _evolving(self) -> Iterator[None]:
         execution = self.execution
-        outer, exits, unmet = execution.survey, len(execution.exits), execution.races.open
-        execution.survey = self.stored
+        outer, exits, unmet = execution.stored_to, len(execution.exits), execution.races.open
+        execution.stored_to = self.stored
         try:
             yield
         finally:
-            execution.survey, execution.races.open = outer, unmet
+            execution.stored_to, execution.races.open = outer, unmet
             del execution.exits[exits:]
             execution.restore(self.entry)
 
     def _at(self, v: ir.Variable, position: Term) -> Term:
-        return values.substituted(self.forms[v], {self.counter: position})
+        return values.substitute(self.forms[v], {self.counter: position})
 
     def _enter(self, position: Term, others: dict[ir.Variable, Term] | None = None) -> None:
         """Sets the variables as they are at the start of a pass."""
@@ -158,50 +159,46 @@ class _Loop:
             if v in self.forms:
                 self.execution.variables[v] = self._at(v, position)
             else:
-                self.execution.variables[v] = (
-                    others[v] if others else values.unknown(v.dtype, self.error)
-                )
+                self.execution.variables[v] = others[v] if others else Unknown(v.dtype, self.error)
 
-    def _survey_steps(self) -> None:
+    def _find_induction_variables(self) -> None:
         execution, starts = self.execution, {}
-        with self._surveying():
+        with self._evolving():
             execution.restore(self.entry)
             for v, term in self.initial.items():
                 anything = plus(of(variable("drift", 2 * _ENDLESS)), -_ENDLESS)
                 is_integer = _address(term) is not None
                 starts[v] = (
-                    _advanced(term, anything, 1)
-                    if is_integer
-                    else values.unknown(v.dtype, self.error)
+                    _advanced(term, anything, 1) if is_integer else Unknown(v.dtype, self.error)
                 )
             execution.variables.update(starts)
             execution.run(self.loop.body)
             for v, start in starts.items():
                 end = execution.value(v) if execution.path is not FALSE else start
                 before, after = _address(start), _address(end)
-                is_same_array = start.op != "pointer" or start.data is end.data
+                is_same_array = not isinstance(start, Pointer) or start.label == end.label
                 step = known(indices.minus(after, before)) if before and after else None
                 if is_same_array and step is not None:
                     self.forms[v] = _advanced(self.initial[v], of(self.counter), step)
 
-    def _survey_followers(self) -> None:
+    def _find_followers(self) -> None:
         """Variables that each pass sets from those that step, as the test in `while (n--)` is."""
-        with self._surveying():
+        with self._evolving():
             self._enter(of(self.counter))
             self.execution.run(self.loop.body)
             for v, initial in self.initial.items() if self.execution.path is not FALSE else ():
                 end = self.execution.value(v)
-                if v not in self.forms and (end.is_index or end.op == "pointer"):
-                    self.forms[v] = values.substituted(
+                if v not in self.forms and (end.is_index or isinstance(end, Pointer)):
+                    self.forms[v] = values.substitute(
                         end, {self.counter: plus(of(self.counter), -1)}
                     )
                     if self._at(v, number(0)) is not initial:
                         del self.forms[v]
 
-    def survey_passes(self) -> tuple[_Passes, _Passes]:
+    def guess_passes(self) -> tuple[_Passes, _Passes]:
         """When the condition holds, and when a pass also runs to its end."""
         execution, k = self.execution, self.counter
-        with self._surveying():
+        with self._evolving():
             self._enter(of(k))
             condition = through = execution.evaluate(self.loop.condition)
             if self.escapes:
@@ -220,16 +217,16 @@ class _Loop:
         count = number(0) if passes.condition is FALSE else _total(passes.condition, passes.counter)
         if count is None:
             raise _recurrence(self.loop, "the number of passes has no closed form")
-        return facts.simplified(count, self.given)
+        return facts.simplify(count, self.given)
 
     def leave(self, count: Term | None, others: dict[ir.Variable, Term]) -> None:
         execution = self.execution
         self._enter(number(0) if count is None else count)
         for v in self.assigned:
             if count is None or v not in self.forms:
-                execution.variables[v] = others.get(v) or values.unknown(v.dtype, self.error)
+                execution.variables[v] = others.get(v) or Unknown(v.dtype, self.error)
         for label in sorted(self.escapes):  # which threads left early is not followed
-            left = values.unknown(
+            left = Unknown(
                 BOOL, _recurrence(self.loop, "what follows depends on where the loop was left")
             )
             execution.exits.append(
@@ -238,18 +235,18 @@ class _Loop:
             execution.restore(execution.state._replace(path=both(execution.path, negation(left))))
 
     def skim(self) -> None:
-        """Its effect on integers and pointers, for the survey of a loop around it."""
-        assert self.execution.survey is not None
-        self.execution.survey |= self.stored
+        """Its effect on integers and pointers, for the scalar evolution of a loop around it."""
+        assert self.execution.stored_to is not None
+        self.execution.stored_to |= self.stored
         try:
-            count = None if self.escapes else self.count(self.survey_passes()[0])
+            count = None if self.escapes else self.count(self.guess_passes()[0])
         except CannotRewrite:
             count = None
         self.leave(count, {})
 
     def execute(self) -> None:
         execution, loop, given = self.execution, self.loop, self.given
-        holds, completes = self.survey_passes()
+        holds, completes = self.guess_passes()
         count = self.count(completes)
         most = facts.bounds(count, given)[1] + bool(self.escapes)
 
@@ -285,7 +282,7 @@ class _Loop:
         execution.path = inside = both(execution.path, runs)
         first_exit = len(execution.exits)
         execution.nest += ((id(loop), k.high + 1),)
-        self._run_body(k, values.substituted(runs, {k: number(0)}))
+        self._run_body(k, values.substitute(runs, {k: number(0)}))
         execution.nest = execution.nest[:-1]
 
         if self.escapes:
@@ -364,11 +361,11 @@ def _assigned(statements: list[ir.Statement]) -> Iterator[ir.Variable]:
 
 
 def run(execution: "Execution", loop: ir.While) -> None:
-    if execution.survey is not None:
+    if execution.stored_to is not None:
         return _Loop(execution, loop).skim()
     if id(loop) in execution.unrolled:
         return _unroll(execution, loop, 0)
-    if facts.decided(execution.evaluate(loop.condition), on_indices(execution.path)) is not FALSE:
+    if facts.decide(execution.evaluate(loop.condition), on_indices(execution.path)) is not FALSE:
         _Loop(execution, loop).execute()
 
 
@@ -376,7 +373,7 @@ def _unroll(execution: "Execution", loop: ir.While, done: int) -> None:
     for passes in range(done, MOST_UNROLLED + 1):
         if execution.path is FALSE:
             return
-        condition = facts.decided(execution.evaluate(loop.condition), on_indices(execution.path))
+        condition = facts.decide(execution.evaluate(loop.condition), on_indices(execution.path))
         if condition is not TRUE:
 
             def rest(passes: int = passes) -> None:

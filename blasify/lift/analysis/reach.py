@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.analysis.execution import Execution, executed
+from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import Access
 from blasify.lift.launch.shape import Launch, Threads
 from blasify.lift.symbolic import facts, indices
@@ -40,7 +40,7 @@ def trace(kernel: ir.Kernel, launch: Launch) -> Trace:
 
     refusal = None
     try:
-        executed(partial(_Unchecked, kernel, launch), run)
+        execute(partial(_Unchecked, kernel, launch), run)
     except CannotRewrite as error:
         refusal = error
     return Trace(list(runs[-1].accesses), runs[-1].threads, refusal)
@@ -48,7 +48,7 @@ def trace(kernel: ir.Kernel, launch: Launch) -> Trace:
 
 def span(access: Access) -> tuple[int, int]:
     """The half-open range of bytes that it may touch, from the start of its array or argument."""
-    place = indices.minus(access.address, access.window.start)
+    place = indices.minus(access.address, access.allocation.start)
     low = -facts.greatest(indices.scaled(place, -1), access.guard)
     return low, facts.greatest(place, access.guard) + access.size
 
@@ -58,8 +58,8 @@ def ends(kernel: ir.Kernel, accesses: list[Access]) -> dict[int, int]:
     numbers = {p.name: n for n, p in enumerate(kernel.parameters) if p.is_pointer}
     found = dict.fromkeys(numbers.values(), 0)
     for access in accesses:
-        if access.window.memory.space == "global":
-            number = numbers[access.window.name]
+        if access.allocation.memory.space == "global":
+            number = numbers[access.allocation.name]
             end = round_up(span(access)[1], kernel.parameters[number].pointee_bytes)
             found[number] = max(found[number], end)
     return found
@@ -72,9 +72,9 @@ def overreads(kernel: ir.Kernel, launch: Launch) -> dict[int, tuple[int, int]] |
     found: dict[int, tuple[int, int]] = {}
     for access in trace(kernel, launch).accesses:
         low, high = span(access) if access.is_certain else (0, 0)
-        if low < 0 or high > access.window.nbytes:
-            if access.kind != "reads" or access.window.memory.space != "global":
+        if low < 0 or high > access.allocation.nbytes:
+            if access.kind != "reads" or access.allocation.memory.space != "global":
                 return None
-            before = found.get(number := numbers[access.window.name], (0, 0))
+            before = found.get(number := numbers[access.allocation.name], (0, 0))
             found[number] = min(low, before[0]), max(high, before[1])
     return found or None

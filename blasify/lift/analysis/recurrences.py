@@ -3,12 +3,20 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from blasify.lift.analysis.dataflow import Carried, Log, LoopStart, Place, Write
-from blasify.lift.effects import reductions
-from blasify.lift.launch.shape import copies
+from blasify.lift.analysis.dataflow import Carried, Location, Log, LoopStart, Recurrent, Write
 from blasify.lift.symbolic import facts, indices, values
-from blasify.lift.symbolic.indices import both, conjuncts, of
-from blasify.lift.symbolic.terms import Term, extent, spend, subterms, volume
+from blasify.lift.symbolic.indices import both, conjuncts, copies, of
+from blasify.lift.symbolic.terms import (
+    And,
+    Or,
+    Select,
+    Term,
+    Unknown,
+    extent,
+    spend,
+    subterms,
+    volume,
+)
 from blasify.problems.dtypes import BOOL, FLOAT64, SUPPORTED
 
 MOST_UNROLLED = 64
@@ -65,7 +73,7 @@ class _Increment:
                     return None
                 inner = self.of(term.args[0])
                 return None if inner is None else values.cast(inner, dtype)
-        if term.op == "select" and not used[0] and all(used[1:]):
+        if isinstance(term, Select) and not used[0] and all(used[1:]):
             then, otherwise = map(self.of, term.args[1:])
             return (
                 None
@@ -73,14 +81,16 @@ class _Increment:
                 else values.select(term.args[0], then, otherwise)
             )
         op, args = term.op, term.args
-        if op == "select" and args[0].op == "and":  # if (wanted && x > most) most = x
+        if isinstance(term, Select) and isinstance(
+            args[0], And
+        ):  # if (wanted && x > most) most = x
             tests = [part for part in args[0].args if part in self.users]
             inner = values.select(both(*tests), *args[1:])
             self.users.add(inner)
             step = self.of(inner) if len(tests) == 1 and args[2] is self.start else None
             wanted = both(*(part for part in args[0].args if part not in tests))
             return step and values.select(wanted, step, values.identity(operator, dtype))
-        if op == "select" and extremum(*args) == operator:
+        if isinstance(term, Select) and extremum(*args) == operator:
             op, args, used = operator, args[1:], used[1:]
             self.keeps_nan |= used[1]
             self.compares |= used[0]
@@ -122,16 +132,16 @@ class Recurrences:
         self.resolved = values.rewriting(self._rule)
 
     def _rule(self, term: Term) -> Term | None:
-        cell = term.data
-        if term.op != "carried" or not (cell in self.cells or cell in self.start.cells.values()):
+        cell = term.cell if isinstance(term, Recurrent) else None
+        if cell is None or not (cell in self.cells or cell in self.start.cells.values()):
             return None
         if cell not in self._before:
-            self._before[cell] = values.unknown(cell.dtype, cell.error)  # if it depends on itself
+            self._before[cell] = Unknown(cell.dtype, cell.error)  # if it depends on itself
             self._before[cell] = (
                 self._value(cell, False) if cell in self.cells else self._untouched(cell)
             )
         moved = {v: x for v, x in zip(cell.variables, term.args, strict=True) if x is not of(v)}
-        return values.substituted(self._before[cell], moved)
+        return values.substitute(self._before[cell], moved)
 
     def after(self, cell: Carried) -> Term:
         return self._value(cell, True)
@@ -166,7 +176,7 @@ class Recurrences:
             if is_float and operator == "multiply":
                 # Unrolled, it keeps its order. A power might overflow where the steps do not.
                 if k not in step.free or extent(k) <= MOST_UNROLLED:
-                    return values.unknown(end.dtype, carried.error)
+                    return Unknown(end.dtype, carried.error)
                 self.note(PRODUCT_NOTE)
             if not at_end:
                 twins = copies([k])
@@ -180,7 +190,7 @@ class Recurrences:
                 total = values.select(values.apply("isnan", BOOL, initial), initial, total)
             return total
         if start in subterms([end]):
-            return values.unknown(end.dtype, carried.error)
+            return Unknown(end.dtype, carried.error)
         which = self.last if at_end else indices.minus(of(k), 1)
         moved = values.substitution({k: which})
         return values.select(indices.nonneg(which), moved(self.resolved(end)), initial)
@@ -198,13 +208,13 @@ class Recurrences:
 
     def _outside(self, cell: Carried, given: Term) -> Term:
         assert cell.place is not None
-        place = Place(*cell.place, cell.dtype, self.start.line)
+        place = Location(*cell.place, cell.dtype, self.start.line)
         return self.log.read(place, given, self.log.entries)
 
     def _untouched(self, cell: Carried) -> Term:
         """An element that no earlier pass writes holds what it did before the loop."""
         if any(self._clashes(write, cell) for write in self.writes):
-            return values.unknown(cell.dtype, cell.error)
+            return Unknown(cell.dtype, cell.error)
         return self._outside(cell, indices.common(cell.guards))
 
     def close(self) -> None:
@@ -251,7 +261,7 @@ class Recurrences:
                     continue
                 size = earlier.value.dtype.itemsize
                 if self._earlier_touches(write, earlier.address, size, earlier.guard):
-                    lost = values.unknown(write.value.dtype, self.start.error)
+                    lost = Unknown(write.value.dtype, self.start.error)
                     closed[position] = write._replace(value=lost, counters=(*write.counters, k))
         for write in closed:
             self.log.add(write)
@@ -291,7 +301,7 @@ def _reduced(operator: str, initial: Term, counters: list[Term], runs: Term, ste
         factors = values.cast(initial, FLOAT64), values.cast(sign, FLOAT64), whole
         return values.cast(values.combine(operator, factors, FLOAT64), dtype)
     total = values.reduce(operator, counters, runs, step)
-    if operator == "add" and values.is_float(dtype) and volume(counters) <= reductions.SHORT:
+    if operator == "add" and values.is_float(dtype) and volume(counters) <= values.SHORT:
         return values.apply(operator, dtype, initial, total)  # a start of 0 turns -0 into +0
     return values.combine(operator, (initial, total), dtype)
 
@@ -299,13 +309,13 @@ def _reduced(operator: str, initial: Term, counters: list[Term], runs: Term, ste
 def _flag(start: Term, end: Term, k: Term) -> tuple[Term, Term] | None:
     """When a pass sets the variable, and to what, if that is always the same."""
     others = [part for part in end.args if part is not start]
-    if end.op in ("or", "and") and start in end.args:
-        is_any = end.op == "or"
+    if isinstance(end, Or | And) and start in end.args:
+        is_any = isinstance(end, Or)
         found = (
             indices.either(*(x if is_any else indices.negation(x) for x in others)),
             values.constant(is_any, BOOL),
         )
-    elif end.op == "select" and start in end.args[1:] and len(others) == 2:
+    elif isinstance(end, Select) and start in end.args[1:] and len(others) == 2:
         found = others[0] if end.args[2] is start else indices.negation(others[0]), others[1]
     else:
         return None

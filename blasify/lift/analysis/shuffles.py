@@ -13,7 +13,7 @@ from blasify.lift.analysis.arithmetic import Arithmetic
 from blasify.lift.launch.shape import Threads
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import TRUE, at_least, below, both, known, minus, plus
-from blasify.lift.symbolic.terms import Term, extent, variable
+from blasify.lift.symbolic.terms import Term, Unknown, extent, variable
 
 
 class Reading(NamedTuple):
@@ -104,10 +104,10 @@ class Trees:
                 next(v for v in reversed(threads.within) if v.high or v is threads.within[0])
             ] = rest
             there = both(given, inside(position))
-            simplify = facts.simplifier(there)
-            moved = values.substitution({v: simplify(digit) for v, digit in digits.items()})
-            takes_part = facts.decided(both(below(position, threads.count), moved(given)), there)
-            missing = values.unknown(value.dtype, error)
+            simpler = facts.simplifier(there)
+            moved = values.substitution({v: simpler(digit) for v, digit in digits.items()})
+            takes_part = facts.decide(both(below(position, threads.count), moved(given)), there)
+            missing = Unknown(value.dtype, error)
             return values.select(both(inside(position), takes_part), moved(value), missing)
 
         result = values.select(inside(source), at(source), value)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from blasify.lift.symbolic import values
-from blasify.lift.symbolic.terms import Term, subterms
+from blasify.lift.symbolic.terms import Reduce, Select, Term, subterms
 
 # A small change in an argument makes a small change in the result, at 0 as elsewhere.
 _SMOOTH_OPERATORS = """add subtract multiply negative fma fabs fmax fmin hypot exp exp2 expm1 sin
@@ -28,15 +28,15 @@ def sensitivity(roots: Iterable[Term]) -> Sensitivity:
     worst = Sensitivity.SMOOTH
     for term in subterms(roots, lambda term: not term.is_index):
         op, inputs = term.op, [argument for argument in term.args if argument in noisy]
-        is_float = values.is_float(term.dtype)
-        if inputs or (op == "reduce" and term.data == "add" and is_float):
+        is_float, is_total = values.is_float(term.dtype), isinstance(term, Reduce)
+        if inputs or (values.is_reduction(term, "add") and is_float):
             noisy.add(term)
         if not inputs:
             continue
         is_quotient = op == "divide" and term.args[1] not in noisy
         is_scaling = is_quotient or (op in ("multiply", "cast") and len(inputs) == 1 and is_float)
         for kind in (powers, magnitudes):
-            if (is_scaling or op in ("add", "fmax", "reduce")) and kind.issuperset(inputs):
+            if (is_scaling or is_total or op in ("add", "fmax")) and kind.issuperset(inputs):
                 kind.add(term)
         if op == "multiply" and term.args[0] is term.args[1]:
             powers.add(term)
@@ -44,6 +44,8 @@ def sensitivity(roots: Iterable[Term]) -> Sensitivity:
             magnitudes.add(term)
         elif op in ("log", "log2", "log10") and inputs[0] in powers | magnitudes:
             worst = Sensitivity.DECIBELS
-        elif not (op in _SMOOTH or is_scaling or op == "select" or (op == "reduce" and is_float)):
+        elif not (
+            op in _SMOOTH or is_scaling or isinstance(term, Select) or (is_total and is_float)
+        ):
             return Sensitivity.SHARP
     return worst

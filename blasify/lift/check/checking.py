@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -9,17 +10,20 @@ from typing import Any
 import numpy as np
 
 from blasify import backends
+from blasify.arrays import numpy_kind
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import reach
-from blasify.lift.calls.program import Program
+from blasify.lift.calls.runner import Runner
+from blasify.lift.calls.scheduling import Rewrite, rewrite_for
 from blasify.lift.check import differences, trials
 from blasify.lift.check.original import Original
 from blasify.lift.check.trials import Copies, Trial
+from blasify.lift.launch.arguments import values_of
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Dim3, Launch
 from blasify.lift.symbolic import terms
-from blasify.lift.symbolic.terms import volume
+from blasify.lift.symbolic.terms import Reduce, volume
 from blasify.problems import dtypes
 from blasify.problems.layout import round_up
 
@@ -32,59 +36,58 @@ _MOST_HOST_BYTES = 1 << 30  # of buffers, for copies of them to be made whole
 _MOST_PART_BYTES = 1 << 32  # that the smallest check may span
 
 
-def check(program: Program, original: Original, arguments: Arguments) -> str:
+def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
     """Says what was compared. Raises CannotRewrite unless the two agree."""
-    launch, given = program.launch, arguments.values
+    launch = rewrite.launch
+    on_host = arguments._replace(device=backends.HOST, kind=numpy_kind.KIND)
     blocks = math.prod(launch.grid)
-    if suits_gpu(program, original, arguments.device):
-        import cupy
-
+    if suits_gpu(rewrite, original, arguments.device):
         try:
             run = partial(original.on_gpu, launch, arguments.device)
             what = (
                 f"the whole launch, against the original {original.compiled(arguments.device).how}"
             )
-            return _compared(program, cupy, given, run, what)
+            return _compared(rewrite, arguments, run, what)
         except MemoryError:
             pass  # no room for the copies; the host has the last word
 
-    def interpreted(kernel: Program, chosen: Sequence[Dim3] | None, what: str) -> str:
+    def interpreted(kernel: Rewrite, chosen: Sequence[Dim3] | None, what: str) -> str:
         def run(values: list[Any]) -> dict[int, Any] | None:
             written = original.interpreted(
                 kernel.kernel, kernel.launch, values, chosen, _MOST_SECONDS
             )
             return None if chosen is None else written
 
-        return _compared(kernel, np, given, run, f"{what}, against the interpreted original")
+        return _compared(kernel, on_host, run, f"{what}, against the interpreted original")
 
     fits = _bytes(launch) <= _MOST_HOST_BYTES
-    if fits and _interpreter_seconds(program, blocks) <= _WHOLE_SECONDS:
-        return interpreted(program, None, "the whole launch")
-    if fits and program.effect.blocks_are_independent and _is_affordable(program):
+    if fits and _interpreter_seconds(rewrite, blocks) <= _WHOLE_SECONDS:
+        return interpreted(rewrite, None, "the whole launch")
+    if fits and rewrite.effect.blocks_are_independent and _is_affordable(rewrite):
         for count in (_SAMPLED_BLOCKS, 2):
-            if _interpreter_seconds(program, count) <= _PART_SECONDS:
+            if _interpreter_seconds(rewrite, count) <= _PART_SECONDS:
                 chosen = _sampled(launch.grid, count)
                 return interpreted(
-                    program, chosen, f"what {len(chosen)} of the {blocks:,} blocks write"
+                    rewrite, chosen, f"what {len(chosen)} of the {blocks:,} blocks write"
                 )
     grid = min(launch.grid[0], 3), min(launch.grid[1], 2), min(launch.grid[2], 2)
     most = next(
         (1 << bits) + 1
         for bits in range(20, -1, -1)
-        if not bits or _interpreter_seconds(program, math.prod(grid), 1 << bits) <= _PART_SECONDS
+        if not bits or _interpreter_seconds(rewrite, math.prod(grid), 1 << bits) <= _PART_SECONDS
     )
-    long = {loop for nest in program.effect.work for loop, passes in nest if passes > most}
-    kernel = dataclasses.replace(program.kernel, body=_shortened(program.kernel.body, long, most))
+    long = {loop for nest in rewrite.effect.work for loop, passes in nest if passes > most}
+    kernel = dataclasses.replace(rewrite.kernel, body=_shortened(rewrite.kernel.body, long, most))
     try:
-        part = _trimmed(kernel, launch._replace(grid=grid), program.dtypes)
+        part = _trimmed(kernel, launch._replace(grid=grid))
         if _bytes(part) > _MOST_HOST_BYTES:
-            part = _trimmed(kernel, launch._replace(grid=(1, 1, 1)), program.dtypes)
+            part = _trimmed(kernel, launch._replace(grid=(1, 1, 1)))
         if _bytes(part) > _MOST_PART_BYTES:
             raise CannotRewrite(
                 f"one block spans {_bytes(part):,} bytes, where the limit is 4 GiB; use smaller "
                 "sizes or a smaller block"
             )
-        smaller = Program(kernel, part, program.dtypes)
+        smaller = rewrite_for(kernel, part)
     except CannotRewrite as error:
         raise CannotRewrite(
             f"the launch is too large to check whole, and in a part of it {error.reason}",
@@ -100,33 +103,33 @@ def _bytes(launch: Launch) -> int:
     return sum(buffer.nbytes for buffer in launch.buffers.values())
 
 
-def _trimmed(kernel: ir.Kernel, launch: Launch, stored: Sequence[Any]) -> Launch:
-    """With each buffer no longer than the launch needs. `stored` has the buffers' dtypes."""
+def _trimmed(kernel: ir.Kernel, launch: Launch) -> Launch:
+    """With each buffer no longer than the launch needs."""
     accesses, _, refusal = reach.trace(kernel, launch)
     arguments = list(launch.arguments)
     for number, end in () if refusal else reach.ends(kernel, accesses).items():
         if (buffer := launch.buffers.get(number)) is not None:
-            nbytes = min(buffer.nbytes, round_up(end, stored[number].itemsize))
+            nbytes = min(buffer.nbytes, round_up(end, buffer.dtype.itemsize))
             arguments[number] = buffer._replace(nbytes=nbytes)
     return launch._replace(arguments=tuple(arguments))
 
 
-def suits_gpu(program: Program, original: Original, device: int) -> bool:
+def suits_gpu(rewrite: Rewrite, original: Original, device: int) -> bool:
     """Whether the original can be launched there, and will soon be done."""
-    threads = math.prod((*program.launch.grid, *program.launch.block))
-    is_quick = program.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
-    return device != backends.HOST and is_quick and original.compiled(device).takes(program.launch)
+    threads = math.prod((*rewrite.launch.grid, *rewrite.launch.block))
+    is_quick = rewrite.effect.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
+    return device != backends.HOST and is_quick and original.compiled(device).takes(rewrite.launch)
 
 
-def _interpreter_seconds(program: Program, blocks: int, most_passes: float = math.inf) -> float:
-    threads = blocks * math.prod(program.launch.block)
-    return program.steps(most_passes) * (2e-6 if threads == 1 else 1e-5 + threads * 1e-8)
+def _interpreter_seconds(rewrite: Rewrite, blocks: int, most_passes: float = math.inf) -> float:
+    threads = blocks * math.prod(rewrite.launch.block)
+    return rewrite.effect.steps(most_passes) * (2e-6 if threads == 1 else 1e-5 + threads * 1e-8)
 
 
-def _is_affordable(program: Program) -> bool:
-    sums = terms.find((statement.value for statement in program.effect.statements), "reduce")
-    products = sum(volume(total.free) * volume(total.args[2:]) for total in sums)
-    return program.script.work <= _MOST_TERMS and products <= _MOST_PRODUCTS
+def _is_affordable(rewrite: Rewrite) -> bool:
+    sums = terms.find((statement.value for statement in rewrite.effect.assignments), Reduce)
+    products = sum(volume(total.free) * volume(total.variables) for total in sums)
+    return rewrite.work <= _MOST_TERMS and products <= _MOST_PRODUCTS
 
 
 def _sampled(grid: Dim3, count: int) -> list[Dim3]:
@@ -159,37 +162,36 @@ def _shortened(body: ir.Body, loops: set[int], most: int) -> ir.Body:
 
 
 def _compared(
-    program: Program,
-    xp: Any,
-    given: list[Any],
+    rewrite: Rewrite,
+    arguments: Arguments,
     original: Callable[[list[Any]], dict[int, Any] | None],
     what: str,
 ) -> str:
-    def shaken(trial: Trial, seed: int, size: float) -> Copies:
-        copies = trials.drawn(program, xp, given, trial, (seed, size))
+    xp, given = np if arguments.device == backends.HOST else sys.modules["cupy"], arguments.values
+    try:
+        run = Runner(rewrite.calls).bind(rewrite.launch, arguments.kind, arguments.device)
+    except (ArgumentError, ArgumentTypeError) as error:  # such as too many operands for one kernel
+        raise CannotRewrite(f"its calls cannot run: {error}") from None
+
+    def perturbed(trial: Trial, seed: int, size: float) -> Copies:
+        copies = trials.draw_copies(rewrite, xp, given, trial, (seed, size))
         original(copies.arguments)
         return copies
 
-    each, worst = trials.trials_of(program), 0.0
+    each, worst = trials.trials_of(rewrite), 0.0
     for trial in each:
-        wanted = trials.drawn(program, xp, given, trial)
+        wanted = trials.draw_copies(rewrite, xp, given, trial)
         got = wanted.twin()
         with np.errstate(all="ignore"):
             written = original(wanted.arguments)
-            try:
-                program.run(*got.arguments)
-            except (
-                ArgumentError,
-                ArgumentTypeError,
-            ) as error:  # such as too many operands for one kernel
-                raise CannotRewrite(f"its calls cannot run: {error}") from None
+            run(values_of(rewrite.kernel.parameters, got.arguments))
             try:
                 marks = None if written is None else _by_group(wanted, written)
                 worst = max(
-                    worst, differences.difference(got, wanted, marks, partial(shaken, trial))
+                    worst, differences.difference(got, wanted, marks, partial(perturbed, trial))
                 )
             except differences.Disagreement as error:
-                statements = program.effect.statements
+                statements = rewrite.effect.assignments
                 raise CannotRewrite(
                     f"on random data ({trial.kind}) the rewrite differs from the original: {error}",
                     statements[0].line if statements else 0,
@@ -202,6 +204,6 @@ def _compared(
 def _by_group(copies: Copies, written: dict[int, Any]) -> dict[int, Any]:
     marks = {group: np.zeros(content.size, np.bool_) for group, content in copies.groups.items()}
     for number, mask in written.items():
-        buffer = copies.program.launch.buffers[number]
+        buffer = copies.rewrite.launch.buffers[number]
         marks[buffer.group][buffer.start : buffer.start + buffer.nbytes] |= mask
     return marks

@@ -7,33 +7,38 @@ from typing import Any
 
 import numpy as np
 
-from blasify.lift.calls.program import Program
+from blasify.lift.calls.model import Correlate, Fft
+from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import trials
 from blasify.lift.check.trials import Copies, box_in
-from blasify.lift.effects.assignments import Statement
+from blasify.lift.effects.assignments import Assignment
 from blasify.lift.symbolic import terms, values
-from blasify.lift.symbolic.terms import volume
+from blasify.lift.symbolic.terms import Constant, Load, Reduce, Scalar, volume
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
-_CHUNK, _SHAKES, _SAMPLED = 1 << 24, 16, 1 << 12
+_CHUNK, _PERTURBATIONS, _SAMPLED = 1 << 24, 16, 1 << 12
 
 
-def tolerance(program: Program, statement: Statement) -> float:
+def tolerance(rewrite: Rewrite, assignment: Assignment) -> float:
     """What rounding can do, relative to the result's size. For an integer, 1 or 0 outright."""
-    used = {part.dtype for part in terms.subterms([statement.value]) if values.is_float(part.dtype)}
-    if not values.is_float(statement.value.dtype):
+    used = {
+        part.dtype for part in terms.subterms([assignment.value]) if values.is_float(part.dtype)
+    }
+    if not values.is_float(assignment.value.dtype):
         return float(bool(used))  # a float that is rounded to it may fall on either side
-    if statement.value.op in ("load", "constant", "scalar"):
+    if isinstance(assignment.value, Load | Constant | Scalar):
         return 0.0
     # The original's own sum, which is often serial, may lose a rounding at every term.
-    sums = terms.find([statement.value], "reduce")
+    sums = terms.find([assignment.value], Reduce)
+    # The angles of its DFT are rounded, by more the longer it is.
+    lengths = [x.signal.shape[-1] for x in rewrite.calls.calls if isinstance(x, Fft)]
     coarsest, in_sums = (
         max(map(_epsilon, group), default=0.0) for group in (used, {x.dtype for x in sums} & used)
     )
     return (
-        coarsest * ((8 if coarsest > 1e-4 else 64) + program.angle_error)
-        + in_sums * trials.depth([statement.value]) / 4
+        coarsest * ((8 if coarsest > 1e-4 else 64) + 8 * max(lengths, default=0))
+        + in_sums * trials.depth([assignment.value]) / 4
     )
 
 
@@ -49,48 +54,48 @@ def difference(
     got: Copies,
     wanted: Copies,
     written: dict[int, Any] | None,
-    shaken: Callable[[int, float], Copies],
+    perturbed: Callable[[int, float], Copies],
 ) -> float:
     """The largest relative difference, or Disagreement. It changes `got`.
 
     `written` marks the bytes of each group that the original has reached, if it ran only in part.
-    `shaken` runs the original on inputs that differ by a rounding, to show what rounding can do.
+    `perturbed` runs the original on inputs that differ by a rounding, to show what rounding can do.
     """
-    program, worst = got.program, 0.0
-    for statement in program.effect.statements:
-        size, count = statement.value.dtype.itemsize, len(got.box(statement))
-        group = statement.memory.group
-        marks = None if written is None else box_in(written[group], statement, f"u{size}")
-        rows = max(_CHUNK * count // volume(statement.axes), 1)
+    rewrite, worst = got.rewrite, 0.0
+    for assignment in rewrite.effect.assignments:
+        size, count = assignment.value.dtype.itemsize, len(got.box(assignment))
+        group = assignment.memory.group
+        marks = None if written is None else box_in(written[group], assignment, f"u{size}")
+        rows = max(_CHUNK * count // volume(assignment.axes), 1)
         for part in (slice(start, start + rows) for start in range(0, count, rows)):
             pick = ... if marks is None else marks[part] != 0
-            select = partial(_selected, statement, part, pick)
-            worst = max(worst, _compared(got, wanted, shaken, statement, select))
-    for statement in program.effect.statements:
-        bits, group = f"u{statement.value.dtype.itemsize}", statement.memory.group
-        box_in(got.groups[group], statement, bits)[...] = box_in(
-            wanted.groups[group], statement, bits
+            select = partial(_selected, assignment, part, pick)
+            worst = max(worst, _compared(got, wanted, perturbed, assignment, select))
+    for assignment in rewrite.effect.assignments:
+        bits, group = f"u{assignment.value.dtype.itemsize}", assignment.memory.group
+        box_in(got.groups[group], assignment, bits)[...] = box_in(
+            wanted.groups[group], assignment, bits
         )
     for group, content in got.groups.items():
         if not bool((content.view(np.uint64) == wanted.groups[group].view(np.uint64)).all()):
-            name = program.kernel.parameters[group].name
+            name = rewrite.kernel.parameters[group].name
             raise Disagreement(f"only one of them changes some element of `{name}`")
     return worst
 
 
-def _selected(statement: Statement, part: slice, pick: Any, copies: Copies) -> Any:
-    found = copies.box(statement)[part][pick]
+def _selected(assignment: Assignment, part: slice, pick: Any, copies: Copies) -> Any:
+    found = copies.box(assignment)[part][pick]
     return found.astype(np.float32) if found.dtype in dtypes.HALVES else found
 
 
 def _compared(
     got: Copies,
     wanted: Copies,
-    shaken: Callable[[int, float], Copies],
-    statement: Statement,
+    perturbed: Callable[[int, float], Copies],
+    assignment: Assignment,
     select: Callable[[Copies], Any],
 ) -> float:
-    xp, allowed = got.xp, tolerance(got.program, statement)
+    xp, allowed = got.xp, tolerance(got.rewrite, assignment)
     a, b = select(got), select(wanted)
     differs = (a != b) & ((a == a) | (b == b))
     if not bool(differs.any()):
@@ -103,18 +108,18 @@ def _compared(
     wrong = differs & ~is_near if allowed else differs
     if allowed and is_float:
         # Libraries keep the subnormals that a kernel may flush.
-        wrong &= ~(gap < dtypes.limits_of(statement.value.dtype).smallest_normal)
-        if any(part.op in ("add", "subtract") for part in terms.subterms([statement.value])):
+        wrong &= ~(gap < dtypes.limits_of(assignment.value.dtype).smallest_normal)
+        if any(part.op in ("add", "subtract") for part in terms.subterms([assignment.value])):
             # A product that overflows gives NaN beside an infinity, and fused with it does not.
             wrong &= xp.isfinite(a) | xp.isfinite(b)
-    for seed in range(1, _SHAKES + 1):
+    for seed in range(1, _PERTURBATIONS + 1):
         if allowed and bool(wrong.any()):
-            other = select(shaken(seed, min(allowed, 1e-2) / 8 if is_float else 1e-6))
+            other = select(perturbed(seed, min(allowed, 1e-2) / 8 if is_float else 1e-6))
             is_unstable = xp.isfinite(other) != xp.isfinite(b)
             wrong &= ~(is_unstable | (gap <= 4 * abs(other - b)))
     if bool(wrong.any()):
         ours, theirs = (float(x.ravel()[int(wrong.argmax())]) for x in (a, b))
-        name = statement.memory.name
+        name = assignment.memory.name
         raise Disagreement(f"`{name}` gets {ours:.9g} where the original gives {theirs:.9g}")
     return float(xp.where(is_near, gap / scale, 0).max()) if is_float else 0.0
 
@@ -125,7 +130,7 @@ def _scale(got: Copies, wanted: Any, differs: Any) -> Any:
     Only an FFT, as `explain` declares, has errors that go by the large results too."""
     xp = got.xp
     sizes = xp.where(xp.isfinite(wanted), abs(wanted), 0)
-    if got.program.has_fft:
+    if got.rewrite.calls.has(Correlate, Fft):
         return sizes + sizes.mean() + math.ulp(0)
     alike = sizes[differs]
     alike = xp.sort(alike[:: alike.size // _SAMPLED + 1])

@@ -13,7 +13,16 @@ from typing import Any
 import numpy as np
 
 from blasify.lift.symbolic import values
-from blasify.lift.symbolic.terms import Term, subterms, volume
+from blasify.lift.symbolic.terms import (
+    Constant,
+    Load,
+    Reduce,
+    Scalar,
+    Select,
+    Term,
+    subterms,
+    volume,
+)
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
@@ -21,7 +30,7 @@ _CANDIDATES = 2048
 # Of a type's exponents: what a step may reach, which leaves room for the data's own spread.
 _USABLE = 0.78
 _ABSORBED = 16  # bits by which a sum may pass what is added to it
-_AS_LARGE = "add", "subtract", "fmax", "fmin", "hypot", "select", "negative", "fabs", "cast"
+_AS_LARGE = "add", "subtract", "fmax", "fmin", "hypot", "negative", "fabs", "cast"
 _ROOTS = {"sqrt": 2, "cbrt": 3}
 _LOGARITHMS = "log", "log2", "log10"
 
@@ -32,7 +41,7 @@ def _limit(dtype: DType) -> float:
 
 def _input(term: Term) -> object:
     """The group of a buffer, or the parameter and field of a number."""
-    return term.data.group if term.op == "load" else term.data
+    return term.memory.group if isinstance(term, Load) else tuple(term.fields[1:])
 
 
 def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
@@ -43,7 +52,7 @@ def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
         return []
     rng, scales = np.random.default_rng(0), dict[object, Any]()
     share = rng.random(_CANDIDATES)  # of the inputs that are scaled at all
-    for leaf in (part for part in parts if part.op in ("load", "scalar")):
+    for leaf in (part for part in parts if isinstance(part, Load | Scalar)):
         drawn = rng.uniform(-1, 1, _CANDIDATES) * _limit(leaf.dtype)
         scales.setdefault(_input(leaf), np.trunc(drawn) * (rng.random(_CANDIDATES) < share))
     sizes: dict[Term, Any] = {}
@@ -56,10 +65,10 @@ def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
             for reach, sign in zip(reaches[:2], (1, -1), strict=True):
                 total = sum(np.clip(np.nan_to_num(sign * x, posinf=0), 0, None) for x in each)
                 np.maximum(reach, total * (len(each) > 2) / _limit(part.dtype), out=reach)
-        elif part.op == "reduce":
-            factors = values.operands_of(part.args[1], "multiply")
+        elif isinstance(part, Reduce):
+            factors = values.operands_of(part.body, "multiply")
             varying = [
-                sizes[x] for x in factors if x in sizes and x.free.intersection(part.args[2:])
+                sizes[x] for x in factors if x in sizes and x.free.intersection(part.variables)
             ]
             if len(varying) < len(factors):
                 total = abs(np.nan_to_num(sum(varying), posinf=0, neginf=0))
@@ -73,17 +82,20 @@ def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
 
 def _may_cancel(term: Term) -> bool:
     """Whether it is a sum of terms of both signs. One of equal terms has become a product."""
-    is_repeated = term.op == "multiply" and {x.op for x in term.args} == {"add", "constant"}
-    is_sum = is_repeated or (term.op == "reduce" and term.data == "add")
+    is_repeated = term.op == "multiply" and {x.op or type(x) for x in term.args} == {
+        "add",
+        Constant,
+    }
+    is_sum = is_repeated or values.is_reduction(term, "add")
     return is_sum and any(x.op in ("negative", "subtract") for x in subterms([term]))
 
 
 def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> tuple[Any, Any]:
     """About the log2 of its size, and whether its function is tame for arguments of that size."""
     op, given = term.op, [sizes[argument] for argument in term.args if argument in sizes]
-    if op in ("load", "scalar"):
+    if isinstance(term, Load | Scalar):
         return scales[_input(term)], True
-    if op == "constant":
+    if isinstance(term, Constant):
         size = abs(values.value_of(term))
         return (math.log2(size) if 0 < size < 1e30 else -math.inf), True  # others are sentinels
     if not given:
@@ -96,10 +108,10 @@ def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> 
         # What a running sum has rounded away is all that is left once the sum has cancelled.
         total, other = given if _may_cancel(term.args[0]) else given[::-1]
         return np.maximum(total, other), np.less_equal(total, other + _ABSORBED) | np.isinf(other)
-    if op in _AS_LARGE:
+    if op in _AS_LARGE or isinstance(term, Select):
         return functools.reduce(np.maximum, given), True
-    if op == "reduce" and term.data != "multiply":
-        return given[0] + math.log2(volume(term.args[2:])) * (term.data == "add"), True
+    if isinstance(term, Reduce) and term.operator != "multiply":
+        return given[0] + math.log2(volume(term.variables)) * (term.operator == "add"), True
     if op in _ROOTS:
         return given[0] / _ROOTS[op], True
     if op in _LOGARITHMS:

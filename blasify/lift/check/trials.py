@@ -7,11 +7,12 @@ import numpy as np
 
 from blasify.arrays.views import view
 from blasify.lift.analysis.recurrences import NAN_NOTE, PRODUCT_NOTE
-from blasify.lift.calls.program import Program
+from blasify.lift.calls.model import Correlate, Fft
+from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import magnitudes
-from blasify.lift.effects.assignments import Statement
+from blasify.lift.effects.assignments import Assignment
 from blasify.lift.symbolic import indices, terms, values
-from blasify.lift.symbolic.terms import Term, extent, volume
+from blasify.lift.symbolic.terms import Load, Reduce, Term, extent, volume
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import VECTOR_BYTES, round_up
@@ -28,36 +29,36 @@ class Copies:
     """Each group of buffers as bytes, in NumPy or CuPy, and the numbers that go with them."""
 
     def __init__(
-        self, program: Program, xp: Any, groups: dict[int, Any], numbers: list[Any]
+        self, rewrite: Rewrite, xp: Any, groups: dict[int, Any], numbers: list[Any]
     ) -> None:
-        self.program, self.xp, self.groups, self.numbers = program, xp, groups, numbers
+        self.rewrite, self.xp, self.groups, self.numbers = rewrite, xp, groups, numbers
 
     @property
     def arguments(self) -> list[Any]:
         given = list(self.numbers)
-        for number, buffer in self.program.launch.buffers.items():
+        for number, buffer in self.rewrite.launch.buffers.items():
             content = self.groups[buffer.group][buffer.start : buffer.start + buffer.nbytes]
-            given[number] = content.view(self.program.dtypes[number])
+            given[number] = content.view(buffer.dtype)
         return given
 
     def twin(self) -> "Copies":
         groups = {group: content.copy() for group, content in self.groups.items()}
-        return Copies(self.program, self.xp, groups, self.numbers)
+        return Copies(self.rewrite, self.xp, groups, self.numbers)
 
-    def box(self, statement: Statement) -> Any:
-        return box_in(self.groups[statement.memory.group], statement)
+    def box(self, assignment: Assignment) -> Any:
+        return box_in(self.groups[assignment.memory.group], assignment)
 
 
-def box_in(content: Any, statement: Statement, dtype: Any = None) -> Any:
-    size, weights = statement.value.dtype.itemsize, indices.coefficients(statement.address)
-    strides = [weights[axis] // size for axis in statement.axes]
-    start = indices.offset(statement.address) // size
+def box_in(content: Any, assignment: Assignment, dtype: Any = None) -> Any:
+    size, weights = assignment.value.dtype.itemsize, indices.coefficients(assignment.address)
+    strides = [weights[axis] // size for axis in assignment.axes]
+    start = indices.offset(assignment.address) // size
     return view(
         content,
-        [*map(extent, statement.axes), 1],
+        [*map(extent, assignment.axes), 1],
         [*strides, 0],
         start=start,
-        dtype=dtype or statement.value.dtype,
+        dtype=dtype or assignment.value.dtype,
     )
 
 
@@ -69,33 +70,35 @@ class Trial(NamedTuple):
     exponents: Mapping[object, int] = {}  # that scale each input of a wide trial
 
 
-def trials_of(program: Program) -> list[Trial]:
+def trials_of(rewrite: Rewrite) -> list[Trial]:
     """Positive data suits logarithms and roots. Sparse whole numbers give sums of exactly 0."""
     found = [Trial("signed"), Trial("positive"), Trial("sparse")]
     # These are the differences that `explain` declares, and that special values would show.
-    is_declared = program.has_fft or not {NAN_NOTE, PRODUCT_NOTE}.isdisjoint(program.notes)
+    is_declared = rewrite.calls.has(Correlate, Fft) or not {NAN_NOTE, PRODUCT_NOTE}.isdisjoint(
+        rewrite.notes
+    )
     found += [] if is_declared else [Trial("special")]
-    return found + [Trial("wide", each) for each in magnitudes.extremes(program.effect.as_written)]
+    return found + [Trial("wide", each) for each in magnitudes.extremes(rewrite.effect.as_written)]
 
 
 def depth(roots: Iterable[Term]) -> int:
     """How many terms their sums and products have."""
-    totals = terms.find(roots, "reduce")
-    return sum(volume(x.args[2:]) for x in totals if x.data in ("add", "multiply"))
+    totals = terms.find(roots, Reduce)
+    return sum(volume(x.variables) for x in totals if x.operator in ("add", "multiply"))
 
 
 class _Sampler:
-    def __init__(self, program: Program, trial: Trial, jitter: tuple[int, float]) -> None:
+    def __init__(self, rewrite: Rewrite, trial: Trial, jitter: tuple[int, float]) -> None:
         self._trial, self._jitter = trial, jitter[1]
         self._rng = np.random.default_rng(_KINDS.index(trial.kind))
-        self._shaker = np.random.default_rng(jitter[0])
-        roots = [statement.value for statement in program.effect.statements]
+        self._perturbations = np.random.default_rng(jitter[0])
+        roots = [assignment.value for assignment in rewrite.effect.assignments]
         self.parts = terms.subterms(roots)
         operators = {part.op for part in self.parts}
         divides = not operators.isdisjoint(("quotient", "fmod"))
         self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides
-        self._terms = 2 + sum(volume(x.args[2:]) for x in self.parts if x.op == "reduce")
-        self._terms += sum(part.op == "load" for part in self.parts)
+        self._terms = 2 + sum(volume(x.variables) for x in self.parts if isinstance(x, Reduce))
+        self._terms += sum(isinstance(part, Load) for part in self.parts)
         # Sums would lose their exactness, and a fast sine is not meant for a large angle.
         self._is_plain = not depth(roots) and operators.isdisjoint(("sin", "cos", "tan"))
         # Where large terms cancel, only their rounding is left. That is risked under a conversion.
@@ -121,30 +124,32 @@ class _Sampler:
             subnormal = [1e-38, -1e-38] * (dtype == dtypes.FLOAT32 and self._is_plain)
             samples[is_special] = rng.choice([*self._special, *subnormal], is_special.sum())
         with np.errstate(over="ignore"):
-            return self._shaken(samples, group).astype(dtype)
+            return self._perturb(samples, group).astype(dtype)
 
     def number(self, place: tuple[int, int], dtype: DType) -> Any:
         """The same in every trial but a wide one, so that calls are replayed."""
         whole = np.random.default_rng(place).integers(1, 32, 1)
-        return self._shaken(whole / 32, place).astype(dtype)
+        return self._perturb(whole / 32, place).astype(dtype)
 
-    def _shaken(self, samples: Any, key: object) -> Any:
+    def _perturb(self, samples: Any, key: object) -> Any:
         if self._jitter:
-            samples = samples * (1 + self._jitter * self._shaker.uniform(-2, 2, len(samples)))
+            samples = samples * (
+                1 + self._jitter * self._perturbations.uniform(-2, 2, len(samples))
+            )
         return np.ldexp(samples, self._trial.exponents.get(key, 0))
 
 
-def drawn(
-    program: Program, xp: Any, given: list[Any], trial: Trial, jitter: tuple[int, float] = (0, 0.0)
+def draw_copies(
+    rewrite: Rewrite, xp: Any, given: list[Any], trial: Trial, jitter: tuple[int, float] = (0, 0.0)
 ) -> Copies:
     """`jitter` is a seed, and the usual relative size of a change that it makes to every float."""
-    sampler = _Sampler(program, trial, jitter)
-    read_as = {part.data.group: part.dtype for part in sampler.parts if part.op == "load"}
+    sampler = _Sampler(rewrite, trial, jitter)
+    read_as = {part.memory.group: part.dtype for part in sampler.parts if isinstance(part, Load)}
     groups, numbers = {}, list(given)
-    buffers = program.launch.buffers
+    buffers = rewrite.launch.buffers
     for group in sorted({buffer.group for buffer in buffers.values()}):
         nbytes = max(b.start + b.nbytes for b in buffers.values() if b.group == group)
-        dtype = read_as.get(group) or program.kernel.parameters[group].points_at or dtypes.FLOAT32
+        dtype = read_as.get(group) or rewrite.kernel.parameters[group].points_at or dtypes.FLOAT32
         content = xp.empty(round_up(nbytes + 1, VECTOR_BYTES), np.uint8)
         samples = sampler.buffer(group, dtype, min(content.size // dtype.itemsize, _PERIOD))
         tile = xp.asarray(samples.view(np.uint8))
@@ -152,7 +157,7 @@ def drawn(
         content[:whole].reshape(-1, tile.size)[...] = tile
         content[whole:] = tile[: content.size - whole]
         groups[group] = content
-    for number, parameter in enumerate(program.kernel.parameters):
+    for number, parameter in enumerate(rewrite.kernel.parameters):
         if parameter.is_pointer:
             continue
         holder = np.array(given[number])
@@ -161,4 +166,4 @@ def drawn(
                 slot = view(holder, (1,), start=field.offset_bytes // dtype.itemsize, dtype=dtype)
                 slot[:] = sampler.number((number, place), dtype)
         numbers[number] = holder[()]
-    return Copies(program, xp, groups, numbers)
+    return Copies(rewrite, xp, groups, numbers)

@@ -1,6 +1,11 @@
-"""The kernel's effect: a few assignments to boxes, in terms of the buffers' first contents."""
+"""The kernel's effect: a few assignments to boxes, in terms of the buffers' first contents.
+
+y[256 * block + thread] = x[256 * block + thread]  where  256 * block + thread < 1000
+->  for i < 1000: y[i] = x[i]
+"""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -8,25 +13,44 @@ from typing import NamedTuple
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis.dataflow import Write
-from blasify.lift.analysis.execution import Execution, executed
+from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import overlap
 from blasify.lift.effects import reductions, rerolling
-from blasify.lift.launch.shape import Launch, Memory, copies, ranked
+from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import facts, indices, terms, values
-from blasify.lift.symbolic.indices import TRUE, both, coefficients, conjuncts, number
-from blasify.lift.symbolic.regions import Boxes, Region, is_one_to_one, settled
-from blasify.lift.symbolic.terms import Term, extent, make, variable, volume
+from blasify.lift.symbolic.indices import (
+    TRUE,
+    both,
+    coefficients,
+    conjuncts,
+    copies,
+    number,
+)
+from blasify.lift.symbolic.regions import Boxes, Region, is_one_to_one, normalise
+from blasify.lift.symbolic.terms import (
+    Current,
+    Load,
+    Memory,
+    Place,
+    Reduce,
+    Term,
+    Unknown,
+    Variable,
+    extent,
+    variable,
+    volume,
+)
 from blasify.problems.layout import VECTOR_BYTES
 
 _MOST_ROUNDS = 4
 _MOST_FIELDS = 4
 
 
-class Statement(NamedTuple):
+class Assignment(NamedTuple):
     """For each value of `axes`, slowest first, `value` goes to `address`.
 
-    A "load" in it reads what was there before the launch. The one "current" term, if there is
-    one, is what the statements before this have left at `address`.
+    A `Load` in it reads what was there before the launch. The only `Current` in it, if there is
+    one, is at `address`.
     """
 
     memory: Memory
@@ -36,21 +60,28 @@ class Statement(NamedTuple):
     line: int
 
     @property
-    def current(self) -> Term:
-        return make("current", self.value.dtype, (self.address,), self.memory)
+    def current(self) -> Current:
+        return Current(self.value.dtype, self.memory, self.address)
 
 
 class Effect(NamedTuple):
-    statements: list[Statement]
+    assignments: list[Assignment]
     notes: dict[str, int]  # hazards that do not prevent a rewrite, and their lines
     blocks_are_independent: bool  # no element is updated by two of them
     is_coalesced: bool  # neighbouring threads touch neighbouring elements of every buffer
     work: Mapping[tuple[tuple[int, int], ...], int]  # as `Execution.work`
     as_written: list[Term]  # the stored values, before any sum is given another form
 
+    def steps(self, most_passes: float = math.inf) -> int:
+        """The statements that one thread of the original runs, at most."""
+        return sum(
+            count * math.prod(int(min(passes, most_passes)) for _, passes in nest)
+            for nest, count in self.work.items()
+        )
+
 
 def effect_of(kernel: ir.Kernel, launch: Launch) -> Effect:
-    return executed(partial(Execution, kernel, launch), partial(_effect, kernel))
+    return execute(partial(Execution, kernel, launch), partial(_effect, kernel))
 
 
 def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
@@ -58,27 +89,29 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     entries = execution.log.entries
     writes = [x for x in entries if isinstance(x, Write) and x.memory.space == "global"]
     threads = (*execution.threads.within, *execution.threads.blocks)
-    statements: list[Statement] = []
+    assignments: list[Assignment] = []
     for write in writes:
         execution.line = write.line
-        statements += _boxes_of(write, threads)
-    statements = _joined(_alive(statements))
-    for statement in statements:
-        for doubt in terms.find([statement.value], "unknown"):
-            raise doubt.data
+        assignments += _boxes_of(write, threads)
+    assignments = _joined(_alive(assignments))
+    for assignment in assignments:
+        for doubt in terms.find([assignment.value], Unknown):
+            raise doubt.error
     steps = [coefficients(x.address).get(threads[0], 0) for x in execution.races.in_buffers]
     is_coalesced = any(steps) and all(0 <= step <= VECTOR_BYTES for step in steps)
     is_independent = all(write.operator is None for write in writes)
     stored = [write.value for write in writes]
-    return Effect(statements, execution.notes, is_independent, is_coalesced, execution.work, stored)
+    return Effect(
+        assignments, execution.notes, is_independent, is_coalesced, execution.work, stored
+    )
 
 
-def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Statement]:
-    if write.value.op == "unknown":
-        raise write.value.data
+def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Assignment]:
+    if isinstance(write.value, Unknown):
+        raise write.value.error
     region = Region((*threads, *write.counters), write.guard, (write.address, write.value))
     if write.operator is not None:
-        found = settled(region)
+        found = normalise(region)
         if found is None:
             return []
         address, value = found.terms
@@ -89,16 +122,16 @@ def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Statement]:
         region = Region(
             tuple(v for v in found.variables if v not in summed), outer, (address, total)
         )
-    region = region._replace(terms=(region.terms[0], rerolling.rolled_sums(region.terms[1])))
+    region = region._replace(terms=(region.terms[0], rerolling.reroll_reductions(region.terms[1])))
     return _boxes(region, write.memory, write.line, write.operator)
 
 
 def _boxes(
     region: Region, memory: Memory, line: int, operator: str | None = None
-) -> Iterator[Statement]:
+) -> Iterator[Assignment]:
     for piece in Boxes().of_store(region):
         address, value = piece.terms
-        if any(atom.op != "variable" for atom in address.args):
+        if any(not isinstance(atom, Variable) for atom in address.args):
             raise CannotRewrite("it stores in a pattern that no few strided views describe", line)
         idle = [v for v in piece.variables if v not in address.free]
         axes = [v for v in piece.variables if v in address.free]
@@ -108,88 +141,94 @@ def _boxes(
             raise CannotRewrite(
                 "its stores overlap in a pattern that is not a sum over whole axes", line
             )
-        value = values.substituted(value, {v: number(0) for v in idle})
-        statement = Statement(memory, tuple(axes), address, value, line)
+        value = values.substitute(value, {v: number(0) for v in idle})
+        assignment = Assignment(memory, tuple(axes), address, value, line)
         if operator is not None:
-            value = values.combine(operator, (statement.current, value), value.dtype)
+            value = values.combine(operator, (assignment.current, value), value.dtype)
         yield _canonical(
-            statement._replace(value=values.select(piece.guard, value, statement.current))
+            assignment._replace(value=values.select(piece.guard, value, assignment.current))
         )
 
 
-def _canonical(statement: Statement) -> Statement:
+def _canonical(assignment: Assignment) -> Assignment:
     """With variables that are named by their places, so that like parts are the same terms."""
-    weights = coefficients(statement.address)
-    order = sorted(statement.axes, key=lambda v: -abs(weights[v]))
-    axes = tuple(variable("axis", extent(v), place) for place, v in enumerate(order))
+    weights = coefficients(assignment.address)
+    order = sorted(assignment.axes, key=lambda v: -abs(weights[v]))
+    axes = tuple(variable("axis", extent(v), Place(place)) for place, v in enumerate(order))
     change = values.substitution(
         {v: reductions.oriented(new, weights[v]) for v, new in zip(order, axes, strict=True)}
     )
-    value = reductions.canonical(change(statement.value))
-    return statement._replace(axes=axes, address=change(statement.address), value=value)
+    value = reductions.canonical(change(assignment.value))
+    return assignment._replace(axes=axes, address=change(assignment.address), value=value)
 
 
-def may_meet(a: Term, a_size: int, b: Term, b_size: int) -> bool:
-    """Whether two boxes of addresses in one memory share a byte."""
-    if a.high + a_size <= b.low or b.high + b_size <= a.low:
+def may_meet(a: Load | Current, b: Load | Current) -> bool:
+    """Whether two boxes of elements share a byte."""
+    first, second, sizes = a.address, b.address, (a.dtype.itemsize, b.dtype.itemsize)
+    is_beyond = first.high + sizes[0] <= second.low or second.high + sizes[1] <= first.low
+    if a.memory is not b.memory or is_beyond:
         return False
-    return facts.possible(overlap(a, a_size, values.substituted(b, copies(b.free)), b_size))
+    twin = values.substitute(second, copies(second.free))
+    return facts.possible(overlap(first, sizes[0], twin, sizes[1]))
 
 
-def collide(a: Statement, b: Statement) -> bool:
-    sizes = a.value.dtype.itemsize, b.value.dtype.itemsize
-    return a.memory is b.memory and may_meet(a.address, sizes[0], b.address, sizes[1])
+def collide(a: Assignment, b: Assignment) -> bool:
+    return may_meet(a.current, b.current)
 
 
-def _alive(statements: list[Statement]) -> list[Statement]:
+def _alive(assignments: list[Assignment]) -> list[Assignment]:
     """Without those that a later one overwrites, and with "current" resolved where it can be."""
-    kept: list[Statement] = []
-    for statement in statements:
-        earlier = [other for other in kept if collide(other, statement)]
-        current, before = statement.current, None
+    kept: list[Assignment] = []
+    for assignment in assignments:
+        earlier = [other for other in kept if collide(other, assignment)]
+        current: Term = assignment.current
+        first: Term = Load(*current.fields)
+        before = None
         if not earlier:
-            before = make("load", current.dtype, current.args, current.data)
+            before = first
         elif earlier[-1].current is current:
             before = earlier[-1].value
             kept.remove(earlier[-1])
         if before is not None:
             resolve = values.rewriting({current: before}.get)
-            statement = statement._replace(value=resolve(statement.value))
-        value = statement.value
-        is_unchanged = (value.op, value.args, value.data) == ("load", current.args, current.data)
+            assignment = assignment._replace(value=resolve(assignment.value))
+        value = assignment.value
+        is_unchanged = value is first
         if value is not current and not (
-            is_unchanged and not any(collide(o, statement) for o in kept)
+            is_unchanged and not any(collide(o, assignment) for o in kept)
         ):
-            kept.append(statement)
+            kept.append(assignment)
     return kept
 
 
-def _joined(statements: list[Statement]) -> list[Statement]:
+def _joined(assignments: list[Assignment]) -> list[Assignment]:
     """With the copies of an unrolled store rolled up, and adjoining boxes made one."""
-    tangled = {s for a, b in itertools.combinations(statements, 2) if collide(a, b) for s in (a, b)}
-    free = [statement for statement in statements if statement not in tangled]
+    tangled = {
+        s for a, b in itertools.combinations(assignments, 2) if collide(a, b) for s in (a, b)
+    }
+    free = [assignment for assignment in assignments if assignment not in tangled]
     for _ in range(_MOST_ROUNDS):
         free, before = _abutted(list(_rolled(free))), free
         if free == before:
             break
-    return free + [statement for statement in statements if statement in tangled]
+    return free + [assignment for assignment in assignments if assignment in tangled]
 
 
-def _rolled(statements: list[Statement]) -> Iterator[Statement]:
-    for run, counter, (target, value) in rerolling.rolled(
-        [(s.current, s.value) for s in statements]
+def _rolled(assignments: list[Assignment]) -> Iterator[Assignment]:
+    for run, counter, (target, value) in rerolling.reroll(
+        [(s.current, s.value) for s in assignments]
     ):
-        kept, first = [statements[position] for position in run], statements[run[0]]
-        summed = rerolling.rolled_sums(value)
+        kept, first = [assignments[position] for position in run], assignments[run[0]]
+        summed = rerolling.reroll_reductions(value)
         parts = []
-        if counter or len(terms.find([summed], "reduce")) < len(terms.find([value], "reduce")):
+        if counter or len(terms.find([summed], Reduce)) < len(terms.find([value], Reduce)):
             axes = (*first.axes, counter) if counter else first.axes
             region = Region(axes, TRUE, (target.args[0], summed))
             parts = list(_boxes(region, first.memory, first.line))
         is_apart = counter and parts and len(parts[0].axes) > len(first.axes) > 0
         if is_apart and len(run) <= _MOST_FIELDS:
             # The fields of a struct are best stored by one call, with whatever else it stores.
-            totals = terms.find([value], "reduce")
+            totals = terms.find([value], Reduce)
             weights = {v: abs(a) for v, a in coefficients(target.args[0]).items()}
             is_field = min(weights, key=weights.__getitem__) is counter
             is_own = [counter in total.free for total in totals]
@@ -198,24 +237,24 @@ def _rolled(statements: list[Statement]) -> Iterator[Statement]:
         yield from parts if 0 < len(parts) <= len(run) + 2 else kept
 
 
-def _abutted(statements: list[Statement]) -> list[Statement]:
-    for a, b in itertools.permutations(statements, 2):
+def _abutted(assignments: list[Assignment]) -> list[Assignment]:
+    for a, b in itertools.permutations(assignments, 2):
         for axis, weight in coefficients(a.address).items() if a.memory is b.memory else ():
             more, left = divmod(volume(b.axes) * extent(axis), volume(a.axes))
             gap = indices.offset(b.address) - indices.offset(a.address)
             if left or gap not in (weight * extent(axis), -weight * more):
                 continue
             first = extent(axis) if gap > 0 else -more
-            if stretched(a, axis, first, [more])[:4] == b[:4]:
-                whole = stretched(a, axis, min(first, 0), [extent(axis) + more])
-                return _abutted([whole if s is a else s for s in statements if s is not b])
-    return statements
+            if _stretched(a, axis, first, more)[:4] == b[:4]:
+                whole = _stretched(a, axis, min(first, 0), extent(axis) + more)
+                return _abutted([whole if s is a else s for s in assignments if s is not b])
+    return assignments
 
 
-def stretched(statement: Statement, axis: Term, first: int, counts: Sequence[int]) -> Statement:
-    """With `axis` running on from `first`, as the digits of a number that have these extents."""
-    digits = [variable("axis", count) for count in counts]
-    change = values.substitution({axis: indices.plus(ranked(digits[::-1]), first)})
-    axes = tuple(v for v in (*statement.axes, *digits) if v is not axis and v.high)
-    moved = statement._replace(address=change(statement.address), value=change(statement.value))
+def _stretched(assignment: Assignment, axis: Term, first: int, count: int) -> Assignment:
+    """With `axis` running on from `first`, for `count` values."""
+    new = variable("axis", count)
+    change = values.substitution({axis: indices.linear([(1, new)], first)})
+    axes = tuple(v for v in (*assignment.axes, new) if v is not axis and v.high)
+    moved = assignment._replace(address=change(assignment.address), value=change(assignment.value))
     return _canonical(moved._replace(axes=axes))

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Sequence
 
 from blasify.lift.symbolic import indices, values
 from blasify.lift.symbolic.indices import TRUE
-from blasify.lift.symbolic.terms import Term, subterms, variable
+from blasify.lift.symbolic.terms import Affine, Reduce, Term, subterms, variable
 
 
-def rolled(
+def reroll(
     copies: Sequence[tuple[Term, ...]],
 ) -> Iterator[tuple[list[int], Term | None, tuple[Term, ...]]]:
     """Runs of `copies`: their positions, the variable that counts them, and their common form."""
@@ -17,10 +17,10 @@ def rolled(
         parts = subterms(terms)
         places = {part: place for place, part in enumerate(parts)}
         skeleton = tuple(
-            (p.op, p.dtype, p.data[0] if p.op == "affine" else p.data, *map(places.get, p.args))
+            (p.factors if isinstance(p, Affine) else p.label, *map(places.get, p.args))
             for p in parts
         )
-        offsets = [indices.offset(part) for part in parts if part.op == "affine"]
+        offsets = [indices.offset(part) for part in parts if isinstance(part, Affine)]
         families.setdefault((skeleton, *map(places.get, terms)), []).append((offsets, position))
     for family in families.values():
         family.sort()
@@ -44,28 +44,32 @@ def _stepped(terms: tuple[Term, ...], counter: Term, steps: list[int]) -> tuple[
     done: dict[Term, Term] = {}
     remaining = iter(steps)
     for part in subterms(terms):
-        new = values.rebuilt(part, [done[x] for x in part.args]) if part.args else part
-        done[part] = indices.plus(new, counter, next(remaining)) if part.op == "affine" else new
+        new = values.rebuild(part, [done[x] for x in part.args]) if part.args else part
+        done[part] = (
+            indices.plus(new, counter, next(remaining)) if isinstance(part, Affine) else new
+        )
     return tuple(done[term] for term in terms)
 
 
-def rolled_sums(term: Term) -> Term:
+def reroll_reductions(term: Term) -> Term:
     """With the like terms inside a reduction, and like reductions side by side, rolled up."""
 
     def gathered(operator: str, parts: list[Term]) -> Term:
         while True:
-            runs = list(rolled([(part,) for part in parts]))
+            runs = list(reroll([(part,) for part in parts]))
             if len(runs) == len(parts):
                 return values.combine(operator, parts, parts[0].dtype)
             parts = [values.reduce(operator, [k], TRUE, x) if k else x for _, k, (x,) in runs]
 
     def rule(term: Term) -> Term | None:
-        if term.op == "reduce":
-            parts = [change(part) for part in values.operands_of(term.args[1], term.data)]
-            return values.reduce(term.data, term.args[2:], term.args[0], gathered(term.data, parts))
+        if isinstance(term, Reduce):
+            parts = [change(part) for part in values.operands_of(term.body, term.operator)]
+            return values.reduce(
+                term.operator, term.variables, term.guard, gathered(term.operator, parts)
+            )
         if term.op in values.REDUCERS:
             parts = values.operands_of(term, term.op)
-            sums = [part for part in parts if (part.op, part.data) == ("reduce", term.op)]
+            sums = [part for part in parts if values.is_reduction(part, term.op)]
             if len(sums) > 1:
                 rest = [change(part) for part in parts if part not in sums]
                 return values.combine(

@@ -2,18 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from operator import index
 from typing import Any
 
 import numpy as np
 
 from blasify import arrays, backends
-from blasify.arrays import views
+from blasify.arrays import READERS, numpy_kind, views
 from blasify.arrays.kind import Kind
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.lift import ir
-from blasify.lift.launch.placement import Arguments, borrowed
+from blasify.lift.launch.placement import Arguments, borrow
 from blasify.lift.launch.shape import Buffer, Dim3, Launch
 from blasify.lift.symbolic import values
 from blasify.operations import dispatch
@@ -22,8 +22,9 @@ from blasify.problems.dtypes import DType
 from blasify.problems.layout import VECTOR_BYTES
 
 MOST_GRID, MOST_BLOCK, MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
-_MOST_REMEMBERED = 256
+
 _WHOLE = int, np.integer
+_POINTER, _FIXED, _LOOSE, _STRUCT = range(4)
 kind_of: Callable[[type], Kind | None] = cache(arrays.kind_of_type)
 
 
@@ -70,13 +71,12 @@ def undeclared(grid: Any, block: Any, args: Any, shared_mem: Any) -> Arguments:
         ):
             given[number] = _as_buffer(ir.Parameter(f"args[{number}]", "", 8, ()), value)[1]
             places.append((kind, kind.device_of(value), f"args[{number}]"))
-    home, device = _home(places)
-    return Arguments(launch, device, (), given, home)
+    return Arguments(launch, *_home(places), given)
 
 
-def _home(places: Sequence[tuple[Kind, int, str]]) -> tuple[Kind | None, int]:
-    """The one library and device that named arrays are from."""
-    home, device, _ = places[0] if places else (None, backends.HOST, "")
+def _home(places: Sequence[tuple[Kind, int, str]]) -> tuple[int, Kind]:
+    """The one device and library that named arrays are from."""
+    home, device, _ = places[0] if places else (numpy_kind.KIND, backends.HOST, "")
     for place in places:
         if place[1] != device or (place[0] is not home and device != backends.HOST):
             first, second = (
@@ -84,7 +84,7 @@ def _home(places: Sequence[tuple[Kind, int, str]]) -> tuple[Kind | None, int]:
                 for kind, where, name in (places[0], place)
             )
             raise ArgumentError(f"{first} and {second}; move them to one library and device")
-    return home, device
+    return device, numpy_kind.KIND if device == backends.HOST else home
 
 
 class Reader:
@@ -94,89 +94,93 @@ class Reader:
         self, parameters: Sequence[ir.Parameter], is_global: bool, loose: frozenset[ir.Variable]
     ) -> None:
         self._parameters, self._is_global, self._loose = parameters, is_global, loose
-        self._known: dict[Any, Arguments] = {}
-        self._roles = [(p, p.is_pointer, all(map(self._is_loose, p.fields))) for p in parameters]
+        self._roles = [self._role(parameter) for parameter in parameters]
 
     def _is_loose(self, field: ir.Field) -> bool:
         return field.variable in self._loose or values.is_float(field.variable.dtype)
 
+    def _role(self, parameter: ir.Parameter) -> tuple[ir.Parameter, int, tuple[type, ...]]:
+        """Gives how `glance` reads it, and the types of number that need no conversion."""
+        if parameter.is_pointer or len(parameter.fields) != 1:
+            return parameter, _POINTER if parameter.is_pointer else _STRUCT, ()
+        dtype = parameter.fields[0].variable.dtype
+        if not self._is_loose(parameter.fields[0]):
+            return parameter, _FIXED, (dtype.type, int)
+        is_float = dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+        return parameter, _LOOSE, (dtype.type, float) if is_float else ()
+
+    def glance(self, args: Any) -> tuple[list[Any], list[Any]]:
+        """Gives what a launch depends on, and an address or a number for each field. It is the hot
+        path, and checks only what the first does not show."""
+        key, found = list[Any](), list[Any]()
+        for (parameter, role, plain), value in zip(self._roles, args, strict=True):
+            if role == _POINTER:
+                signature, value = (None, 0) if value is None else READERS[type(value)](value)
+                key.append(signature)
+            elif role == _STRUCT:
+                numbers = [x.item() for x in fields(parameter, _by_value(parameter, value))]
+                pairs = zip(parameter.fields, numbers, strict=True)
+                key += [x for field, x in pairs if not self._is_loose(field)]
+                found += numbers
+                continue
+            else:
+                value = value if type(value) in plain else _by_value(parameter, value).item()
+                if role == _FIXED:
+                    key.append(value)
+            found.append(value)
+        return key, found
+
     def read(self, grid: Any, block: Any, args: Any, shared_mem: Any) -> Arguments:
-        """Arguments like earlier ones skip the checks."""
         if not isinstance(args, tuple | list) or len(args) != len(self._roles):
-            got = (
-                f"{len(args)} items"
-                if isinstance(args, tuple | list)
-                else f"a {type(args).__name__}"
-            )
+            is_sequence = isinstance(args, tuple | list)
+            got = f"{len(args)} items" if is_sequence else f"a {type(args).__name__}"
             declared = ", ".join(f"{p.declared} {p.name}" for p in self._parameters)
             raise ArgumentTypeError(
                 f"args is {got}; pass a tuple with one for each of ({declared})"
             )
-        key: list[Any] = [repr((grid, block, shared_mem))]
-        given, spans = [], []
-        for number, ((parameter, is_pointer, is_loose), value) in enumerate(
-            zip(self._roles, args, strict=True)
-        ):
-            if not is_pointer:
-                value = _by_value(parameter, value)
-                key.append(is_loose or (value.tobytes() if parameter.fields[1:] else value))
+        given, fixed, places = list[Any](), list[Any](), []
+        for parameter, value in zip(self._parameters, args, strict=True):
+            if not parameter.is_pointer:
+                given.append(_by_value(parameter, value))
+                pairs = zip(parameter.fields, fields(parameter, given[-1]), strict=True)
+                fixed.append(tuple(None if self._is_loose(f) else int(x) for f, x in pairs))
             elif value is None or (isinstance(value, _WHOLE) and value == 0):
-                key.append(value := None)
+                given.append(None)
+                fixed.append(None)
             else:
-                kind, value = _as_buffer(parameter, value)
-                spans.append((views.address(value), views.reach(value), number))
-                key.append((kind, kind.device_of(args[number]), value.dtype))
-            given.append(value)
-        buffers = _grouped(tuple(spans))
-        found = self._known.get(whole := (*key, *buffers.values()))
-        if found is None:
-            if len(self._known) >= _MOST_REMEMBERED:
-                self._known.clear()
-            found = self._known[whole] = self._checked(
-                grid, block, args, given, buffers, shared_mem
-            )
-        return Arguments(found.launch, found.device, found.dtypes, given, found.kind)
-
-    def _checked(
-        self,
-        grid: Any,
-        block: Any,
-        args: Any,
-        given: list[Any],
-        buffers: dict[int, Buffer],
-        shared_mem: Any,
-    ) -> Arguments:
+                kind, array = _as_buffer(parameter, value)
+                _check_dtype(parameter, array.dtype)
+                places.append((kind, kind.device_of(value), parameter.name))
+                given.append(array)
+                fixed.append(Buffer(views.reach(array), -1, views.address(array), array.dtype))
         grid, block = checked_launch(grid, block, shared_mem)
-        fixed: list[Any] = [buffers.get(number) for number in range(len(given))]
-        places = []
-        for number, (parameter, value) in enumerate(zip(self._parameters, given, strict=True)):
-            if number in buffers:
-                _check_dtype(parameter, value.dtype)
-                kind = _as_buffer(parameter, args[number])[0]
-                places.append((kind, kind.device_of(args[number]), parameter.name))
-            elif not parameter.is_pointer:
-                pairs = zip(parameter.fields, fields(parameter, value), strict=True)
-                fixed[number] = tuple(None if self._is_loose(f) else int(x) for f, x in pairs)
-        home, device = _home(places)
         if not self._is_global:
             grid = block = 1, 1, 1
-        stored = tuple(value.dtype if n in buffers else None for n, value in enumerate(given))
-        return Arguments(
-            Launch(grid, block, int(shared_mem), tuple(fixed)), device, stored, [], home
-        )
+        return Arguments(Launch(grid, block, int(shared_mem), _group(fixed)), *_home(places), given)
 
 
-@lru_cache(maxsize=_MOST_REMEMBERED)
-def _grouped(spans: tuple[tuple[int, int, int], ...]) -> dict[int, Buffer]:
-    """By parameter. A group has the number of the parameter that starts first in it."""
-    buffers: dict[int, Any] = dict.fromkeys(number for _, _, number in spans)
+def values_of(parameters: Sequence[ir.Parameter], given: Sequence[Any]) -> list[Any]:
+    """Gives an address or a number for each field, from the `values` of `Arguments`."""
+    found: list[Any] = []
+    for parameter, value in zip(parameters, given, strict=True):
+        if parameter.is_pointer:
+            found.append(0 if value is None else views.address(value))
+        else:
+            found += [number.item() for number in fields(parameter, value)]
+    return found
+
+
+def _group(fixed: list[Any]) -> tuple[Any, ...]:
+    """Takes buffers that start at their addresses. A group has the number of its first."""
     group = base = end = -1
-    for address, nbytes, number in sorted(spans):
+    for address, number in sorted(
+        (x.start, n) for n, x in enumerate(fixed) if isinstance(x, Buffer)
+    ):
         if address >= end:
             group, base = number, address - address % VECTOR_BYTES
-        end = max(end, address + nbytes)
-        buffers[number] = Buffer(nbytes, group, address - base)
-    return buffers
+        end = max(end, address + fixed[number].nbytes)
+        fixed[number] = Buffer(fixed[number].nbytes, group, address - base, fixed[number].dtype)
+    return tuple(fixed)
 
 
 def fields(parameter: ir.Parameter, value: Any) -> tuple[Any, ...]:
@@ -246,7 +250,7 @@ def _as_buffer(parameter: ir.Parameter, value: Any) -> tuple[Kind, Any]:
                 "tensor.detach(), or call under torch.no_grad()"
             )
         signature, address = dispatch.read_out(value)
-        return kind, borrowed(value, kind.describe(signature), address)
+        return kind, borrow(kind.describe(signature), address, value)
     return kind, value
 
 

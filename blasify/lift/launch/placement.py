@@ -7,11 +7,10 @@ import numpy as np
 
 from blasify import backends
 from blasify.arrays.kind import Kind, Spec
-from blasify.backends import Capture
+from blasify.backends.cpu.memory import Memory
 from blasify.backends.cuda import streams
 from blasify.lift.launch.shape import Launch
 from blasify.problems import dtypes
-from blasify.problems.dtypes import DType
 from blasify.problems.layout import View
 
 _AS_IT_IS = nullcontext()
@@ -20,49 +19,34 @@ _AS_IT_IS = nullcontext()
 class Arguments(NamedTuple):
     launch: Launch
     device: int
-    dtypes: tuple[DType | None, ...]  # of the buffers
+    kind: Kind  # the library that the arrays came from, or NumPy for all on the host
     values: list[Any]  # NumPy or CuPy arrays, and NumPy scalars of the declared types
-    kind: Kind | None  # the library that the arrays came from
 
-    def capture(self) -> Capture | None:
-        if self.kind is None or self.device == backends.HOST:
-            return None
-        return backends.device(self.device).capture(self.kind.stream_getter(self.device)())
-
-    def keeping(self, capture: Capture) -> AbstractContextManager[object]:
-        """CuPy would give a temporary's memory to another array, and each replay would write it."""
-        import cupy
-
-        allocator = cupy.cuda.get_allocator()
-
-        def allocate(nbytes: int) -> Any:
-            capture.keep(memory := allocator(nbytes))
-            return memory
-
-        keeping: AbstractContextManager[object] = cupy.cuda.using_allocator(allocate)
-        return _AS_IT_IS if self.kind and self.kind.knows_graphs else keeping
-
-    def _allocate(self, nbytes: int) -> Any:
-        assert self.kind is not None
-        owner, address = self.kind.allocator(self.device, dtypes.UINT8, (nbytes,), (1,))()
-        return _pointer(address, nbytes, owner, self.device)
-
-    def current(self) -> AbstractContextManager[object]:
-        """Gives CuPy the arrays' device, and the stream and the allocator of their own library."""
-        if self.kind is None or self.device == backends.HOST:
-            return _AS_IT_IS
-        import cupy
-
-        if self.kind.name == "CuPy" and cupy.cuda.runtime.getDevice() == self.device:
-            return _AS_IT_IS
-        stack = ExitStack()
-        stack.enter_context(cupy.cuda.Device(self.device))
+    def is_capturing(self) -> bool:
         stream = self.kind.stream_getter(self.device)()
-        if stream != cupy.cuda.get_current_stream().ptr:
-            stack.enter_context(streams.using(cupy.cuda.Stream.from_external(_Stream(stream))))
-        if self.kind.name != "CuPy":
-            stack.enter_context(cupy.cuda.using_allocator(self._allocate))
-        return stack
+        return backends.device(self.device).capture(stream) is not None
+
+
+def current(kind: Kind, device: int) -> AbstractContextManager[object]:
+    """Gives CuPy the arrays' device, and the stream and the allocator of their own library."""
+    if device == backends.HOST:
+        return _AS_IT_IS
+    import cupy
+
+    def allocate(nbytes: int) -> Any:
+        owner, address = kind.allocator(device, dtypes.UINT8, (nbytes,), (1,))()
+        return _pointer(address, nbytes, owner, device)
+
+    if kind.name == "CuPy" and cupy.cuda.runtime.getDevice() == device:
+        return _AS_IT_IS
+    stack = ExitStack()
+    stack.enter_context(cupy.cuda.Device(device))
+    stream = kind.stream_getter(device)()
+    if stream != cupy.cuda.get_current_stream().ptr:
+        stack.enter_context(streams.using(cupy.cuda.Stream.from_external(_Stream(stream))))
+    if kind.name != "CuPy":
+        stack.enter_context(cupy.cuda.using_allocator(allocate))
+    return stack
 
 
 class _Stream(NamedTuple):
@@ -72,15 +56,14 @@ class _Stream(NamedTuple):
         return 0, self.handle
 
 
-def borrowed(owner: Any, spec: Spec, address: int) -> Any:
-    """A NumPy or CuPy array over a tensor's memory."""
+def borrow(spec: Spec, address: int, owner: Any = None) -> Any:
+    """Gives a NumPy or CuPy array over memory that is known by its layout and address."""
+    layout = View(0, spec.dtype, spec.shape, spec.strides)
     if spec.device == backends.HOST:
-        return spec.kind.unwrap(owner)
+        return Memory([address], {0: layout.span}).array(layout)
     import cupy
 
-    memory = _pointer(
-        address, View(0, spec.dtype, spec.shape, spec.strides).span[1], owner, spec.device
-    )
+    memory = _pointer(address, layout.span[1], owner, spec.device)
     strides = [stride * spec.dtype.itemsize for stride in spec.strides]
     return cupy.ndarray(spec.shape, spec.dtype, memory, strides)
 

@@ -1,5 +1,6 @@
 """The text of `explain`."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -7,13 +8,27 @@ from textwrap import indent
 from typing import NamedTuple
 
 from blasify.errors import where
-from blasify.lift.calls import patterns
-from blasify.lift.calls.program import Program
-from blasify.lift.calls.script import in_order, leaves_of
-from blasify.lift.calls.spelling import Names, Speller
-from blasify.lift.effects.assignments import Statement
+from blasify.lift.calls import formulas, products
+from blasify.lift.calls.builder import holder
+from blasify.lift.calls.model import Argument
+from blasify.lift.calls.scheduling import Rewrite
+from blasify.lift.effects.assignments import Assignment
+from blasify.lift.printers.formulas import Names, Printer
+from blasify.lift.printers.python import Module
 from blasify.lift.symbolic import indices, terms
-from blasify.lift.symbolic.terms import Term, extent, volume
+from blasify.lift.symbolic.terms import (
+    TRUE,
+    Current,
+    Load,
+    Reduce,
+    Scalar,
+    Term,
+    extent,
+    in_order,
+    subterms,
+    volume,
+)
+from blasify.problems import dtypes
 
 _MOST_FORMULAS, _MOST_STEPS = 6, 24
 NO_GAIN = 1.05
@@ -29,80 +44,82 @@ class Times(NamedTuple):
     card: str
 
 
-class _Formula(Speller):
-    """Spells elements and sums, where its parent spells whole arrays."""
+class _Elements:
+    """Prints elements and sums, where a module has whole arrays."""
 
-    def __init__(self, program: Program, statement: Statement) -> None:
-        script, roots = program.script, [statement.current, statement.value]
-        summed = frozenset(v for total in terms.find(roots, "reduce") for v in total.args[2:])
-        names = Names(list(script.names.taken))
-        leaves = {
-            v: names.fresh("ijabcdefgh"[place % 10]) for place, v in enumerate(statement.axes)
-        }
-        leaves |= {v: names.fresh("klmnpq"[place % 6]) for place, v in enumerate(in_order(summed))}
-        super().__init__(leaves, names)
-        self.ranges = {v: f"{name} < {extent(v)}" for v, name in leaves.items()}
-        for leaf in leaves_of(roots):
-            if leaf.op == "scalar":
-                self.done[leaf] = script.scalar(leaf), 9
-            elif leaf.op != "variable":
-                number = script.holder(leaf)[0]
-                place = indices.floor(
-                    indices.minus(leaf.args[0], program.launch.buffers[number].start),
-                    leaf.dtype.itemsize,
-                )
-                index = Speller(leaves, names, longest=999).text(place)
-                self.done[leaf] = f"{script.parameters[number]}[{index}]", 9
+    def __init__(self, rewrite: Rewrite, module: Module, assignment: Assignment) -> None:
+        self._launch, self._module, self._names = rewrite.launch, module, Names(module.names.taken)
+        summed = {v for total in terms.find([assignment.value], Reduce) for v in total.variables}
+        letters = [
+            *zip(assignment.axes, itertools.cycle("ijabcdefgh")),
+            *zip(in_order(summed), itertools.cycle("klmnpq")),
+        ]
+        self._letters = {v: self._names.fresh(letter) for v, letter in letters}
+        self._leaf = functools.cache(self._print_leaf)
+        self.lines: list[str] = []
 
-    def spelled(self, term: Term) -> tuple[str, int]:
-        if term.op != "reduce":
-            return super().spelled(term)
-        guard, body, *variables = term.args
-        over = ", ".join(
-            [
-                *map(self.ranges.__getitem__, variables),
-                *([self.text(guard)] * (guard is not indices.TRUE)),
-            ]
-        )
-        name = {"add": "sum", "multiply": "product"}.get(
-            term.data, "max" if "max" in term.data else "min"
-        )
-        return f"{name}({self.text(body)} for {over})", 9
+    def ranges(self, variables: Sequence[Term]) -> list[str]:
+        return [f"{self._letters[v]} < {extent(v)}" for v in variables]
+
+    def text(self, term: Term, longest: int = 64) -> str:
+        texts: dict[Term, str] = {}
+        subterms([term], lambda x: not (leaf := self._leaf(x)) or not texts.setdefault(x, leaf))
+        nodes = {x: Argument(x.dtype, number, 0) for number, x in enumerate(texts)}
+        formula = formulas.lower([term], nodes, dtypes.INT64)
+        printer = Printer(formula, dict(enumerate(texts.values())), self._names, longest=longest)
+        self.lines += printer.lines
+        return printer.results[0]
+
+    def _print_leaf(self, term: Term) -> str | None:
+        if isinstance(term, Load | Current):
+            number = holder(self._launch, term)[0]
+            place = indices.minus(term.address, self._launch.buffers[number].start)
+            place = indices.floor(place, term.dtype.itemsize)
+            index = self.text(place, 999) if place.args else indices.offset(place)
+            return f"{self._module.arrays[number]}[{index}]"
+        if isinstance(term, Reduce):
+            guards = [self.text(term.guard)] if term.guard is not TRUE else []
+            name = {"add": "sum", "multiply": "product"}.get(term.operator, term.operator)
+            over = ", ".join([*self.ranges(term.variables), *guards])
+            return f"{name.lstrip('f').removesuffix('imum')}({self.text(term.body)} for {over})"
+        if isinstance(term, Scalar):
+            return self._module.field(term.parameter, term.field)
+        return self._letters.get(term)
 
 
-def _formulas(program: Program) -> Iterator[str]:
-    statements = program.effect.statements
-    for statement in statements[:_MOST_FORMULAS]:
-        speller = _Formula(program, statement)
-        target, value = speller.results([statement.current, statement.value])
-        over = ", ".join(speller.ranges[axis] for axis in statement.axes)
-        yield f"{where(statement.line)}{', for ' + over if over else ''}:"
-        for line in [*speller.lines, f"{target} = {value}"]:
+def _formulas(rewrite: Rewrite, module: Module) -> Iterator[str]:
+    assignments = rewrite.effect.assignments
+    for assignment in assignments[:_MOST_FORMULAS]:
+        printer = _Elements(rewrite, module, assignment)
+        target, value = map(printer.text, (assignment.current, assignment.value))
+        over = ", ".join(printer.ranges(assignment.axes))
+        yield f"{where(assignment.line)}{', for ' + over if over else ''}:"
+        for line in [*printer.lines, f"{target} = {value}"]:
             yield "  " + line.replace("np.", "").replace("blasify.", "").replace("c_pow(", "pow(")
-    if len(statements) > _MOST_FORMULAS:
-        yield f"and {len(statements) - _MOST_FORMULAS} more parts"
-    if not statements:
+    if len(assignments) > _MOST_FORMULAS:
+        yield f"and {len(assignments) - _MOST_FORMULAS} more parts"
+    if not assignments:
         yield "it changes nothing"
 
 
-def least_bytes(program: Program) -> int:
+def least_bytes(rewrite: Rewrite) -> int:
     """Each element read once and each result written once."""
-    statements = program.effect.statements
+    assignments = rewrite.effect.assignments
     read: dict[int, int] = {}
-    for load in terms.find((statement.value for statement in statements), "load"):
-        group = load.data.group
-        read[group] = read.get(group, 0) + patterns.footprint(load) * load.dtype.itemsize
-    sizes = {b.group: b.nbytes for b in program.launch.buffers.values()}
+    for load in terms.find((assignment.value for assignment in assignments), Load):
+        group = load.memory.group
+        read[group] = read.get(group, 0) + products.footprint(load) * load.dtype.itemsize
+    sizes = {b.group: b.nbytes for b in rewrite.launch.buffers.values()}
     written = sum(
-        volume(statement.axes) * statement.value.dtype.itemsize for statement in statements
+        volume(assignment.axes) * assignment.value.dtype.itemsize for assignment in assignments
     )
     return written + sum(min(nbytes, sizes[group]) for group, nbytes in read.items())
 
 
-def _speed(program: Program, times: Times | None) -> str:
+def _speed(rewrite: Rewrite, times: Times | None) -> str:
     if times is None:
-        sums = terms.find((statement.value for statement in program.effect.statements), "reduce")
-        if program.effect.is_coalesced and not sums and math.prod(program.launch.block) >= 32:
+        sums = terms.find((assignment.value for assignment in rewrite.effect.assignments), Reduce)
+        if rewrite.effect.is_coalesced and not sums and math.prod(rewrite.launch.block) >= 32:
             return (
                 "Not timed on a GPU. The original makes one coalesced pass, so on a large "
                 "array it is already at the limit of memory, and there is nothing to gain."
@@ -122,15 +139,15 @@ def _speed(program: Program, times: Times | None) -> str:
 
 
 def explanation(
-    program: Program,
+    rewrite: Rewrite,
     reading: Sequence[str],
     steps: Sequence[str],
     checked: str,
     times: Times | None,
 ) -> str:
     """`reading` says how the source was read, and `steps` are those of the calls' plans."""
-    launch = program.launch
-    hazards = [f"{where(line)}: {note}" for note, line in program.notes.items()]
+    launch, module = rewrite.launch, Module(rewrite.calls)
+    hazards = [f"{where(line)}: {note}" for note, line in rewrite.notes.items()]
     listed = [
         step[:160] + (f"  (x {count})" if count > 1 else "")
         for step, run in itertools.groupby(steps)
@@ -140,19 +157,19 @@ def explanation(
         listed[_MOST_STEPS:] = [f"and {len(listed) - _MOST_STEPS} more steps"]
     sections = {
         "Source": "\n".join(reading),
-        "Formula": "\n".join(_formulas(program)),
-        "Calls": "\n".join(program.script.lines) or "none",
+        "Formula": "\n".join(_formulas(rewrite, module)),
+        "Calls": "\n".join(module.body) or "none",
         "Steps": "\n".join(listed),
         "Hazards": "\n".join(["no data race, and no access outside a buffer", *hazards]),
         "Checked": checked,
-        "Speed": _speed(program, times) if program.effect.statements else "",
+        "Speed": _speed(rewrite, times) if rewrite.effect.assignments else "",
     }
     outcome = (
         "is rewritten"
-        if program.effect.statements
+        if rewrite.effect.assignments
         else "writes nothing: check the launch and the sizes"
     )
-    heading = f"{program.kernel.name}, with grid {launch.grid} and block {launch.block}, {outcome}."
+    heading = f"{rewrite.kernel.name}, with grid {launch.grid} and block {launch.block}, {outcome}."
     return "\n".join(
         [heading, *(f"{title}:\n{indent(text, '  ')}" for title, text in sections.items() if text)]
     )

@@ -1,7 +1,6 @@
 """What follows from a condition: proofs, bounds, and simpler terms."""
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
 
 from blasify.lift.symbolic import indices, integers, values
 from blasify.lift.symbolic.indices import (
@@ -14,7 +13,23 @@ from blasify.lift.symbolic.indices import (
     negation,
 )
 from blasify.lift.symbolic.integers import Row
-from blasify.lift.symbolic.terms import INDEX, Term, find, make, spend, subterms
+from blasify.lift.symbolic.terms import (
+    INDEX,
+    Affine,
+    And,
+    Constant,
+    Floor,
+    Nonneg,
+    Or,
+    Reduce,
+    Select,
+    Term,
+    Unknown,
+    find,
+    memoised,
+    spend,
+    subterms,
+)
 from blasify.problems.dtypes import BOOL
 
 _MOST_CASES = 200
@@ -22,27 +37,27 @@ _MOST_LEAVES = 40
 
 
 def _row(term: Term) -> Row:
-    return {x.serial: a for x, a in zip(term.args, term.data[0], strict=True)}, term.data[1]
+    return {x.serial: a for x, a in coefficients(term).items()}, indices.offset(term)
 
 
 def _atoms(terms: Iterable[Term]) -> list[Term]:
     found = subterms(terms, lambda term: term.is_index or term.dtype == BOOL)
-    return [term for term in found if term.dtype == INDEX and term.op != "affine"]
+    return [term for term in found if term.dtype == INDEX and not isinstance(term, Affine)]
 
 
-@lru_cache(maxsize=4096)
+@memoised
 def possible(condition: Term, unsure: bool = True) -> bool:
     """Whether it can hold, or `unsure` if that is too hard. Tests of data may go either way."""
     atoms = _atoms([condition])
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     definitions, pending = [], [condition]
     for atom in atoms:
-        if atom.op == "divided":
-            form, constant = _row(atom.args[0])
+        if isinstance(atom, Floor):
+            form, constant = _row(atom.numerator)
             left = atom.serial + (1 << 60)  # the remainder
-            ranges[left] = 0, atom.data - 1
-            definitions.append(({**form, atom.serial: -atom.data, left: -1}, constant))
-        elif atom.op == "select":
+            ranges[left] = 0, atom.divisor - 1
+            definitions.append(({**form, atom.serial: -atom.divisor, left: -1}, constant))
+        elif isinstance(atom, Select):
             test, then, otherwise = atom.args
             pending.append(
                 either(both(test, _is(atom, then)), both(negation(test), _is(atom, otherwise)))
@@ -54,11 +69,11 @@ def possible(condition: Term, unsure: bool = True) -> bool:
         choices = []
         while pending:
             part = pending.pop()
-            if part.op == "nonneg":
-                rows.append(_row(part.args[0]))
-            elif part.op == "and":
+            if isinstance(part, Nonneg):
+                rows.append(_row(part.gap))
+            elif isinstance(part, And):
                 pending += part.args
-            elif part.op == "or":
+            elif isinstance(part, Or):
                 choices.append(part)
             elif negation(part) in given:
                 return False
@@ -78,18 +93,18 @@ def possible(condition: Term, unsure: bool = True) -> bool:
 def _is(atom: Term, value: Term) -> Term:
     """An equality that keeps `atom` whole, where `indices.same` would take it apart."""
     gap = indices.minus(atom, value)
-    return both(*(make("nonneg", BOOL, (side,)) for side in (gap, indices.scaled(gap, -1))))
+    return both(*(Nonneg(side) for side in (gap, indices.scaled(gap, -1))))
 
 
 def bounds(term: Term, facts: Term) -> tuple[int, int]:
     """Quick bounds of an affine. They are right, and may be loose."""
-    known = [p.args[0] for p in conjuncts(facts) if p.op == "nonneg" and p.free & term.free]
+    known = [p.gap for p in conjuncts(facts) if isinstance(p, Nonneg) and p.free & term.free]
     rows = [_row(part) for part in known]
     atoms = [atom for part in (term, *known) for atom in part.args]
     for atom in term.args:
-        if atom.op == "divided":
-            left = indices.plus(atom.args[0], atom, -atom.data)
-            rows += [_row(left), _row(indices.linear([(-1, left)], atom.data - 1))]
+        if isinstance(atom, Floor):
+            left = indices.plus(atom.numerator, atom, -atom.divisor)
+            rows += [_row(left), _row(indices.linear([(-1, left)], atom.divisor - 1))]
             atoms += left.args
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     form, constant = _row(term)
@@ -115,7 +130,7 @@ def greatest(term: Term, facts: Term) -> int:
 def implies(facts: Term, claim: Term) -> bool:
     given = conjuncts(facts)
     for part in conjuncts(claim):
-        if part in given or (part.op == "nonneg" and bounds(part.args[0], facts)[0] >= 0):
+        if part in given or (isinstance(part, Nonneg) and bounds(part.gap, facts)[0] >= 0):
             continue
         if possible(both(_bearing_on(part, facts), negation(part))):
             return False
@@ -133,10 +148,10 @@ def _bearing_on(claim: Term, facts: Term) -> Term:
     return both(*kept)
 
 
-def pruned(condition: Term, facts: Term = TRUE) -> Term:
+def prune(condition: Term, facts: Term = TRUE) -> Term:
     """Without the conjuncts that follow from the others."""
     kept = list(conjuncts(condition))
-    for part in sorted(kept, key=lambda part: (part.op == "nonneg", len(part.free))):
+    for part in sorted(kept, key=lambda part: (isinstance(part, Nonneg), len(part.free))):
         others = [other for other in kept if other is not part]
         if implies(both(facts, *others), part):
             kept = others
@@ -145,16 +160,16 @@ def pruned(condition: Term, facts: Term = TRUE) -> Term:
 
 def as_conjunction(condition: Term, facts: Term) -> Term | None:
     """The same condition with no "or", if its own comparisons can spell that."""
-    if not find([condition], "or"):
+    if not find([condition], Or):
         return condition
-    tests = [t for t in subterms([condition], lambda t: t.dtype == BOOL) if t.op == "nonneg"]
+    tests = [t for t in subterms([condition], lambda t: t.dtype == BOOL) if isinstance(t, Nonneg)]
     sides = dict.fromkeys(side for test in tests for side in (test, negation(test)))
-    cases = condition.args if condition.op == "or" else (condition,)
+    cases = condition.args if isinstance(condition, Or) else (condition,)
     hull = both(*(s for s in sides if all(implies(both(facts, case), s) for case in cases)))
-    return pruned(hull, facts) if implies(both(facts, hull), condition) else None
+    return prune(hull, facts) if implies(both(facts, hull), condition) else None
 
 
-def simplified(term: Term, facts: Term) -> Term:
+def simplify(term: Term, facts: Term) -> Term:
     """A term that equals `term` wherever `facts` hold."""
     return _Simplifier().term(term, facts)
 
@@ -178,70 +193,70 @@ class _Simplifier:
         return self.done[key]
 
     def fresh(self, term: Term, facts: Term) -> Term:
-        if term.op == "select":
+        if isinstance(term, Select):
             return self.select(term, facts)
-        if term.op == "reduce":
-            variables = term.args[2:]
+        if isinstance(term, Reduce):
+            variables = term.variables
             outer = both(*(part for part in conjuncts(facts) if part.free.isdisjoint(variables)))
-            guard = self.term(term.args[0], outer)
-            body = self.term(term.args[1], both(outer, guard))
-            return values.reduce(term.data, variables, guard, body)
-        if term.op == "and":
+            guard = self.term(term.guard, outer)
+            body = self.term(term.body, both(outer, guard))
+            return values.reduce(term.operator, variables, guard, body)
+        if isinstance(term, And):
             parts: list[Term] = []
             for part in term.args:
                 parts.append(self.term(part, both(facts, *(p for p in parts if p.is_index))))
             return both(*parts)
-        new = values.rebuilt(term, [self.term(argument, facts) for argument in term.args])
-        if term.op == "divided" and facts is not TRUE:
+        new = values.rebuild(term, [self.term(argument, facts) for argument in term.args])
+        if isinstance(term, Floor) and facts is not TRUE:
             return indices.linear(
                 (
-                    (a, _floor(x, facts) if x.op == "divided" else x)
+                    (a, _floor(x, facts) if isinstance(x, Floor) else x)
                     for x, a in coefficients(new).items()
                 ),
                 indices.offset(new),
             )
-        return decided(new, facts) if term.op == "nonneg" else new
+        return decide(new, facts) if isinstance(term, Nonneg) else new
 
-    def select(self, term: Term, facts: Term) -> Term:
-        condition = self.term(term.args[0], facts)
+    def select(self, term: Select, facts: Term) -> Term:
+        condition = self.term(term.condition, facts)
         if not condition.is_index:
             return self.chain(term, facts, TRUE)
-        if condition.op in ("and", "or"):
-            condition = decided(condition, facts)
+        if isinstance(condition, And | Or):
+            condition = decide(condition, facts)
         if condition is TRUE or condition is FALSE:
-            return self.term(term.args[1 if condition is TRUE else 2], facts)
-        then = self.term(term.args[1], both(facts, condition))
-        otherwise = self.term(term.args[2], both(facts, negation(condition)))
+            return self.term(term.then if condition is TRUE else term.otherwise, facts)
+        then = self.term(term.then, both(facts, condition))
+        otherwise = self.term(term.otherwise, both(facts, negation(condition)))
         return _gathered(values.select(condition, then, otherwise), facts)
 
     def chain(self, term: Term, facts: Term, given: Term) -> Term:
         """Selects on data, within one another: the branches of an if and its elses."""
-        if term.op != "select" or term.args[0].is_index:
+        if not isinstance(term, Select) or term.condition.is_index:
             return self.term(term, facts)
-        condition = decided(self.term(term.args[0], facts), both(facts, given))
-        if condition.op == "and":
-            condition = pruned(condition, given)
+        condition = decide(self.term(term.condition, facts), both(facts, given))
+        if isinstance(condition, And):
+            condition = prune(condition, given)
         if condition is TRUE or condition is FALSE:
-            return self.chain(term.args[1 if condition is TRUE else 2], facts, given)
+            return self.chain(term.then if condition is TRUE else term.otherwise, facts, given)
         narrower = both(facts, indices.on_indices(condition))
         return values.select(
             condition,
-            self.chain(term.args[1], narrower, both(given, condition)),
-            self.chain(term.args[2], facts, both(given, negation(condition))),
+            self.chain(term.then, narrower, both(given, condition)),
+            self.chain(term.otherwise, facts, both(given, negation(condition))),
         )
 
 
-def decided(condition: Term, facts: Term) -> Term:
+def decide(condition: Term, facts: Term) -> Term:
     if implies(facts, condition):
         return TRUE
     return FALSE if implies(facts, negation(condition)) else condition
 
 
-def _floor(atom: Term, facts: Term) -> Term:
-    (numerator,), divisor = atom.args, atom.data
+def _floor(atom: Floor, facts: Term) -> Term:
+    numerator, divisor = atom.numerator, atom.divisor
     low, high = (bound // divisor for bound in bounds(numerator, facts))
     if high - low == 1:
-        test = decided(indices.at_least(numerator, high * divisor), facts)
+        test = decide(indices.at_least(numerator, high * divisor), facts)
         low, high = (high, high) if test is TRUE else (low, low) if test is FALSE else (low, high)
     return indices.number(low) if low == high else atom
 
@@ -252,16 +267,18 @@ def _gathered(term: Term, facts: Term) -> Term:
     pending, count = [(term, TRUE)], 0
     while pending and count <= _MOST_LEAVES:
         part, path = pending.pop()
-        if part.op == "select" and part.args[0].is_index:
-            pending.append((part.args[2], both(path, negation(part.args[0]))))
-            pending.append((part.args[1], both(path, part.args[0])))
+        if isinstance(part, Select) and part.condition.is_index:
+            pending.append((part.otherwise, both(path, negation(part.condition))))
+            pending.append((part.then, both(path, part.condition)))
         else:
             ways.setdefault(part, []).append(path)
             count += 1
     if pending or count == len(ways):
         return term
     simple = {value: as_conjunction(either(*paths), facts) for value, paths in ways.items()}
-    *others, last = sorted(ways, key=lambda v: (simple[v] is None, v.op in ("constant", "unknown")))
+    *others, last = sorted(
+        ways, key=lambda v: (simple[v] is None, isinstance(v, Constant | Unknown))
+    )
     for value in others:
         if (condition := simple[value]) is None:
             return term

@@ -3,10 +3,25 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from blasify.lift.symbolic.terms import INDEX, Term, make, spend
+from blasify.lift.symbolic.terms import FALSE as FALSE
+from blasify.lift.symbolic.terms import (
+    INDEX,
+    Affine,
+    And,
+    Apply,
+    Floor,
+    Nonneg,
+    Or,
+    Select,
+    Term,
+    extent,
+    spend,
+    variable,
+    volume,
+)
+from blasify.lift.symbolic.terms import TRUE as TRUE
 from blasify.problems.dtypes import BOOL
 
-TRUE, FALSE = make("and", BOOL), make("or", BOOL)
 # Conditions share their parts, so a walk of a deeper one has to count its steps.
 _SHALLOW = 12
 
@@ -23,7 +38,7 @@ def affine(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
             factors.append(a)
             low += a * (atom.low if a > 0 else atom.high)
             high += a * (atom.high if a > 0 else atom.low)
-    term = make("affine", INDEX, tuple(atoms), (tuple(factors), constant))
+    term = Affine(tuple(atoms), tuple(factors), constant)
     term.low, term.high = low + constant, high + constant
     return term
 
@@ -37,24 +52,26 @@ def of(atom: Term) -> Term:
 
 
 def coefficients(term: Term) -> dict[Term, int]:
-    return dict(zip(term.args, term.data[0], strict=True))
+    assert isinstance(term, Affine)
+    return dict(zip(term.atoms, term.factors, strict=True))
 
 
 def offset(term: Term) -> int:
-    return int(term.data[1])
+    assert isinstance(term, Affine)
+    return term.constant
 
 
 def known(term: Term) -> int | None:
-    return offset(term) if term.op == "affine" and not term.args else None
+    return offset(term) if isinstance(term, Affine) and not term.args else None
 
 
 def linear(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
     """The sum of multiples of affines or atoms."""
     total: dict[Term, int] = {}
     for factor, term in parts:
-        if term.op == "affine":
-            constant += factor * term.data[1]
-            for atom, a in zip(term.args, term.data[0], strict=True):
+        if isinstance(term, Affine):
+            constant += factor * term.constant
+            for atom, a in zip(term.atoms, term.factors, strict=True):
                 total[atom] = total.get(atom, 0) + factor * a
         else:
             total[term] = total.get(term, 0) + factor
@@ -89,11 +106,11 @@ def floor(term: Term, divisor: int) -> Term:
         if digits.low // base == digits.high // base:
             upper = {atom: a // base for atom, a in parts.items() if not a % base}
             return plus(whole, floor(affine(upper, digits.low // base), divisor // base))
-    inner = [atom for atom in parts if atom.op == "divided"]
+    inner = [atom for atom in parts if isinstance(atom, Floor)]
     if len(inner) == 1 and parts[inner[0]] == 1:
-        spread = plus(inner[0].args[0], minus(rest, inner[0]), inner[0].data)
-        return plus(whole, floor(spread, divisor * inner[0].data))
-    atom = make("divided", INDEX, (rest,), divisor)
+        spread = plus(inner[0].numerator, minus(rest, inner[0]), inner[0].divisor)
+        return plus(whole, floor(spread, divisor * inner[0].divisor))
+    atom = Floor(rest, divisor)
     atom.low, atom.high = rest.low // divisor, rest.high // divisor
     return plus(whole, atom)
 
@@ -108,7 +125,7 @@ def choice(condition: Term, then: Term, otherwise: Term) -> Term:
         return then
     if condition is FALSE:
         return otherwise
-    atom = make("select", INDEX, (condition, then, otherwise))
+    atom = Select(INDEX, condition, then, otherwise)
     atom.low, atom.high = min(then.low, otherwise.low), max(then.high, otherwise.high)
     if (pick := _extreme(atom)) is not None:
         atom.low, atom.high = pick(then.low, otherwise.low), pick(then.high, otherwise.high)
@@ -118,9 +135,9 @@ def choice(condition: Term, then: Term, otherwise: Term) -> Term:
 def _extreme(atom: Term) -> Callable[[int, int], int] | None:
     """min or max, if the select is one of them."""
     condition, then, otherwise = atom.args
-    if condition.op == "nonneg":
+    if isinstance(condition, Nonneg):
         for pick, gap in ((max, minus(then, otherwise)), (min, minus(otherwise, then))):
-            if known(minus(gap, condition.args[0])) in (0, 1):
+            if known(minus(gap, condition.gap)) in (0, 1):
                 return pick
     return None
 
@@ -137,19 +154,19 @@ def nonneg(term: Term) -> Term:
     if term.low >= 0 or term.high < 0:
         return TRUE if term.low >= 0 else FALSE
     for atom, a in coefficients(term).items():
-        if atom.op == "select":
+        if isinstance(atom, Select):
             condition, *sides = atom.args
             first, second = (nonneg(linear([(1, term), (-a, atom), (a, x)])) for x in sides)
             if (pick := _extreme(atom)) is None:
                 return either(both(condition, first), both(negation(condition), second))
             return (both if (pick is min) == (a > 0) else either)(first, second)
-    if len(term.args) == 1 and term.args[0].op == "divided":
-        (numerator,), divisor, a = term.args[0].args, term.args[0].data, term.data[0][0]
+    if len(term.args) == 1 and isinstance(only := term.args[0], Floor):
+        numerator, divisor, a = only.numerator, only.divisor, coefficients(term)[only]
         bound = offset(term) // abs(a)
         if a > 0:
             return nonneg(plus(numerator, bound * divisor))
         return nonneg(linear([(-1, numerator)], (bound + 1) * divisor - 1))
-    return make("nonneg", BOOL, (term,))
+    return Nonneg(term)
 
 
 def at_least(a: Term, b: Term | int) -> Term:
@@ -166,46 +183,46 @@ def same(a: Term, b: Term | int) -> Term:
 
 
 def negation(condition: Term) -> Term:
-    match condition.op:
-        case "nonneg":
-            return nonneg(linear([(-1, condition.args[0])], -1))
-        case "and" | "or":
+    match condition:
+        case Nonneg(gap=gap):
+            return nonneg(linear([(-1, gap)], -1))
+        case And() | Or():
             spend(condition.depth > _SHALLOW)
-            return (either if condition.op == "and" else both)(*map(negation, condition.args))
-        case "logical_not":
-            return condition.args[0]
-    return make("logical_not", BOOL, (condition,))
+            return (either if isinstance(condition, And) else both)(*map(negation, condition.args))
+        case Apply(op="logical_not", operands=(operand,)):
+            return operand
+    return Apply(BOOL, "logical_not", (condition,))
 
 
-def _joined(op: str, conditions: Iterable[Term], absorbing: Term) -> Term:
+def _joined(kind: type[And | Or], conditions: Iterable[Term], absorbing: Term) -> Term:
     parts: dict[object, Term] = {}
     for condition in conditions:
         if condition is absorbing:
             return absorbing
-        for part in condition.args if condition.op == op else (condition,):
-            if part.op != "nonneg":
+        for part in condition.args if isinstance(condition, kind) else (condition,):
+            if not isinstance(part, Nonneg):
                 parts[part] = part
                 continue
-            key = part.args[0].args, part.args[0].data[0]
+            key = tuple(coefficients(part.gap).items())
             rival = parts.setdefault(key, part)
-            if (offset(part.args[0]) < offset(rival.args[0])) == (op == "and"):
+            if (offset(part.gap) < offset(rival.args[0])) == (kind is And):
                 parts[key] = part
     if any(part.op == "logical_not" and part.args[0] in parts for part in parts.values()):
         return absorbing
     kept = tuple(parts.values())
-    return kept[0] if len(kept) == 1 else make(op, BOOL, kept)
+    return kept[0] if len(kept) == 1 else kind(kept)
 
 
 def both(*conditions: Term) -> Term:
-    return _joined("and", conditions, FALSE)
+    return _joined(And, conditions, FALSE)
 
 
 def either(*conditions: Term) -> Term:
-    return _joined("or", conditions, TRUE)
+    return _joined(Or, conditions, TRUE)
 
 
 def conjuncts(condition: Term) -> tuple[Term, ...]:
-    return condition.args if condition.op == "and" else (condition,)
+    return condition.args if isinstance(condition, And) else (condition,)
 
 
 def common(conditions: Sequence[Term]) -> Term:
@@ -216,11 +233,22 @@ def common(conditions: Sequence[Term]) -> Term:
 
 def on_indices(condition: Term) -> Term:
     """What `condition` says of the indices, whatever the data."""
-    if condition.op in ("and", "or") and not condition.is_index:
+    if isinstance(condition, And | Or) and not condition.is_index:
         spend(condition.depth > _SHALLOW)
-        return (both if condition.op == "and" else either)(*map(on_indices, condition.args))
+        return (both if isinstance(condition, And) else either)(*map(on_indices, condition.args))
     return condition if condition.is_index else TRUE
 
 
 def on_data(condition: Term) -> Term:
     return both(*(part for part in conjuncts(condition) if not part.is_index))
+
+
+def ranked(variables: Sequence[Term]) -> Term:
+    """One number for each value of `variables`, the first of which runs fastest."""
+    return linear((volume(variables[:axis]), v) for axis, v in enumerate(variables))
+
+
+def copies(variables: Iterable[Term]) -> dict[Term, Term]:
+    """A substitution that gives each variable a twin."""
+    ordered = sorted(variables, key=lambda v: v.serial)
+    return {v: of(variable("other", extent(v))) for v in ordered if v.high}

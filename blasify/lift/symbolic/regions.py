@@ -11,7 +11,19 @@ from typing import NamedTuple
 
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, coefficients, conjuncts, linear, of
-from blasify.lift.symbolic.terms import Term, extent, spend, subterms, variable
+from blasify.lift.symbolic.terms import (
+    Affine,
+    Floor,
+    Load,
+    Nonneg,
+    Reduce,
+    Term,
+    Variable,
+    extent,
+    spend,
+    subterms,
+    variable,
+)
 
 _MOST_PIECES = 100  # counting those on the way, and those of sums
 _MOST_SPLITS = 24
@@ -23,7 +35,7 @@ class Region(NamedTuple):
     variables: tuple[Term, ...]
     guard: Term
     terms: tuple[Term, ...]
-    passengers: tuple[Term, ...] = ()  # they follow each change, and have no say in it
+    tracked: tuple[Term, ...] = ()  # they follow each change, and have no say in it
 
     def changed(self, changes: Mapping[Term, Term], new: Sequence[Term] = ()) -> "Region":
         change = values.substitution(changes)
@@ -31,11 +43,11 @@ class Region(NamedTuple):
             (*(v for v in self.variables if v not in changes), *(v for v in new if v.high)),
             change(self.guard),
             tuple(map(change, self.terms)),
-            tuple(map(change, self.passengers)),
+            tuple(map(change, self.tracked)),
         )
 
     def narrowed(self, old: Term, low: int, high: int) -> "Region":
-        new = variable(old.data[0], high - low + 1)
+        new = variable("part", high - low + 1)
         return self.changed({old: linear([(1, new)], low)}, [new])
 
     def flipped(self, old: Term) -> "Region":
@@ -47,7 +59,7 @@ class Region(NamedTuple):
         return subterms((self.guard, *self.terms), lambda term: term.free & own)
 
 
-def settled(region: Region) -> Region | None:
+def normalise(region: Region) -> Region | None:
     """The same points, in as plain variables as one box allows. None if there are none."""
     region = region._replace(variables=tuple(v for v in region.variables if v.high))
     splits = 0
@@ -65,8 +77,8 @@ def settled(region: Region) -> Region | None:
 def _merged(region: Region) -> Region | None:
     uses: dict[Term, list[tuple[int, int]]] = {v: [] for v in region.variables}
     for term in region.parts():
-        if term.op == "affine":
-            for atom, a in zip(term.args, term.data[0], strict=True):
+        if isinstance(term, Affine):
+            for atom, a in coefficients(term).items():
                 if atom in uses:
                     uses[atom].append((term.serial, a))
     by_use = {tuple(use): v for v, use in uses.items() if use}
@@ -87,23 +99,23 @@ def _merged(region: Region) -> Region | None:
     weights = [1]
     for digit in chain:
         weights.append(weights[-1] * extent(digit))
-    new = variable(chain[0].data[0], weights[-1])
+    new = variable("whole", weights[-1])
     changes = {digit: indices.number(0) for digit in chain} | {chain[0]: of(new)}
-    merged = region._replace(passengers=()).changed(changes, [new])
-    if not region.passengers:
+    merged = region._replace(tracked=()).changed(changes, [new])
+    if not region.tracked:
         return merged
     digits = {
         digit: indices.remainder(indices.floor(of(new), weight), extent(digit))
         for digit, weight in zip(chain, weights, strict=False)
     }
-    return merged._replace(passengers=tuple(map(values.substitution(digits), region.passengers)))
+    return merged._replace(tracked=tuple(map(values.substitution(digits), region.tracked)))
 
 
 def _tightened(region: Region) -> Region | None:
     for v in region.variables:
         low, high = 0, v.high
         for part in conjuncts(region.guard) if v in region.guard.free else ():
-            weights = coefficients(part.args[0]) if part.op == "nonneg" else {}
+            weights = coefficients(part.gap) if isinstance(part, Nonneg) else {}
             # Under a division it is better split than shifted.
             if (a := weights.get(v)) and sum(v in atom.free for atom in weights) == 1:
                 reach = part.args[0].high // abs(a)
@@ -117,9 +129,11 @@ def _tightened(region: Region) -> Region | None:
 
 def _solved(region: Region) -> Region | None:
     """An equality in the guard gives one variable in terms of the others."""
-    sides = [part.args[0] for part in conjuncts(region.guard) if part.op == "nonneg"]
+    sides = [part.gap for part in conjuncts(region.guard) if isinstance(part, Nonneg)]
     for side in sides:
-        if indices.scaled(side, -1) not in sides or any(x.op != "variable" for x in side.args):
+        if indices.scaled(side, -1) not in sides or any(
+            not isinstance(x, Variable) for x in side.args
+        ):
             continue
         for v, a in coefficients(side).items():
             if v in region.variables and abs(a) == 1:
@@ -131,7 +145,7 @@ def _solved(region: Region) -> Region | None:
 
 
 def _pruned(region: Region) -> Region | None:
-    guard = facts.pruned(region.guard)
+    guard = facts.prune(region.guard)
     return (
         None
         if len(conjuncts(guard)) == len(conjuncts(region.guard))
@@ -141,23 +155,23 @@ def _pruned(region: Region) -> Region | None:
 
 def _split(region: Region) -> Region | None:
     options = [
-        (term.data // abs(a), v)
+        (term.divisor // abs(a), v)
         for term in region.parts()
-        if term.op == "divided"
-        for v, a in coefficients(term.args[0]).items()
+        if isinstance(term, Floor)
+        for v, a in coefficients(term.numerator).items()
         if v in region.variables
-        and not term.data % a
-        and term.data // abs(a) < extent(v)
+        and not term.divisor % a
+        and term.divisor // abs(a) < extent(v)
         and (
-            v.high >= 2 * term.data // abs(a)
-            or len(term.args[0].args) > 1
-            or not indices.offset(term.args[0])
+            v.high >= 2 * term.divisor // abs(a)
+            or len(term.numerator.args) > 1
+            or not indices.offset(term.numerator)
         )
     ]
     if not options:
         return None
     base, old = min(options, key=lambda option: option[0])
-    upper, lower = variable(old.data[0], -(-extent(old) // base)), variable(old.data[0], base)
+    upper, lower = variable("part", -(-extent(old) // base)), variable("part", base)
     value = linear([(base, upper), (1, lower)])
     split = region.changed({old: value}, [upper, lower])
     return split._replace(guard=both(split.guard, indices.below(value, extent(old))))
@@ -167,11 +181,11 @@ def _unskewed(region: Region) -> Region | None:
     """Counts a loop from i to n, where a box from 0 to n - i would overhang the arrays."""
 
     def overhang(found: Region) -> int:
-        loads = [term.args[0] for term in found.parts() if term.op == "load"]
-        return sum(x.high for x in [*loads, *found.terms] if x.op == "affine")
+        loads = [term.address for term in found.parts() if isinstance(term, Load)]
+        return sum(x.high for x in [*loads, *found.terms] if isinstance(x, Affine))
 
     for part in conjuncts(region.guard):
-        for v, a in coefficients(part.args[0]).items() if part.op == "nonneg" else ():
+        for v, a in coefficients(part.gap).items() if isinstance(part, Nonneg) else ():
             skew = linear([(-1, part.args[0]), (-1, v)], v.high)
             if a == -1 and v in region.variables and skew.low == 0 and v not in skew.free:
                 moved = region.changed({v: linear([(1, v), (-1, skew)])}, [v])
@@ -192,17 +206,17 @@ class Boxes:
         return self._pieces(region, True)
 
     def _reduction(self, term: Term) -> Term | None:
-        if term.op != "reduce":
+        if not isinstance(term, Reduce):
             return None
         if term in self._finished:
             return term
         parts = []
-        for piece in self._pieces(Region(term.args[2:], term.args[0], term.args[1:2]), False):
-            part = values.reduce(term.data, piece.variables, piece.guard, piece.terms[0])
-            if part.op == "reduce" and part.args[1] is piece.terms[0]:
+        for piece in self._pieces(Region(term.variables, term.guard, (term.body,)), False):
+            part = values.reduce(term.operator, piece.variables, piece.guard, piece.terms[0])
+            if isinstance(part, Reduce) and part.body is piece.terms[0]:
                 self._finished.add(part)
             parts.append(self.within(part))
-        return values.combine(term.data, parts, term.dtype)
+        return values.combine(term.operator, parts, term.dtype)
 
     def _pieces(self, region: Region, is_store: bool) -> list[Region]:
         pending, pieces = [region], list[Region]()
@@ -226,11 +240,11 @@ class Boxes:
 
     def _plain(self, region: Region) -> Region | None:
         for _ in range(6):
-            found = settled(region)
+            found = normalise(region)
             if found is None:
                 return None
-            simplify = facts.simplifier(found.guard)
-            region = found._replace(terms=tuple(simplify(self.within(t)) for t in found.terms))
+            simpler = facts.simplifier(found.guard)
+            region = found._replace(terms=tuple(simpler(self.within(t)) for t in found.terms))
             if region == found:
                 break
         return region
@@ -241,10 +255,10 @@ def _cuts(region: Region, is_store: bool) -> Iterator[tuple[bool, int, int, list
     own, guarding = frozenset(region.variables), set(subterms([region.guard]))
     strides = coefficients(region.terms[0]) if is_store else {}
     for term in region.parts():
-        if term.op == "nonneg":
-            test = term.args[0]
-        elif term.op == "divided" and term.high - term.low <= 2:
-            test = indices.minus(term.args[0], term.high * term.data)
+        if isinstance(term, Nonneg):
+            test = term.gap
+        elif isinstance(term, Floor) and term.high - term.low <= 2:
+            test = indices.minus(term.numerator, term.high * term.divisor)
         else:
             continue
         if not is_store and not test.free <= own:
@@ -270,7 +284,7 @@ def _cuts(region: Region, is_store: bool) -> Iterator[tuple[bool, int, int, list
 
 def is_one_to_one(variables: Sequence[Term], address: Term, guard: Term = TRUE) -> bool:
     """Whether no two values of `variables` give one address."""
-    copies = {v: of(variable("other", extent(v))) for v in variables}
+    copies = indices.copies(variables)
     other = values.substitution(copies)
     differ = indices.either(*(indices.below(of(v), copy) for v, copy in copies.items()))
     return not facts.possible(

@@ -1,94 +1,286 @@
 """Symbolic terms. Equal terms are one object, so `is` compares them and shared work is found free.
 
-| op        | arguments                | data                                            |
-|-----------|--------------------------|-------------------------------------------------|
-| variable  |                          | (name, extent, serial): an integer from 0       |
-| affine    | atoms                    | (coefficients, constant): an exact integer      |
-| divided   | affine                   | the divisor; it rounds down                     |
-| nonneg    | affine                   |                                                 |
-| and, or   | conditions               |                                                 |
-| select    | condition, then, else    |                                                 |
-| constant  |                          | its repr, so that NaN and -0.0 keep apart       |
-| index     | affine                   | (it is that integer, as a value of `dtype`)     |
-| scalar    |                          | (parameter, field): a run-time number           |
-| pointer   | affine, in bytes         | the memory                                      |
-| load      | affine, in bytes         | the memory, as it was before the launch         |
-| reduce    | guard, body, *variables  | the operator                                    |
-| unknown   |                          | why: an error, raised if a result depends on it |
-| a ufunc   | its arguments            |                                                 |
-
-The atoms of an affine are variables, floors, and selects between affines.
+These classes only hold their fields. `indices` and `values` build them, and simplify as they do.
 """
 
 import itertools
 import math
-import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ClassVar, NamedTuple, ParamSpec, Self, TypeVar, dataclass_transform
 
 import numpy as np
 
 from blasify.errors import CannotRewrite
-from blasify.problems.dtypes import DType
+from blasify.lift.ir import POINTER
+from blasify.problems.dtypes import BOOL, DType
 
 INDEX: DType = np.dtype("V16")  # no C type: an integer that never wraps
-
-_INDEX_OPS = frozenset(("variable", "affine", "divided", "nonneg", "and", "or", "select"))
-_CHOICE_OPS = frozenset(("divided", "nonneg", "select"))
 _MOST_DEPTH = 200
 
+Kind = TypeVar("Kind", bound="Term")
+Given = ParamSpec("Given")
+Result = TypeVar("Result")
+
 _serials = itertools.count()
-_terms: "weakref.WeakValueDictionary[Any, Term]" = weakref.WeakValueDictionary()
+_table: ContextVar[dict[Any, Any]] = ContextVar("table")
 _allowance: ContextVar[list[int] | None] = ContextVar("allowance", default=None)
-
-
-class Term:
-    __slots__ = (
-        "__weakref__", "args", "data", "depth", "dtype", "free", "has_choice", "high", "is_index",
-        "low", "op", "serial",
-    )  # fmt: skip
-
-    def __init__(self, op: str, dtype: DType, args: tuple["Term", ...], data: Any) -> None:
-        self.op, self.dtype, self.args, self.data = op, dtype, args, data
-        self.serial = next(_serials)
-        self.low = self.high = 0  # bounds, if it is an integer of type INDEX
-        free: frozenset[Term] = frozenset((self,) if op == "variable" else ())
-        is_index, has_choice, depth = op in _INDEX_OPS, op in _CHOICE_OPS, 0
-        for argument in args:
-            free = free | argument.free if free else argument.free
-            is_index &= argument.is_index
-            has_choice |= argument.has_choice
-            depth = max(depth, argument.depth)
-        self.free: frozenset[Term] = free.difference(args[2:]) if op == "reduce" else free
-        self.is_index: bool = is_index  # it depends on no data
-        self.has_choice: bool = has_choice  # a known condition might simplify it
-        self.depth: int = depth + 1
-        if depth > _MOST_DEPTH:
-            raise TooComplex(f"a value is more than {_MOST_DEPTH} operations deep")
-
-    def __repr__(self) -> str:
-        if self.op == "variable":
-            return f"{self.data[0]}{self.serial}<{self.data[1]}>"
-        if self.op == "affine":
-            parts = (f"{a}*{atom}" for a, atom in zip(self.data[0], self.args, strict=True))
-            return f"({' + '.join([*parts, str(self.data[1])])})"
-        label = "" if self.data is None else f"[{self.data}]"
-        return f"{self.op}{label}({', '.join(map(repr, self.args))})"
 
 
 class TooComplex(CannotRewrite):
     """The analysis has passed one of its limits."""
 
 
-def make(op: str, dtype: DType, args: tuple[Term, ...] = (), data: Any = None) -> Term:
-    key = op, dtype, args, data
-    term = _terms.get(key)
-    if term is None:
-        spend(1)
-        term = _terms[key] = Term(op, dtype, args, data)
-    return term
+@dataclass_transform(eq_default=False)
+class _Interned(type):
+    def __init__(cls, *definition: Any) -> None:
+        super().__init__(*definition)
+        cls.names = tuple(cls.__annotations__)
+
+    def __call__(cls, *fields: Any) -> Any:
+        table, key = _table.get(), (cls, *fields)
+        term = table.get(key)
+        if term is None:
+            spend(1)
+            term = table[key] = super().__call__(*fields)
+        return term
+
+
+class Term(metaclass=_Interned):
+    """A subclass lists its fields. Those that are terms, or tuples of terms, are its `args`."""
+
+    op = ""  # the operator of an `Apply`
+    dtype = INDEX
+    is_exact: ClassVar = False  # it is arithmetic or logic on exact integers, if its `args` are
+    is_choice: ClassVar = False
+
+    def __init__(self, *fields: Any) -> None:
+        vars(self).update(zip(type(self).names, fields, strict=True))
+        self.args: tuple[Term, ...] = tuple(
+            x for field in fields for x in _terms_in(field) if isinstance(x, Term)
+        )
+        self.serial = next(_serials)
+        self.low = self.high = 0  # bounds, if it is an integer of type INDEX
+        free: frozenset[Term] = frozenset((self,) if isinstance(self, Variable) else ())
+        is_index, has_choice, depth = self.is_exact, self.is_choice, 0
+        for argument in self.args:
+            free = free | argument.free if free else argument.free
+            is_index &= argument.is_index
+            has_choice |= argument.has_choice
+            depth = max(depth, argument.depth)
+        bound = self.variables if isinstance(self, Reduce) else ()
+        self.free: frozenset[Term] = free.difference(bound) if bound else free
+        self.is_index: bool = is_index  # it depends on no data
+        self.has_choice: bool = has_choice  # a known condition might simplify it
+        self.depth: int = depth + 1
+        if depth > _MOST_DEPTH:
+            raise TooComplex(f"a value is more than {_MOST_DEPTH} operations deep")
+
+    @property
+    def fields(self) -> list[Any]:
+        return [getattr(self, name) for name in type(self).names]
+
+    @property
+    def label(self) -> tuple[Any, ...]:
+        """What sets it apart from other terms with the same `args`."""
+        return type(self), *(x for x in self.fields if not _terms_in(x))
+
+    def with_args(self, args: Sequence["Term"]) -> Self:
+        """The same with other `args`, and not simplified."""
+        new = iter(args)
+
+        def replace(field: Any) -> Any:
+            found = tuple(next(new) for _ in _terms_in(field))
+            return found[0] if isinstance(field, Term) else found or field
+
+        return type(self)(*map(replace, self.fields))
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({', '.join(map(repr, self.fields))})"
+
+
+def _terms_in(field: Any) -> tuple[Term, ...]:
+    if type(field) is tuple and field and isinstance(field[0], Term):
+        return field
+    return (field,) if isinstance(field, Term) else ()
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """Bytes that addresses count from: a declared array, or a group of arguments."""
+
+    name: str
+    space: str  # "global", "shared" or "local"
+    group: int = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    """What a pointer may reach: the part of a memory that is one array or argument."""
+
+    name: str
+    memory: Memory
+    start: int
+    nbytes: int
+
+
+class Place(NamedTuple):
+    """Which variable is meant. One of a reduction has the `height` of that in its nest, from 1."""
+
+    number: int
+    height: int = 0
+
+
+class Variable(Term):
+    """An integer from 0 to `extent` - 1."""
+
+    name: str
+    extent: int
+    place: Place
+    is_exact = True
+
+
+class Affine(Term):
+    """The exact sum of `constant` and multiples of variables, floors, and selects of affines."""
+
+    atoms: tuple[Term, ...]
+    factors: tuple[int, ...]
+    constant: int
+    is_exact = True
+
+
+class Floor(Term):
+    numerator: Term
+    divisor: int
+    is_exact = is_choice = True
+
+
+class Nonneg(Term):
+    """Whether an affine is at least 0. Every comparison of exact integers is this."""
+
+    gap: Term
+    dtype = BOOL
+    is_exact = is_choice = True
+
+
+class And(Term):
+    parts: tuple[Term, ...]
+    dtype = BOOL
+    is_exact = True
+
+
+class Or(Term):
+    parts: tuple[Term, ...]
+    dtype = BOOL
+    is_exact = True
+
+
+class Select(Term):
+    dtype: DType
+    condition: Term
+    then: Term
+    otherwise: Term
+    is_exact = is_choice = True
+
+
+class Constant(Term):
+    dtype: DType
+    text: str  # the number's repr, so that NaN and -0.0 keep apart
+
+
+class Index(Term):
+    """An exact integer, as a value of a C type."""
+
+    dtype: DType
+    exact: Term
+
+
+class Scalar(Term):
+    """A number that is known only at run time: one field of one parameter."""
+
+    dtype: DType
+    parameter: int
+    field: int
+
+
+class Pointer(Term):
+    allocation: Allocation | None  # None for the null pointer
+    offset: Term  # in bytes
+    dtype = POINTER
+
+
+class Load(Term):
+    """What memory held before the launch. The address counts bytes."""
+
+    dtype: DType
+    memory: Memory
+    address: Term
+
+
+class Current(Term):
+    """What earlier assignments have left at an address."""
+
+    dtype: DType
+    memory: Memory
+    address: Term
+
+
+class Stored(Term):
+    """An element of a temporary array, by its number."""
+
+    dtype: DType
+    array: int
+    element: Term
+
+
+class Reduce(Term):
+    """`body`, combined by `operator` over the values of `variables` for which `guard` holds."""
+
+    dtype: DType
+    operator: str
+    guard: Term
+    body: Term
+    variables: tuple[Term, ...]
+
+
+class Apply(Term):
+    """An operator of `ir.Apply`, on values."""
+
+    dtype: DType
+    op: str
+    operands: tuple[Term, ...]
+
+
+class Unknown(Term):
+    dtype: DType
+    error: CannotRewrite  # raised if a result depends on it
+
+
+@contextmanager
+def scope() -> Iterator[None]:
+    """Terms are made inside one. What comes of them then depends on no earlier analysis."""
+    token = _table.set({(And, ()): TRUE, (Or, ()): FALSE})
+    try:
+        yield
+    finally:
+        _table.reset(token)
+
+
+def memoised(function: Callable[Given, Result]) -> Callable[Given, Result]:
+    """Remembers its results until the scope ends."""
+
+    @wraps(function)
+    def remembering(*args: Given.args, **options: Given.kwargs) -> Result:
+        table, key = _table.get(), (function, *args, *options.items())
+        if key not in table:
+            table[key] = function(*args, **options)
+        result: Result = table[key]
+        return result
+
+    return remembering
 
 
 def spend(steps: int) -> None:
@@ -108,11 +300,22 @@ def allowance(steps: int) -> Iterator[None]:
         _allowance.reset(token)
 
 
-def variable(name: str, extent: int, serial: Any = None) -> Term:
-    """A new variable from 0 to `extent` - 1, or the one that has this `serial`."""
-    term = make("variable", INDEX, (), (name, extent, next(_serials) if serial is None else serial))
+def variable(name: str, extent: int, place: Place | None = None) -> Term:
+    """A new variable from 0 to `extent` - 1, or the one that has this `place`."""
+    term = Variable(name, extent, place or Place(next(_serials)))
     term.high = extent - 1
     return term
+
+
+def place_of(term: Term) -> Place:
+    assert isinstance(term, Variable)
+    return term.place
+
+
+def in_order(variables: Iterable[Term]) -> list[Term]:
+    """An assignment's axes, then the variables of its reductions from the outermost in."""
+    places = {v: place_of(v) for v in variables}
+    return sorted(places, key=lambda v: (places[v].height > 0, -places[v].height, places[v].number))
 
 
 def extent(term: Term) -> int:
@@ -142,5 +345,11 @@ def subterms(roots: Iterable[Term], enter: Callable[[Term], object] = bool) -> l
     return list(seen)
 
 
-def find(roots: Iterable[Term], op: str) -> list[Term]:
-    return [term for term in subterms(roots) if term.op == op]
+def find(roots: Iterable[Term], kind: type[Kind]) -> list[Kind]:
+    return [term for term in subterms(roots) if isinstance(term, kind)]
+
+
+_token = _table.set({})
+TRUE: Term = And(())
+FALSE: Term = Or(())
+_table.reset(_token)

@@ -1,18 +1,34 @@
 """Typed values: constants, operators, selects and reductions, and substitution in any term."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
-from blasify.lift.ir import POINTER
 from blasify.lift.symbolic import indices
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, either, negation
-from blasify.lift.symbolic.terms import INDEX, Term, make, volume
+from blasify.lift.symbolic.terms import (
+    INDEX,
+    Affine,
+    And,
+    Apply,
+    Constant,
+    Floor,
+    Index,
+    Nonneg,
+    Or,
+    Pointer,
+    Reduce,
+    Select,
+    Term,
+    Unknown,
+    volume,
+)
 from blasify.problems import dtypes, operators
 from blasify.problems.dtypes import BOOL, DType
 
 REDUCERS = ("add", "multiply", "fmax", "fmin", "maximum", "minimum")
+SHORT = 2  # a reduction of so few terms is written out
 
 
 def is_float(dtype: DType) -> bool:
@@ -24,16 +40,18 @@ def constant(value: Any, dtype: DType) -> Term:
         return TRUE if value else FALSE
     if not is_float(dtype):
         low = int(np.iinfo(dtype).min)
-        return make("constant", dtype, (), repr((int(value) - low) % 256**dtype.itemsize + low))
+        return Constant(dtype, repr((int(value) - low) % 256**dtype.itemsize + low))
     with np.errstate(all="ignore"):
-        return make("constant", dtype, (), repr(float(dtype.type(value))))
+        return Constant(dtype, repr(float(dtype.type(value))))
 
 
 def value_of(term: Term) -> Any:
     """The Python number that a constant holds, or None."""
     if term is TRUE or term is FALSE:
         return term is TRUE
-    return (float if is_float(term.dtype) else int)(term.data) if term.op == "constant" else None
+    return (
+        (float if is_float(term.dtype) else int)(term.text) if isinstance(term, Constant) else None
+    )
 
 
 def typed(term: Term, dtype: DType) -> Term:
@@ -41,11 +59,7 @@ def typed(term: Term, dtype: DType) -> Term:
     if term.dtype != INDEX:
         return term
     value = indices.known(term)
-    return make("index", dtype, (term,)) if value is None else constant(value, dtype)
-
-
-def unknown(dtype: DType, why: Exception) -> Term:
-    return make("unknown", dtype, (), why)
+    return Index(dtype, term) if value is None else constant(value, dtype)
 
 
 def _holds(wide: DType, narrow: DType) -> bool:
@@ -58,8 +72,8 @@ def _holds(wide: DType, narrow: DType) -> bool:
 def cast(term: Term, dtype: DType) -> Term:
     if term.dtype == dtype:
         return term
-    if term.op == "unknown":
-        return unknown(dtype, term.data)
+    if isinstance(term, Unknown):
+        return Unknown(dtype, term.error)
     if (value := value_of(term)) is not None:
         is_narrowed = is_float(term.dtype) and dtype.kind in "iu"
         if not is_narrowed or np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
@@ -72,12 +86,12 @@ def cast(term: Term, dtype: DType) -> Term:
         return (
             cast(inner, dtype)
             if is_same_kind or dtype == inner.dtype
-            else make("cast", dtype, (term,))
+            else Apply(dtype, "cast", (term,))
         )
     picks = term.op in ("maximum", "minimum", "fmax", "fmin") and _holds(term.dtype, dtype)
     if picks and all(a.op == "cast" and a.args[0].dtype == dtype for a in term.args):
         return apply(term.op, dtype, *(a.args[0] for a in term.args))
-    return make("cast", dtype, (term,))
+    return Apply(dtype, "cast", (term,))
 
 
 def _has_edge(op: str, values: Sequence[Any]) -> bool:
@@ -87,8 +101,8 @@ def _has_edge(op: str, values: Sequence[Any]) -> bool:
 
 def apply(op: str, dtype: DType, *args: Term) -> Term:
     for argument in args:
-        if argument.op == "unknown":
-            return unknown(dtype, argument.data)
+        if isinstance(argument, Unknown):
+            return Unknown(dtype, argument.error)
     values = [value_of(argument) for argument in args]
     if op in operators.KINDS and None not in values and not _has_edge(op, values):
         with np.errstate(all="ignore"):
@@ -101,8 +115,8 @@ def apply(op: str, dtype: DType, *args: Term) -> Term:
     if op == "negative" and args[0].op == op:
         return args[0].args[0]
     if op == "power" and values[1] == 2:
-        return make("multiply", dtype, (args[0], args[0]))
-    return make(op, dtype, args)
+        return Apply(dtype, "multiply", (args[0], args[0]))
+    return Apply(dtype, op, args)
 
 
 def select(condition: Term, then: Term, otherwise: Term) -> Term:
@@ -127,24 +141,29 @@ def select(condition: Term, then: Term, otherwise: Term) -> Term:
             return either(both(condition, then), both(negation(condition), otherwise))
     if condition.op == "logical_not":
         return select(condition.args[0], otherwise, then)
-    if condition.op == "and" and not condition.is_index:
+    if isinstance(condition, And) and not condition.is_index:
         data = indices.on_data(condition)
         if data is not condition:
             index = both(*(part for part in condition.args if part.is_index))
             return select(index, select(data, then, otherwise), otherwise)
-    if then.op == otherwise.op == "pointer" and then.data is otherwise.data and condition.is_index:
-        return pointer(then.data, indices.choice(condition, then.args[0], otherwise.args[0]))
     if (
-        then.op == "select"
-        and then.args[2] is otherwise
-        and condition.is_index == then.args[0].is_index
+        isinstance(then, Pointer)
+        and isinstance(otherwise, Pointer)
+        and condition.is_index
+        and then.allocation is otherwise.allocation
     ):
-        return select(both(condition, then.args[0]), then.args[1], otherwise)
-    return make("select", then.dtype, (condition, then, otherwise))
+        return Pointer(then.allocation, indices.choice(condition, then.offset, otherwise.offset))
+    if (
+        isinstance(then, Select)
+        and then.otherwise is otherwise
+        and condition.is_index == then.condition.is_index
+    ):
+        return select(both(condition, then.condition), then.then, otherwise)
+    return Select(then.dtype, condition, then, otherwise)
 
 
-def pointer(memory: Any, address: Term) -> Term:
-    return make("pointer", POINTER, (address,), memory)
+def is_reduction(term: Term, operator: str) -> TypeGuard[Reduce]:
+    return isinstance(term, Reduce) and term.operator == operator
 
 
 def identity(operator: str, dtype: DType) -> Term:
@@ -182,29 +201,26 @@ def reduce(operator: str, variables: Sequence[Term], guard: Term, body: Term) ->
     nothing = identity(operator, dtype)
     if guard is FALSE or body is nothing:
         return nothing
-    if body.op == "select" and body.args[0].is_index and nothing in body.args:
+    if isinstance(body, Select) and body.condition.is_index and nothing in body.args:
         condition, then, otherwise = body.args
         if then is nothing:
             condition, then = negation(condition), otherwise
         return reduce(operator, variables, both(guard, condition), then)
-    if body.op == "reduce" and body.data == operator:
-        inner, body, *more = body.args
-        if guard.free.isdisjoint(more) and set(variables).isdisjoint(more):
-            return reduce(operator, [*variables, *more], both(guard, inner), body)
-        body = make("reduce", dtype, (inner, body, *more), operator)
+    if is_reduction(body, operator) and guard.free.union(variables).isdisjoint(body.variables):
+        return reduce(operator, [*variables, *body.variables], both(guard, body.guard), body.body)
     if body.op == operator:
         parts = operands_of(body, operator)
-        apart = [p for p in parts if (p.op, p.data) == ("reduce", operator) or p.op == "constant"]
+        apart = [p for p in parts if is_reduction(p, operator) or isinstance(p, Constant)]
         # A constant that stays beside its term may be what keeps the total from overflowing.
-        if any(p.op == "reduce" for p in apart) or (apart and operator not in ("add", "multiply")):
+        if any(isinstance(p, Reduce) for p in apart) or (
+            apart and operator not in ("add", "multiply")
+        ):
             together = combine(operator, (part for part in parts if part not in apart), dtype)
             sums = (reduce(operator, variables, guard, part) for part in [*apart, together])
             return combine(operator, sums, dtype)
     used = [v for v in variables if v in guard.free or v in body.free]
     total = (
-        make("reduce", dtype, (guard, body, *used), operator)
-        if used
-        else select(guard, body, nothing)
+        Reduce(dtype, operator, guard, body, tuple(used)) if used else select(guard, body, nothing)
     )
     times = volume(v for v in variables if v not in used)
     if times > 1 and operator in ("add", "multiply"):
@@ -213,32 +229,32 @@ def reduce(operator: str, variables: Sequence[Term], guard: Term, body: Term) ->
     return total
 
 
-def rebuilt(term: Term, args: Sequence[Term]) -> Term:
+def rebuild(term: Term, args: Sequence[Term]) -> Term:
     """`term` with other arguments, simplified again."""
-    match term.op:
-        case "affine":
-            return indices.linear(zip(term.data[0], args, strict=True), term.data[1])
-        case "divided":
-            return indices.floor(args[0], term.data)
-        case "nonneg":
+    match term:
+        case Affine():
+            return indices.linear(zip(term.factors, args, strict=True), term.constant)
+        case Floor():
+            return indices.floor(args[0], term.divisor)
+        case Nonneg():
             return indices.nonneg(args[0])
-        case "and":
+        case And():
             return both(*args)
-        case "or":
+        case Or():
             return either(*args)
-        case "logical_not":
-            return negation(args[0])
-        case "select":
+        case Select():
             return select(*args)
-        case "index":
+        case Index():
             return typed(args[0], term.dtype)
-        case "cast":
+        case Reduce():
+            return reduce(term.operator, args[2:], args[0], args[1])
+        case Apply(op="logical_not"):
+            return negation(args[0])
+        case Apply(op="cast"):
             return cast(args[0], term.dtype)
-        case "reduce":
-            return reduce(term.data, args[2:], args[0], args[1])
-    if term.data is None:
-        return apply(term.op, term.dtype, *args)
-    return make(term.op, term.dtype, tuple(args), term.data)
+        case Apply():
+            return apply(term.op, term.dtype, *args)
+    return term.with_args(args)
 
 
 def substitution(changes: Mapping[Term, Term]) -> Callable[[Term], Term]:
@@ -249,16 +265,16 @@ def substitution(changes: Mapping[Term, Term]) -> Callable[[Term], Term]:
         if keys.isdisjoint(term.free):
             return term
         if term not in done:
-            if term.op == "reduce" and not keys.isdisjoint(term.args[2:]):
+            if isinstance(term, Reduce) and not keys.isdisjoint(term.variables):
                 done[term] = substitution({v: changes[v] for v in keys & term.free})(term)
             else:
-                done[term] = rebuilt(term, [change(argument) for argument in term.args])
+                done[term] = rebuild(term, [change(argument) for argument in term.args])
         return done[term]
 
     return change
 
 
-def substituted(term: Term, changes: Mapping[Term, Term]) -> Term:
+def substitute(term: Term, changes: Mapping[Term, Term]) -> Term:
     return substitution(changes)(term)
 
 
@@ -273,7 +289,7 @@ def rewriting(rule: Callable[[Term], Term | None]) -> Callable[[Term], Term]:
             new = rule(term)
             if new is None:
                 args = tuple([change(argument) for argument in term.args])
-                new = term if args == term.args else rebuilt(term, args)
+                new = term if args == term.args else rebuild(term, args)
             done[term] = new
         return done[term]
 

@@ -1,0 +1,205 @@
+"""Collects calls and temporaries, and turns the leaves of terms into windows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from blasify.errors import CannotRewrite
+from blasify.lift import ir
+from blasify.lift.calls import formulas
+from blasify.lift.calls.model import (
+    Array,
+    Call,
+    Calls,
+    Field,
+    Formula,
+    Iota,
+    Node,
+    Pass,
+    Shape,
+    Take,
+    Temporary,
+    Total,
+    Value,
+    Window,
+)
+from blasify.lift.effects.assignments import may_meet
+from blasify.lift.launch.shape import Launch
+from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic.indices import coefficients, of, offset, ranked
+from blasify.lift.symbolic.terms import (
+    Current,
+    Load,
+    Memory,
+    Stored,
+    Term,
+    Variable,
+    extent,
+    extents,
+    in_order,
+    volume,
+)
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+from blasify.problems.layout import dense_strides
+
+_LEAST_ROOM = 1 << 30
+
+Axes = Sequence[Term | None]  # None is an axis of extent 1
+
+
+def holder(launch: Launch, term: Load | Current) -> tuple[int, bool]:
+    """The argument that holds most of what `term` addresses, and whether it holds all."""
+    low, high = term.address.low, term.address.high + term.dtype.itemsize
+    held = {
+        number: min(high, buffer.start + buffer.nbytes) - max(low, buffer.start)
+        for number, buffer in launch.buffers.items()
+        if buffer.group == term.memory.group
+    }
+    number = max(held, key=held.__getitem__)
+    if held[number] < high - low and len({launch.buffers[n] for n in held}) > 1:
+        raise CannotRewrite("one view would span two arguments that partly overlap")
+    return number, held[number] == high - low
+
+
+class Builder:
+    def __init__(self, kernel: ir.Kernel, launch: Launch) -> None:
+        self.kernel, self.launch = kernel, launch
+        self.calls, self._temporaries = list[Call](), list[Temporary]()
+        self._snapshots: dict[int, int] = {}
+        self.room = max(_LEAST_ROOM, 4 * sum(buffer.nbytes for buffer in launch.buffers.values()))
+        self.work = 0  # the elements that calls other than products and transforms go through
+
+    def finish(self) -> Calls:
+        parameters: list[Array | Value] = []
+        for number, p in enumerate(self.kernel.parameters):
+            if not p.is_pointer:
+                fields = (
+                    Field(f.variable.name, f.variable.dtype, f.offset_bytes) for f in p.fields
+                )
+                parameters.append(Value(p.name, p.nbytes, tuple(fields)))
+            elif (buffer := self.launch.buffers.get(number)) is None:
+                parameters.append(Array(p.name))
+            else:
+                parameters.append(Array(p.name, buffer.dtype, buffer.group, buffer.start))
+        return Calls(
+            self.kernel.name, tuple(parameters), tuple(self._temporaries), tuple(self.calls)
+        )
+
+    def allocate(self, name: str, dtype: DType, shape: Shape) -> Window:
+        """Gives the whole of a new temporary."""
+        self._temporaries.append(Temporary(name, dtype, shape))
+        number = len(self.kernel.parameters) + len(self._temporaries) - 1
+        return Window(dtype, number, shape, dense_strides(shape))
+
+    def temporary(self, name: str, dtype: DType, axes: Sequence[Term]) -> Stored:
+        if (nbytes := volume(axes) * dtype.itemsize) > self.room:
+            raise CannotRewrite(
+                f"as library calls it would need a temporary array of {nbytes:,} bytes; the limit "
+                "is 1 GiB, or four times the arguments"
+            )
+        return stored(self.allocate(name, dtype, extents(axes)).array, dtype, axes)
+
+    def snapshot(self, memory: Memory) -> None:
+        """From here on, the first contents of `memory` are read from copies."""
+        for number, buffer in self.launch.buffers.items():
+            if buffer.group == memory.group and number not in self._snapshots:
+                size = math.gcd(buffer.dtype.itemsize, 8)
+                bits, name = np.dtype(f"u{size}"), self.kernel.parameters[number].name
+                copy = self.allocate(f"old_{name}", bits, (buffer.nbytes // size,))
+                self.calls.append(Pass(Formula((replace(copy, array=number),), (0,)), (copy,)))
+                self._snapshots[number] = copy.array
+
+    def target(self, term: Term, axes: Axes) -> Window:
+        window = self.window(term, axes)
+        if window.is_padded:
+            raise CannotRewrite("its stores are masked, and their box passes the buffer's end")
+        return window
+
+    def window(
+        self, leaf: Term, axes: Axes, targets: Sequence[Term] = (), is_full: bool = False
+    ) -> Window:
+        """`leaf` over `axes`, for a call that writes `targets`."""
+        shape = _shape(leaf, axes, is_full)
+        if isinstance(leaf, Stored):
+            return Window(
+                leaf.dtype, leaf.array, shape, _strides(leaf.element, axes), offset(leaf.element)
+            )
+        assert isinstance(leaf, Load | Current)
+        (number, is_held), size = holder(self.launch, leaf), leaf.dtype.itemsize
+        buffer = self.launch.buffers[number]
+        array = self._snapshots.get(number, number) if isinstance(leaf, Load) else number
+        place = indices.floor(indices.minus(leaf.address, buffer.start), size)
+        if not all(isinstance(atom, Variable) for atom in place.args):
+            whole = Window(leaf.dtype, array, (buffer.nbytes // size,), (1,))
+            return self.window(self._gather(whole, place), axes, is_full=is_full)
+        is_apart = array != number or not any(
+            isinstance(x, Current)
+            and x.memory is leaf.memory
+            and (x.address is leaf.address or may_meet(x, leaf))
+            for x in targets
+        )
+        layout = shape, _strides(place, axes), indices.offset(place)
+        return Window(leaf.dtype, array, *layout, not is_held, is_apart)
+
+    def _gather(self, source: Window, place: Term) -> Term:
+        axes, (count,) = in_order(place.free), source.shape
+        inside = indices.least(
+            indices.greatest(place, indices.number(0)), indices.number(count - 1)
+        )
+        positions = self.temporary("positions", dtypes.INT64, axes)
+        self.compute([(positions, values.typed(inside, dtypes.INT64))], axes)
+        gathered = self.temporary("gathered", source.dtype, axes)
+        self.calls.append(Take(source, self.window(positions, axes), self.window(gathered, axes)))
+        return gathered
+
+    def formula(
+        self,
+        results: Sequence[tuple[Term, Term]],
+        axes: Sequence[Term],
+        summed: Sequence[Term] = (),
+        total: Term | None = None,
+    ) -> Formula:
+        """Computes the value of each result. `summed` stand for the last of `axes` inside its
+        reductions, and `total` for the sum in an epilogue."""
+        targets, roots = zip(*results, strict=True)
+        whole, nodes = formulas.index_dtype(roots), dict[Term, Node]()
+        is_full = total is None and any(target.free != value.free for target, value in results)
+        for leaf in formulas.leaves_of(roots) or targets[:1]:  # a fill takes an operand's shape
+            own = axes if leaf.free.isdisjoint(summed) else [*axes[: -len(summed)], *summed]
+            if total and leaf is total:
+                nodes[total] = Total(total.dtype)
+            elif isinstance(leaf, Variable):
+                nodes[leaf] = Iota(whole, _shape(leaf, own, is_full), _strides(of(leaf), own))
+            else:
+                nodes[leaf] = self.window(leaf, own, targets, is_full)
+        return formulas.lower(roots, nodes, whole, self.kernel.ftz)
+
+    def compute(
+        self,
+        results: Sequence[tuple[Term, Term]],
+        axes: Sequence[Term],
+        summed: Sequence[Term] = (),
+    ) -> None:
+        """Adds one pass that stores each value in its target."""
+        self.work += volume(axes)
+        outs = (self.target(x, [v if v in x.free else None for v in axes]) for x, _ in results)
+        call = Pass(self.formula(results, axes, summed), tuple(outs), len(summed))
+        self.calls.append(call)
+
+
+def stored(array: int, dtype: DType, axes: Sequence[Term]) -> Stored:
+    """The elements of a dense temporary."""
+    return Stored(dtype, array, ranked(axes[::-1]))
+
+
+def _shape(leaf: Term, axes: Axes, is_full: bool) -> Shape:
+    """It is 1 along the axes that `leaf` lacks, unless it `is_full`."""
+    return tuple(extent(v) if v and (is_full or v in leaf.free) else 1 for v in axes)
+
+
+def _strides(place: Term, axes: Axes) -> Shape:
+    weights = coefficients(place)
+    return tuple(weights.get(v, 0) if v else 0 for v in axes)

@@ -1,0 +1,166 @@
+"""Lowers terms, which mean what C does, to formulas, which mean what NumPy does.
+
+select(i - 3 >= 0, (int)x[i], 0)    ->    where(greater_equal(iota, 3), truncate(window), 0)
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import reduce
+
+import numpy as np
+
+from blasify.errors import CannotRewrite
+from blasify.lift.calls.model import Argument, Formula, Node, Number, Operation
+from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic.indices import coefficients
+from blasify.lift.symbolic.terms import (
+    INDEX,
+    Affine,
+    And,
+    Apply,
+    Current,
+    Floor,
+    Index,
+    Load,
+    Nonneg,
+    Or,
+    Reduce,
+    Scalar,
+    Select,
+    Stored,
+    Term,
+    Variable,
+    subterms,
+)
+from blasify.problems import dtypes
+from blasify.problems.dtypes import BOOL, DType
+
+ARRAYS = Load | Current | Stored
+
+
+def leaves_of(roots: Sequence[Term]) -> list[Term]:
+    """The arrays and the variables whose values `roots` are computed from."""
+    found: dict[Term, None] = {}
+
+    def enter(term: Term) -> bool:
+        if isinstance(term, ARRAYS | Variable):
+            found[term] = None
+        elif isinstance(term, Reduce):  # its variables are leaves only if their values are used
+            found.update(dict.fromkeys(leaves_of([term.guard, term.body])))
+        else:
+            return True
+        return False
+
+    subterms(roots, enter)
+    return list(found)
+
+
+def index_dtype(roots: Sequence[Term]) -> DType:
+    """A formula counts in 32 bits if that is enough."""
+    most = 0
+    for part in subterms(roots, lambda term: not isinstance(term, ARRAYS)):
+        if isinstance(part, Affine):
+            reaches = (abs(a) * max(-x.low, x.high, 1) for x, a in coefficients(part).items())
+            most = max(most, abs(part.constant) + sum(reaches))
+            if max([-part.low, part.high, *map(abs, part.factors)]) >> 63:
+                raise CannotRewrite("an integer that is computed from the indices passes 64 bits")
+    return np.dtype(np.int32 if most < 2**31 else np.int64)
+
+
+def lower(
+    roots: Sequence[Term], leaves: Mapping[Term, Node], whole: DType, ftz: bool = False
+) -> Formula:
+    """`whole` is the type of exact integers. Every one of `leaves` is kept, and they come first."""
+    lowering = _Lowering(leaves, whole)
+    results = tuple(map(lowering.position, roots))
+    nodes = lowering.nodes
+    flushes = ftz and any(
+        dtypes.FLOAT32 in (node.dtype, *(nodes[x].dtype for x in node.arguments))
+        for node in nodes
+        if isinstance(node, Operation) and node.operator != "where"
+    )
+    return Formula(tuple(nodes), results, flushes)
+
+
+class _Lowering:
+    def __init__(self, leaves: Mapping[Term, Node], whole: DType) -> None:
+        self.nodes, self._whole = list(dict.fromkeys(leaves.values())), whole
+        self._positions = {leaf: self.nodes.index(node) for leaf, node in leaves.items()}
+        self._added: dict[str, int] = {}
+
+    def position(self, term: Term) -> int:
+        if term not in self._positions:
+            self._positions[term] = self._lower(term)
+        return self._positions[term]
+
+    def _add(self, node: Node) -> int:
+        position = self._added.setdefault(repr(node), len(self.nodes))  # -0.0 is not 0.0
+        self.nodes[position : position + 1] = [node]
+        return position
+
+    def _apply(self, operator: str, dtype: DType, *arguments: int) -> int:
+        return self._add(Operation(dtype, operator, arguments))
+
+    def _cast(self, position: int, dtype: DType) -> int:
+        is_same = self.nodes[position].dtype == dtype
+        return position if is_same else self._apply("astype", dtype, position)
+
+    def _integer(self, value: int) -> int:
+        return self._add(Number(self._whole, value))
+
+    def _lower(self, term: Term) -> int:
+        dtype, at = self._whole if term.dtype == INDEX else term.dtype, self.position
+        if (value := values.value_of(term)) is not None:
+            return self._add(Number(dtype, value))
+        match term:
+            case Scalar():
+                return self._add(Argument(dtype, term.parameter, term.field))
+            case Affine():
+                return self._affine(term)
+            case Floor():
+                divisor = self._integer(term.divisor)
+                return self._apply("floor_divide", dtype, at(term.numerator), divisor)
+            case Nonneg():
+                sign = -1 if max(coefficients(term.gap).values()) < 0 else 1
+                bound = -sign * indices.offset(term.gap)
+                left = at(indices.plus(indices.scaled(term.gap, sign), bound))
+                operator = "less_equal" if sign < 0 else "greater_equal"
+                return self._apply(operator, BOOL, left, self._integer(bound))
+            case And() | Or():
+                operator = "bitwise_and" if isinstance(term, And) else "bitwise_or"
+                return reduce(lambda a, b: self._apply(operator, BOOL, a, b), map(at, term.args))
+            case Select():
+                return self._apply("where", dtype, *map(at, term.args))
+            case Reduce():
+                body = values.select(term.guard, term.body, values.identity(term.operator, dtype))
+                return self._add(Operation(dtype, term.operator, (at(body),), True))
+            case Apply(op="cast") if values.is_float(term.args[0].dtype) and dtype.kind in "iu":
+                wide = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
+                real = values.cast(term.args[0], dtypes.widened(term.args[0].dtype))
+                return self._cast(self._apply("truncate", wide, at(real)), dtype)
+            case Index() | Apply(op="cast"):
+                return self._cast(at(term.args[0]), dtype)
+            case Apply(op="quotient"):  # C's rounds toward zero
+                a, b = map(at, term.args)
+                whole = self._apply("subtract", dtype, a, self._apply("fmod", dtype, a, b))
+                return self._apply("floor_divide", dtype, whole, b)
+        operator = "invert" if term.op == "logical_not" else term.op
+        if operator == "power" and values.value_of(term.args[1]) in (None, 0.5):
+            operator = "c_pow" if values.is_float(dtype) else operator
+        return self._apply(operator, dtype, *map(at, term.args))
+
+    def _affine(self, term: Affine) -> int:
+        whole, total = self._whole, None
+        parts = [(a, self.position(atom)) for atom, a in coefficients(term).items()]
+        for a, part in sorted(parts, key=lambda part: part[0] < 0):
+            if abs(a) != 1:
+                part = self._apply("multiply", whole, self._integer(abs(a)), part)
+            if total is None:
+                total = self._apply("negative", whole, part) if a < 0 else part
+            else:
+                total = self._apply("subtract" if a < 0 else "add", whole, total, part)
+        if total is None:
+            return self._integer(term.constant)
+        if not term.constant:
+            return total
+        operator = "subtract" if term.constant < 0 else "add"
+        return self._apply(operator, whole, total, self._integer(abs(term.constant)))

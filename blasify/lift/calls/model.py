@@ -1,0 +1,177 @@
+"""`Calls`: a rewrite as a typed, frozen list of calls over windows.
+
+It holds no term, no array and no text. The runner and each printer read it, and nothing else of
+the analysis.
+"""
+
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from blasify.problems.dtypes import DType
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Field:
+    """One scalar of a parameter that is passed by value."""
+
+    name: str
+    dtype: DType
+    offset_bytes: int
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    nbytes: int
+    fields: tuple[Field, ...]
+
+
+@dataclass(frozen=True)
+class Array:
+    """A pointer parameter, which is null if it has no `dtype`. See `launch.shape.Buffer`."""
+
+    name: str
+    dtype: DType | None = None
+    group: int = -1
+    start_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Temporary:
+    name: str
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class Window:
+    """Element (i, j) is number `start + i * strides[0] + j * strides[1]` of an array.
+
+    Arrays are numbered as the parameters are, and the temporaries follow them.
+    """
+
+    dtype: DType
+    array: int
+    shape: Shape
+    strides: Shape
+    start: int = 0
+    is_padded: bool = False  # it may pass the ends of the array, and is zero there
+    is_apart: bool = True  # it is proved to share no byte with what its call writes
+
+
+@dataclass(frozen=True)
+class Iota:
+    """Element (i, j) is `i * strides[0] + j * strides[1]`."""
+
+    dtype: DType
+    shape: Shape
+    strides: Shape
+
+
+@dataclass(frozen=True)
+class Argument:
+    dtype: DType
+    parameter: int
+    field: int
+
+
+@dataclass(frozen=True)
+class Number:
+    dtype: DType
+    value: int | float
+
+
+@dataclass(frozen=True)
+class Total:
+    """The sum that an epilogue is applied to."""
+
+    dtype: DType
+
+
+@dataclass(frozen=True)
+class Operation:
+    """A ufunc, one of `functions.OWN`, "astype", "where" or "fma". With `is_reduction` it is a
+    ufunc that is repeated along the reduced axes. `arguments` are positions in the formula."""
+
+    dtype: DType
+    operator: str
+    arguments: tuple[int, ...]
+    is_reduction: bool = False
+
+
+Leaf: TypeAlias = Window | Iota | Argument | Number | Total
+Node: TypeAlias = Leaf | Operation
+
+
+@dataclass(frozen=True)
+class Formula:
+    nodes: tuple[Node, ...]  # each after its arguments
+    results: tuple[int, ...]
+    flushes: bool = False  # whether its float32 arithmetic flushes subnormals to zero
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Each out gets a result of the formula, whose reductions run over its last `reduced` axes."""
+
+    formula: Formula
+    outs: tuple[Window, ...]
+    reduced: int = 0
+
+
+@dataclass(frozen=True)
+class Einsum:
+    subscripts: str
+    factors: tuple[Window, ...]
+    epilogue: Formula | None
+    out: Window
+
+
+@dataclass(frozen=True)
+class Correlate:
+    """The valid part of the correlation along the last axis, by FFT."""
+
+    signal: Window
+    taps: Window
+    out: Window
+
+
+@dataclass(frozen=True)
+class Fft:
+    """Along the last axis, padded with zeros to the length of `out`."""
+
+    signal: Window
+    out: Window
+
+
+@dataclass(frozen=True)
+class Take:
+    source: Window
+    positions: Window
+    out: Window
+
+
+Call: TypeAlias = Pass | Einsum | Correlate | Fft | Take
+
+
+def outs_of(call: Call) -> tuple[Window, ...]:
+    return call.outs if isinstance(call, Pass) else (call.out,)
+
+
+@dataclass(frozen=True)
+class Calls:
+    name: str
+    parameters: tuple[Array | Value, ...]
+    temporaries: tuple[Temporary, ...]
+    calls: tuple[Call, ...]
+
+    @property
+    def written(self) -> list[int]:
+        """The numbers of the parameters that it writes through."""
+        arrays = {out.array for call in self.calls for out in outs_of(call)}
+        return sorted(number for number in arrays if number < len(self.parameters))
+
+    def has(self, *kinds: type) -> bool:
+        return any(isinstance(call, kinds) for call in self.calls)
