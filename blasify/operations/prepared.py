@@ -17,19 +17,17 @@ A request is a pose, a route or None, and the pose's settings:
 operation itself.
 
 Preparing a map whose class has been seen costs little: `resizing` says what a class is. If
-it would need a kernel compiled, its first run borrows one of its class, and its second compiles.
+it would need a kernel compiled, its first run borrows one of its class, and its second compiles,
+unless a CUDA graph is being captured. Both kernels give the same bits.
 """
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import partial
 from typing import Any, TypeAlias
 
 from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
-from blasify.errors import CaptureError
 from blasify.operations.aliasing import DISJOINT, UNKNOWN
-from blasify.operations.call import Call, posed
+from blasify.operations.call import posed
 from blasify.operations.contraction import pose_einsum
 from blasify.operations.dispatch import DEFAULT
 from blasify.operations.filtering import pose_replica, pose_spectrum
@@ -71,25 +69,8 @@ def prepare(
     the write: for PyTorch, call `Kind.written`.
     """
     values = [0] * (len(operands) + len(outs))
-    plan = partial(DEFAULT.resizer.call, request, (*operands,), (*outs,), values, (*relations,))
-    call = plan(True)
-    return _until_repeated(call.on_addresses(), plan) if call.is_borrowed else call.on_addresses()
-
-
-def _until_repeated(borrowed: Runner, plan: Callable[[], Call]) -> Runner:
-    """Sizes that are used once are not worth compiling for. A second run gets its own kernel."""
-    own: Runner | None = None
-    has_run = False
-
-    def run(values: list[Any]) -> object:
-        nonlocal own, has_run
-        if own is None and has_run:
-            with suppress(CaptureError):
-                own = plan().on_addresses()
-        has_run = True
-        return (own or borrowed)(values)
-
-    return run
+    call = DEFAULT.resizer.call(request, (*operands,), (*outs,), values, (*relations,), True)
+    return call.on_addresses()
 
 
 def problem_of(request: Request, operands: Sequence[AnySpec], outs: Sequence[Spec]) -> Problem:

@@ -6,7 +6,7 @@ new size needs no typing, no routes and no cost model. It gets the very step and
 planning would give it, and whatever is in doubt here, errors included, is left to planning.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
 from blasify.arrays.scalars import ScalarSpec
-from blasify.backends import Executable
+from blasify.backends import Device, Executable, Runner
 from blasify.cache import Cache
 from blasify.operations import aliasing
 from blasify.operations.aliasing import DISJOINT, UNKNOWN, Gap
@@ -128,7 +128,7 @@ class _Class:
         try:
             if device.capture(self.first.stream()) is not None:
                 return None
-            return _ResizedCall(self, specs, outs, out, *self._bind(*axes, residues, may_borrow))
+            return _ResizedCall(self, specs, outs, out, self._bind(*axes, residues, may_borrow))
         finally:
             if entered:
                 device.leave()
@@ -146,15 +146,17 @@ class _Class:
 
     def _bind(
         self, shape: Shape, columns: list[Shape], residues: Shape, may_borrow: bool
-    ) -> tuple[Executable, bool]:
+    ) -> Executable:
         resized = partial(self._resized_step, shape, columns, residues)
         if self._rebinder is not None:
+            bound: Executable | None
             bound, is_borrowed = self._rebinder.bind(shape, columns, residues, resized, may_borrow)
             if bound is not None:
-                return bound, is_borrowed
+                bind_own = partial(self._bind, shape, columns, residues, False)
+                return _until_repeated(bound, bind_own, self.first.device) if is_borrowed else bound
         step = resized()
         spans = {view.buffer: view.span for view in (*step.inputs, step.out)}
-        return self.first.device.bind(Plan("fused", (step,), 0, 0), spans), False
+        return self.first.device.bind(Plan("fused", (step,), 0, 0), spans)
 
     def _resized_step(self, shape: Shape, columns: list[Shape], residues: Shape) -> Map:
         rows = list(zip(*columns, strict=True))
@@ -164,6 +166,24 @@ class _Class:
             return replace(view, shape=shape, strides=rows[place], base_residue=residues[place])
 
         return self._step.with_views(resized)
+
+
+def _until_repeated(
+    borrowed: Executable, bind_own: Callable[[], Executable], device: Device
+) -> Executable:
+    """Sizes that are used once are not worth compiling for, so only a later run gets its own
+    kernel. One run is enough to prepare for a capture, so nothing is loaded during one."""
+    own: Runner | None = None
+    has_run = False
+
+    def run(values: list[Any], stream: int) -> None:
+        nonlocal own, has_run
+        if own is None and has_run and device.capture(stream) is None:
+            own = bind_own().run
+        has_run = True
+        (own or borrowed.run)(values, stream)
+
+    return Executable(run, 0, borrowed.freeze)
 
 
 def _largest(shapes: list[Shape]) -> Shape:
@@ -231,7 +251,6 @@ class _ResizedCall(Call):
         outs: Sequence[Spec],
         out: Any,
         executable: Executable,
-        is_borrowed: bool,
     ) -> None:
         first = known.first
         self._class, self.specs, self._out_specs = known, specs, outs
@@ -239,7 +258,6 @@ class _ResizedCall(Call):
         self.title, self.stream, self._bounds = first.title, first.stream, first._bounds
         self._written, self._keeps_memory = first._written, first._keeps_memory
         self._is_scalar, self._pairs = False, []
-        self.is_borrowed = is_borrowed
         self._in_full: Call | None = None
         self.solution = Solution(first.solution.plan, executable, None, False, first.solution.task)
         if not outs:

@@ -13,6 +13,8 @@ import pytest
 
 import blasify
 from blasify import backends, reference
+from blasify.arrays import READERS, spec_of
+from blasify.operations import prepared
 from tests.support.places import assert_agrees, get, random
 
 
@@ -107,6 +109,44 @@ def test_a_graph_outlives_plans_caches_and_freed_memory(library, rng):
         library.replay()
         assert_right(results, values)
         assert all((get(block) == 7).all() for block in litter)
+
+
+@pytest.mark.parametrize("relation", [prepared.DISJOINT, prepared.UNKNOWN])
+def test_a_prepared_map_is_captured_after_one_run_with_its_borrowed_kernel(
+    library, rng, monkeypatch, relation
+):
+    device = backends.device(0)
+    blasify.clear_caches()
+    loads, binder = [], device._binder
+    monkeypatch.setattr(device, "_binder", lambda kernel: loads.append(kernel) or binder(kernel))
+    formula = (("operand", 0), ("multiply", 0, 0), ("add", 1, 0), ("tanh", 2), ("divide", 3, 0))
+    host = random(rng, (256, 260))
+    x, y = library.put(host), library.put(np.zeros_like(host))
+
+    def over(width):
+        source, out = x[:, :width], y[:, :width]
+        request = (prepared.pose_map, None, formula)
+        run = prepared.prepare(request, [spec_of(source)], [spec_of(out)], [relation])
+        return lambda: run([READERS[type(each)](each)[1] for each in (source, out)])
+
+    def written_by(work):
+        y[...] = 0
+        work()
+        return get(y).tobytes()
+
+    over(255)  # its kernel has no vectors, so the next may borrow it
+    aligned = over(256)
+    first = written_by(aligned)
+    assert_agrees(y[:, :256], (np.tanh(host * host + host) / host)[:, :256])
+    assert loads and not any("#define VECTOR 4" in kernel.body for kernel in loads)
+    loads.clear()
+    with library.capturing():
+        aligned()
+    assert not loads
+    assert written_by(library.replay) == first
+    assert written_by(aligned) == first
+    assert ["#define VECTOR 4" in kernel.body for kernel in loads] == [True]
+    blasify.clear_caches()
 
 
 def test_plain_calls_once_made_can_be_captured_from_a_new_thread(library, rng):

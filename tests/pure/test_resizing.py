@@ -85,14 +85,18 @@ def test_the_kernel_and_its_launch_are_the_same(monkeypatch, seed):
 
 
 def test_sizes_that_are_used_once_share_a_kernel_and_repeated_ones_get_their_own(monkeypatch):
-    launched = []
+    launched, loaded, graphs = [], [], []
 
     class Recording(H100Plans):
+        def capture(self, stream):
+            return graphs[0] if graphs else None
+
         def bind(self, plan, spans):
             return Executable(lambda *_: launched.append(kernel_for(*plan.steps).body), 0)
 
         def map_rebinder(self):
             def load(first):
+                loaded.append(first)
                 return lambda *_: Executable(lambda *_: launched.append(first.body), 0)
 
             return maps.Rebinder(load)
@@ -108,6 +112,12 @@ def test_sizes_that_are_used_once_share_a_kernel_and_repeated_ones_get_their_own
         window(k)([0, 0])
     assert len(launched) == 299 and len(set(launched)) == 1
     aligned = window(4)
-    aligned([0, 0]), aligned([0, 0])
+    aligned([0, 0])
+    graphs.append("a capture")
+    loaded.clear()
+    aligned([0, 0])
+    assert not loaded
+    graphs.clear()
+    aligned([0, 0])
     blasify.clear_caches()
-    assert ["#define VECTOR 4" in body for body in launched[-2:]] == [False, True]
+    assert ["#define VECTOR 4" in body for body in launched[-3:]] == [False, False, True]
