@@ -1,6 +1,6 @@
 """A request, planned and compiled for operands of particular layouts on one device."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -26,6 +26,7 @@ from blasify.planning import planner, tuning, wisdom
 from blasify.problems import dtypes
 from blasify.problems.formula import Bound
 from blasify.problems.layout import OUT, Scalar, Shape, View, by_stride, dense_strides
+from blasify.problems.problem import Contraction, Filter
 from blasify.steps import Plan
 
 MOST_ARRANGEMENTS = 256
@@ -50,8 +51,6 @@ class Solution(NamedTuple):
 
 class Call:
     """Its values are the operands' addresses and numbers, and then the address of each out."""
-
-    is_borrowed = False  # whether it runs a slower kernel than planning would give it
 
     def __init__(
         self,
@@ -244,15 +243,26 @@ class Call:
 
     def _search(self, task: Task, values: list[Any], options: Options) -> Solution:
         (problem, overlapping), limit = task, options.workspace_limit
-        plans = planner.plans_for(problem, self.device.target, self._route, limit, overlapping)
+        propose = partial(
+            planner.plans_for, problem, self.device.target, self._route, limit, overlapping
+        )
         terms = f"route={self._route} workspace_limit={limit} overlapping={overlapping}"
-        winner = wisdom.recall(problem, self.device, terms, plans) if len(plans) > 1 else None
-        if winner is None and options.tune and len(plans) > 1:
-            winner = self._measure(list(self._bound(tuning.shortlist(plans), limit)), values)
-            if winner is not None:
-                wisdom.remember(problem, self.device, terms, winner)
+        has_choice = isinstance(problem, Contraction | Filter)
+        winner = None
+        if has_choice and (options.tune or wisdom.knows(problem, self.device, terms)):
+            plans = propose()
+            winner = wisdom.recall(problem, self.device, terms, plans)
+            if winner is None and options.tune and len(plans) > 1:
+                winner = self._measure(list(self._bound(tuning.shortlist(plans), limit)), values)
+                if winner is not None:
+                    wisdom.remember(problem, self.device, terms, winner)
+
+        def ranked() -> Iterator[Plan]:
+            yield (first := winner or propose(True)[0])
+            yield from (plan for plan in propose() if plan != first)
+
         reasons: list[str] = []
-        for plan, executable in self._bound([winner, *plans] if winner else plans, limit, reasons):
+        for plan, executable in self._bound(ranked(), limit, reasons):
             nbytes = executable.workspace_bytes
             allocate = self._bytes_allocator(nbytes) if nbytes else None
             return Solution(plan, executable, allocate, plan is winner, task)
@@ -261,7 +271,7 @@ class Call:
         )
 
     def _bound(
-        self, plans: list[Plan], limit: int | None, reasons: list[str] | None = None
+        self, plans: Iterable[Plan], limit: int | None, reasons: list[str] | None = None
     ) -> Iterator[tuple[Plan, Executable]]:
         """Those of `plans` that the device can run, compiled as they are asked for."""
         for plan in plans:

@@ -2,20 +2,19 @@
 
 from collections.abc import Sequence
 
-from blasify.operations.request import Operand, Posed, broadcast_shape, result
-from blasify.problems.formula import Formula, type_formula
+from blasify.operations.request import Operand, Posed, broadcast_shape, result, typed_over
+from blasify.problems.formula import Formula
 from blasify.problems.layout import View
 from blasify.problems.problem import Map
 
 
 def pose_map(operands: Sequence[Operand], out: View | None, formula: Formula) -> Posed:
     shape = broadcast_shape(operands)
-    typed = type_formula(formula, operands)
+    typed = typed_over(formula, operands, None, lambda view: view.broadcast(shape))
     views = [operand.broadcast(shape) for operand in operands if isinstance(operand, View)]
     views = [view for view in views if view.load_bytes]
     out = result(out, shape, typed.dtype, axis_order([view.strides for view in views], len(shape)))
-    expression = typed.expression.with_views(lambda view: view.broadcast(shape))
-    return Posed(Map(expression, out), f"elementwise {expression}", typed.bounds)
+    return Posed(Map(typed.expression, out), f"elementwise {typed.expression}", typed.bounds)
 
 
 def axis_order(inputs: Sequence[Sequence[int]], rank: int) -> list[int]:

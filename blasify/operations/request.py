@@ -1,10 +1,11 @@
 """What an operation asks for, apart from its operands, and the checks that all of them share."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
+from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations.adapters import outside_graph
 from blasify.problems import dtypes, tracing
@@ -15,6 +16,9 @@ from blasify.problems.layout import OUT, Scalar, Shape, View, dense_strides
 from blasify.problems.problem import Problem
 
 Operand: TypeAlias = View | Scalar
+
+_MOST_FORMULAS = 512
+_typed = Cache[tuple[Any, ...], Typed](_MOST_FORMULAS)
 
 
 class Posed(NamedTuple):
@@ -37,6 +41,8 @@ def traced(epilogue: Any, operands: Sequence[Any]) -> tuple[Formula | None, Sequ
 
 def broadcast_shape(operands: Sequence[Operand]) -> Shape:
     shapes = [operand.shape for operand in operands if isinstance(operand, View)]
+    if len(set(shapes)) == 1:
+        return shapes[0]
     try:
         return tuple(np.broadcast_shapes(*shapes))
     except ValueError:
@@ -61,11 +67,26 @@ def typed_epilogue(
 ) -> Typed:
     if formula is None:
         return Typed(Expression.value(dtypes.widened(value)), value, ())
-    typed = type_formula(formula, operands, value)
-    expression = typed.expression.with_views(
-        lambda v: stretched(v, shape, "an array in the epilogue")
+    return typed_over(
+        formula, operands, value, lambda view: stretched(view, shape, "an array in the epilogue")
     )
-    return typed._replace(expression=expression)
+
+
+def typed_over(
+    formula: Formula,
+    operands: Sequence[Operand],
+    value: DType | None,
+    place: Callable[[View], View],
+) -> Typed:
+    """Types `formula`, once for all sizes, and gives it the arrays as `place` changes them."""
+    key = formula, value is None, value, *[x.dtype if isinstance(x, View) else x for x in operands]
+    if (typed := _typed.get(key)) is None:
+        bare = [
+            View(n, x.dtype, (), ()) if isinstance(x, View) else x for n, x in enumerate(operands)
+        ]
+        typed = _typed.add(key, type_formula(formula, bare, value))
+    expression = typed.expression.with_views(lambda view: place(cast(View, operands[view.buffer])))
+    return Typed(expression, typed.dtype, typed.bounds)
 
 
 def result(

@@ -2,24 +2,30 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, TypeAlias
 
 from blasify.errors import ArgumentError
 from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.problem import Contraction, Filter, Map, Problem, check_in_memory
-from blasify.routes import cufft, cufftdx, gemm, pairwise, reduce, split_gemm, sweep, tiled
+from blasify.routes import cufft, cufftdx, floors, gemm, pairwise, reduce, split_gemm, sweep, tiled
 from blasify.routes.draft import Draft, Search
+from blasify.routes.floors import Deferred, Proposal
 from blasify.steps import Plan, Refusal
 from blasify.target import Target
 
-_Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Draft | Refusal]], ...]]
+_Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Proposal]], ...]]
 
 CONTRACTION_ROUTES: _Routes = {
     "cublas": (gemm.propose, split_gemm.propose, pairwise.propose),
     "fused": (reduce.propose, tiled.propose, pairwise.propose),
 }
 FILTER_ROUTES: _Routes = {"cufft": (cufft.propose,), "fused": (cufftdx.propose,)}
+_FLOORS: dict[object, Callable[[Any, Target], float]] = {
+    reduce.propose: floors.of_reduce,
+    tiled.propose: floors.of_product,
+}
 
 
 class NoPlanError(ArgumentError):
@@ -32,18 +38,22 @@ def plans_for(
     route: str | None = None,
     workspace_limit: int | None = None,
     overlapping: bool = False,
+    only_best: bool = False,
 ) -> list[Plan]:
-    """Every plan for `problem`, best first. With `overlapping`, `out` is written last."""
+    """Every plan for `problem`, best first. With `overlapping`, `out` is written last.
+
+    With `only_best`, the first plan is the same, and most of the others are never made.
+    """
     check_in_memory(problem)
     search = Search(target, _rank, route, workspace_limit)
     if not overlapping:
-        return _rank(problem, search)
+        return _rank(problem, search, only_best)
     if isinstance(problem, Fusion):
         return _rank(replace(problem, staged=frozenset(range(len(problem.outs)))), search)
     outer = Draft(search)
     result = outer.temporary(problem.out.shape, problem.out.dtype)
     plans = []
-    for plan in _rank(replace(problem, out=result), outer.inner(route)):
+    for plan in _rank(replace(problem, out=result), outer.inner(route), only_best):
         draft = Draft(search)
         draft.include(plan)
         draft.add(Map.copy(result, problem.out))
@@ -51,13 +61,13 @@ def plans_for(
     return plans
 
 
-def _rank(problem: Problem, search: Search) -> list[Plan]:
+def _rank(problem: Problem, search: Search, only_best: bool = True) -> list[Plan]:
     plans, refusals = [], []
-    for proposal in _proposals(problem, search):
+    for proposal in floors.finished(_proposals(problem, search), search, only_best):
         if isinstance(proposal, Refusal):
             refusals.append(proposal)
         else:
-            plans.append(proposal.finish())
+            plans.append(proposal)
     limit = search.workspace_limit
     fitting = [plan for plan in plans if limit is None or plan.workspace_bytes <= limit]
     if fitting:
@@ -73,7 +83,7 @@ def _rank(problem: Problem, search: Search) -> list[Plan]:
     raise NoPlanError(f"no route applies. {reasons}{remedy}")
 
 
-def _proposals(problem: Problem, search: Search) -> list[Draft | Refusal]:
+def _proposals(problem: Problem, search: Search) -> list[Proposal]:
     if isinstance(problem, Fusion):
         return list(sweep.propose(problem, search))
     if isinstance(problem, Contraction):
@@ -93,10 +103,12 @@ def _proposals(problem: Problem, search: Search) -> list[Draft | Refusal]:
     table = CONTRACTION_ROUTES if isinstance(problem, Contraction) else FILTER_ROUTES
     chosen = [table[search.route]] if search.route else table.values()
     simplified = problem.simplified()
-    proposals: list[Draft | Refusal] = []
+    proposals: list[Proposal] = []
     for propose in dict.fromkeys(propose for family in chosen for propose in family):
+        make = partial(propose, simplified, search)
+        floor = _FLOORS.get(propose)
         try:
-            proposals += propose(simplified, search)
+            proposals += [Deferred(floor(simplified, search.target), make)] if floor else make()
         except NoPlanError as error:  # for one of its parts
             proposals.append(Refusal("in parts", str(error)))
     return proposals

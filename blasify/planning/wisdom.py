@@ -7,6 +7,7 @@ can never give a wrong result.
 
 import hashlib
 import json
+import os
 
 from blasify import disk
 from blasify.backends import Device
@@ -33,6 +34,11 @@ def _entries(problem: Problem, device: Device) -> dict[str, str]:
     except (ValueError, KeyError, TypeError):
         pass
     return {}
+
+
+def knows(problem: Problem, device: Device, terms: str) -> bool:
+    """Whether a winner is stored. Where nothing has ever been tuned, no key is made."""
+    return os.access(f"{disk.folder()}/wisdom", os.F_OK) and terms in _entries(problem, device)
 
 
 def recall(problem: Problem, device: Device, terms: str, plans: list[Plan]) -> Plan | None:

@@ -1,6 +1,7 @@
 """The element types that blasify computes with, and NumPy's promotion rules over them."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -29,6 +30,11 @@ INEXACT = (*HALVES, FLOAT32, FLOAT64, COMPLEX64, COMPLEX128)
 SUPPORTED = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *INEXACT)}
 
 
+# NumPy works out a dtype's name, and a promotion, anew each time.
+_remembered = lru_cache(1024, typed=True)
+
+
+@_remembered
 def checked(dtype: DType) -> DType:
     """The canonical object for `dtype`, or an error if blasify does not compute with it."""
     if dtype.name not in SUPPORTED:
@@ -67,7 +73,7 @@ def widened(dtype: DType) -> DType:
 
 
 def real_part(dtype: DType) -> DType:
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
+    return dtype if dtype.kind != "c" else FLOAT32 if dtype.itemsize == 8 else FLOAT64
 
 
 def limits_of(dtype: DType) -> Any:
@@ -77,6 +83,11 @@ def limits_of(dtype: DType) -> Any:
 
 def promote(types: Sequence[Promotable]) -> DType:
     """`numpy.result_type`."""
+    return _promoted(*types)
+
+
+@_remembered
+def _promoted(*types: Promotable) -> DType:
     stand_ins, half = _without_bfloat16(types)
     result = np.result_type(*(t(0) if isinstance(t, type) else t for t in stand_ins))
     return half if result == FLOAT16 else result
@@ -84,6 +95,11 @@ def promote(types: Sequence[Promotable]) -> DType:
 
 def resolve(ufunc: np.ufunc, types: Sequence[Promotable]) -> tuple[DType, ...]:
     """The input and output dtypes of the loop that NumPy would run."""
+    return _resolved(ufunc, *types)
+
+
+@_remembered
+def _resolved(ufunc: np.ufunc, *types: Promotable) -> tuple[DType, ...]:
     stand_ins, half = _without_bfloat16(types)
     return tuple(half if t == FLOAT16 else t for t in ufunc.resolve_dtypes((*stand_ins, None)))
 

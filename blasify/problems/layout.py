@@ -3,8 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,8 +45,14 @@ class View:
     base_residue: int = 0  # the buffer's address modulo VECTOR_BYTES
 
     def __post_init__(self) -> None:
-        strides = (s if n > 1 else 0 for n, s in zip(self.shape, self.strides, strict=True))
-        object.__setattr__(self, "strides", tuple(strides))
+        object.__setattr__(self, "strides", _canonical(self.shape, self.strides))
+
+    def with_layout(self, shape: Shape, strides: Shape, **changes: int) -> Self:
+        """Does what `dataclasses.replace` does, in a fraction of its time."""
+        view = object.__new__(type(self))
+        view.__dict__.update(self.__dict__, shape=shape, strides=_canonical(shape, strides))
+        view.__dict__.update(changes)
+        return view
 
     @property
     def rank(self) -> int:
@@ -59,14 +65,14 @@ class View:
     @property
     def varying(self) -> list[int]:
         """The axes along which the view is not broadcast, slowest in memory first."""
-        moving = [axis for axis, stride in enumerate(self.strides) if stride]
-        return sorted(moving, key=lambda axis: -abs(self.strides[axis]))
+        return [a for _, a in sorted([(-abs(s), a) for a, s in enumerate(self.strides) if s])]
 
     @property
     def nbytes(self) -> int:
         """The bytes of its distinct elements: broadcasts and overlaps count once."""
         low, high = self.span
-        return min(self.compact().size * self.dtype.itemsize, high - low)
+        count = math.prod(itertools.compress(self.shape, self.strides))
+        return min(count * self.dtype.itemsize, high - low)
 
     @property
     def residue(self) -> int:
@@ -76,7 +82,7 @@ class View:
     @property
     def span(self) -> tuple[int, int]:
         """The half-open range of bytes that it touches, from the buffer's address."""
-        if self.size == 0:
+        if 0 in self.shape:
             return 0, 0
         low, high = reach(self.shape, self.strides)
         itemsize = self.dtype.itemsize
@@ -95,20 +101,23 @@ class View:
     def compact(self) -> "View":
         """With every broadcast axis cut to extent 1."""
         pairs = zip(self.shape, self.strides, strict=True)
-        return replace(self, shape=tuple(n if stride else min(n, 1) for n, stride in pairs))
+        return self.with_layout(tuple([n if s or not n else 1 for n, s in pairs]), self.strides)
 
     def broadcast(self, shape: Shape) -> "View":
         """Stretched to `shape`, aligning the last axes as NumPy does."""
-        return replace(self, shape=shape, strides=(0,) * (len(shape) - self.rank) + self.strides)
+        return self.with_layout(shape, (0,) * (len(shape) - len(self.shape)) + self.strides)
 
     def extended(self, extents: Shape) -> "View":
         """With broadcast axes added at the end."""
-        return replace(self, shape=self.shape + extents, strides=self.strides + (0,) * len(extents))
+        return self.with_layout(self.shape + extents, self.strides + (0,) * len(extents))
 
     def regroup(self, axes: Sequence[Axis]) -> "View":
         """With its axes reordered, split, merged or dropped."""
-        strides = tuple(self.strides[a.source] * a.step if a.extent > 1 else 0 for a in axes)
-        return replace(self, shape=tuple(a.extent for a in axes), strides=strides)
+        shape, strides = [], []
+        for source, extent, step in axes:
+            shape.append(extent)
+            strides.append(self.strides[source] * step if extent > 1 else 0)
+        return self.with_layout(tuple(shape), tuple(strides))
 
     def transpose(self, order: Iterable[int]) -> "View":
         return self.regroup([Axis(axis, self.shape[axis]) for axis in order])
@@ -116,9 +125,9 @@ class View:
     def cut(self, block: Block) -> "View":
         """The part whose leading axes lie in `block`."""
         start = sum(part.start * s for part, s in zip(block, self.strides, strict=False))
-        return replace(
-            self,
-            shape=tuple(map(len, block)) + self.shape[len(block) :],
+        return self.with_layout(
+            tuple(map(len, block)) + self.shape[len(block) :],
+            self.strides,
             offset_bytes=self.offset_bytes + start * self.dtype.itemsize,
         )
 
@@ -198,12 +207,23 @@ class Scalar:
         return f"arg{self.buffer}"
 
 
+def _canonical(shape: Shape, strides: Shape) -> Shape:
+    if 1 in shape or 0 in shape or len(shape) != len(strides):
+        return tuple([s if n > 1 else 0 for n, s in zip(shape, strides, strict=True)])
+    return tuple(strides)
+
+
 def reach(shape: Shape, strides: Shape) -> tuple[int, int]:
     """The half-open range of the elements' offsets from the first."""
     if 0 in shape:
         return 0, 0
-    ends = [(n - 1) * s for n, s in zip(shape, strides, strict=True)]
-    return sum(end for end in ends if end < 0), sum(end for end in ends if end > 0) + 1
+    low, high = 0, 1
+    for axis, stride in enumerate(strides):
+        if stride < 0:
+            low += stride * (shape[axis] - 1)
+        else:
+            high += stride * (shape[axis] - 1)
+    return low, high
 
 
 def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> Shape:
@@ -227,8 +247,13 @@ def merge(views: Sequence[View], order: Iterable[int]) -> list[Axis]:
         extent = views[0].shape[axis]
         if extent == 1:
             continue
-        if axes and all(v.strides[axes[-1].source] == v.strides[axis] * extent for v in views):
-            extent *= axes.pop().extent
+        if axes:
+            before = axes[-1].source
+            for view in views:
+                if view.strides[before] != view.strides[axis] * extent:
+                    break
+            else:
+                extent *= axes.pop().extent
         axes.append(Axis(axis, extent))
     return axes
 

@@ -2,7 +2,8 @@
 
 Axes that run on from one another in memory fold into one of GEMM's m, n and k. The rest become
 its batch, and past one batch axis, a loop on the host. Any of the two factors and the result may
-instead go through a packed copy, whose layout is free. Every combination is proposed.
+instead go through a packed copy, whose layout is free. Every combination is proposed,
+and one is drafted only if its copies leave it a chance of winning.
 
 It needs a floating type, and wins when there is much arithmetic for each byte.
 """
@@ -10,13 +11,16 @@ It needs a floating type, and wins when there is much arithmetic for each byte.
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import OUT, VECTOR_BYTES, Axis, View, by_stride, merge, round_up
+from blasify.problems.layout import OUT, VECTOR_BYTES, View, by_stride, merge, round_up
 from blasify.problems.problem import Contraction, Map
+from blasify.routes import floors
 from blasify.routes.draft import Draft, Search
+from blasify.routes.floors import Deferred, Proposal
 from blasify.routes.roles import Roles, private_sums, roles_of
 from blasify.steps import Gemm, Loop, Matrix, Refusal
 
@@ -42,7 +46,7 @@ def refusal(work: Contraction) -> Refusal | None:
     return None
 
 
-def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
+def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
     if reason := refusal(work):
         yield reason
         return
@@ -54,15 +58,47 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
     )
     # None is in place; otherwise a copy is made, and the flag says which of its axes is last.
     choices = [[None, False, True] if in_place else [False, True] for in_place in usable]
-    for packing in itertools.product(*choices):
+    packings = itertools.product(*choices)
+
+    def drafts(packing: tuple[bool | None, ...]) -> Iterator[Draft]:
         for folding in _foldings(views, roles, [choice is None for choice in packing]):
             if draft := _draft(work, search, views, folding, packing):
                 yield draft
+
+    yield from drafts(next(packings))  # it has the fewest copies, and is the one to beat
+    a, b, c = (floors.of_map(nbytes, search.target) for nbytes in _copied_bytes(work))
+    always_maps = not (work.expression.is_identity or _is_addition(work))
+    askew = [number for number, view in enumerate(views) if _is_askew(view, roles, work.dtype)]
+    products = {
+        may_align: floors.of_gemm(work, roles, search.target, may_align)
+        for may_align in {True, not askew}
+    }
+    for packing in packings:
+        floor = products[not askew or None not in [packing[number] for number in askew]]
+        floor += a * (packing[0] is not None) + b * (packing[1] is not None)
+        floor += c * (always_maps or packing[2] is not None)
+        yield Deferred(floor, partial(drafts, packing))
+
+
+def _is_askew(view: View, roles: Roles, dtype: DType) -> bool:
+    """Whether its columns would start between vectors, if it is a matrix of just two axes."""
+    ld = max([view.strides[axis] for axis in roles.m + roles.n + roles.k], default=0)
+    return bool(view.residue or ld * dtype.itemsize % VECTOR_BYTES)
+
+
+def _copied_bytes(work: Contraction) -> list[int]:
+    """The least that is moved in packing each factor, and in making `out` from the sums."""
+    size, out, nodes = work.dtype.itemsize, work.out, work.expression.nodes
+    copies = [f.nbytes // f.dtype.itemsize * (f.dtype.itemsize + size) for f in work.factors]
+    sums = out.size * size * any(node.operator == "value" for node in nodes)
+    return [*copies, sums + sum(view.nbytes for view in (out, *work.expression.views))]
 
 
 def _foldings(views: Sequence[View], roles: Roles, fixed: list[bool]) -> Iterator[_Folding]:
     def chains(axes: list[int], *members: int) -> list[list[int]]:
         held = [views[member] for member in members if fixed[member]]
+        if len(axes) < 2:
+            return [axes]
         guide = held[0] if held else max((views[i] for i in members), key=lambda v: v.nbytes)
         runs: list[list[int]] = []
         for axis in by_stride(guide, axes):
@@ -147,8 +183,10 @@ def _temporary(
 
 def _folded(view: View, group: list[int]) -> tuple[int, int]:
     """The extent and the stride of axes that run on from one another."""
-    (axis,) = merge([view], group) or [Axis(0, 1)]
-    return axis.extent, view.strides[axis.source] if group else 0
+    extent = 1
+    for axis in group:
+        extent *= view.shape[axis]
+    return extent, view.strides[group[-1]] if group else 0
 
 
 def _leading(
@@ -192,6 +230,11 @@ def _gemm(a: View, b: View, c: View, folding: _Folding, tf32: bool) -> Gemm:
     )
 
 
+def _is_addition(work: Contraction) -> bool:
+    operators = [node.operator for node in work.expression.nodes if node.operator != "cast"]
+    return sorted(operators) == ["add", "load", "value"]
+
+
 def _with_epilogue(gemm: Gemm, work: Contraction, folding: _Folding) -> Gemm | None:
     """The GEMM with cuBLASLt's own epilogue, where that is exactly the expression.
 
@@ -199,9 +242,8 @@ def _with_epilogue(gemm: Gemm, work: Contraction, folding: _Folding) -> Gemm | N
     `numpy.maximum` does, and its GELU is an approximation.
     """
     nodes = work.expression.nodes
-    operators = sorted(node.operator for node in nodes if node.operator != "cast")
     wide = dtypes.widened(work.dtype)
-    if operators != ["add", "load", "value"] or not work.expression.views or gemm.loops:
+    if not _is_addition(work) or not work.expression.views or gemm.loops:
         return None
     if any(node.dtype != wide for node in nodes if node.operator != "load"):
         return None

@@ -11,10 +11,10 @@ from blasify.problems import dtypes
 from blasify.problems.expression import Expression
 from blasify.problems.layout import Axis, dense_strides
 from blasify.problems.problem import Contraction
-from blasify.routes import gemm
+from blasify.routes import floors, gemm
 from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import roles_of
-from blasify.steps import Refusal
+from blasify.steps import Plan, Refusal
 
 _SHORTEST_PART = 256
 _PART_COUNTS = (8, 32, 128)
@@ -24,6 +24,8 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
     if gemm.refusal(work) or work.depth < 4 * _SHORTEST_PART:
         return
     room = max(factor.nbytes for factor in work.factors) // work.out.nbytes
+    if room < 2:
+        return
     for part, summed in _splits(work, search.target.is_gpu):
         if part.extent <= room:
             yield from _in_parts(work, search, part, summed)
@@ -55,7 +57,7 @@ def _in_parts(work: Contraction, search: Search, part: Axis, summed: list[Axis])
     factors = tuple(factor.regroup([*kept, part, *summed]) for factor in work.factors)
     first = replace(work, factors=factors, expression=Expression.value(wide), out=parts)
     proposals = gemm.propose(first.simplified(), draft.inner("cublas"))
-    plans = [proposal.finish() for proposal in proposals if isinstance(proposal, Draft)]
+    plans = [plan for plan in floors.finished(proposals, search, True) if isinstance(plan, Plan)]
     limit = search.workspace_limit
     if plans := [plan for plan in plans if limit is None or plan.workspace_bytes <= limit]:
         draft.include(min(plans, key=lambda plan: plan.seconds))

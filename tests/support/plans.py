@@ -42,7 +42,7 @@ def each_plan(call, most):
 
     def only_one(*args):
         if not chosen:
-            chosen.extend(varied(propose(*args), most))
+            chosen.extend(varied(propose(*args[:5]), most))
         return [chosen[number]]
 
     while number == 0 or number < len(chosen):

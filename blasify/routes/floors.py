@@ -1,0 +1,102 @@
+"""Lower bounds on the cost model's seconds, by which drafts that cannot win are never made.
+
+A floor must not exceed the cost of any draft that it stands for. The best plan is then the same
+with floors as without them, which `tests/pure/test_floors.py` checks.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import NamedTuple, TypeAlias
+
+from blasify.problems.layout import VECTOR_BYTES, WORKSPACE, View
+from blasify.problems.problem import Contraction
+from blasify.routes import costs, host_costs
+from blasify.routes.draft import Draft, Search
+from blasify.routes.roles import Roles
+from blasify.steps import Gemm, Matrix, Plan, Refusal
+from blasify.target import Target
+
+# A floor adds the same terms as a cost does in another order, so it may round above it.
+_ROUNDING = 1 + 1e-9
+
+
+class Deferred(NamedTuple):
+    """Proposals that are made on need. None of them takes under `floor_seconds`."""
+
+    floor_seconds: float
+    make: Callable[[], Iterable["Proposal"]]
+
+
+Proposal: TypeAlias = Draft | Refusal | Deferred
+
+
+def finished(
+    proposals: Iterable[Proposal], search: Search, only_best: bool
+) -> Iterator[Plan | Refusal]:
+    """Gives the plans in order. `only_best` skips those that an earlier one is sure to beat."""
+    ceiling, limit = math.inf, search.workspace_limit
+    pending = [iter(proposals)]
+    while pending:
+        proposal = next(pending[-1], None)
+        if proposal is None:
+            pending.pop()
+        elif isinstance(proposal, Deferred):
+            if proposal.floor_seconds <= ceiling:
+                pending.append(iter(proposal.make()))
+        elif isinstance(proposal, Draft):
+            plan = proposal.finish()
+            if only_best and (limit is None or plan.workspace_bytes <= limit):
+                ceiling = min(ceiling, plan.seconds * _ROUNDING)
+            yield plan
+        else:
+            yield proposal
+
+
+def of_map(nbytes: int, target: Target) -> float:
+    if target.is_gpu:
+        return costs.LAUNCH_SECONDS + nbytes / target.bytes_per_second
+    return host_costs.CALL_SECONDS + 2 * nbytes / target.bytes_per_second
+
+
+def of_gemm(work: Contraction, roles: Roles, target: Target, may_align: bool) -> float:
+    """Bounds the Gemm step of `work`, whichever of its arrays are packed.
+
+    Without `may_align`, it is known that one of the matrices is not aligned to vectors.
+    """
+    a, b = work.factors
+    is_plain = len(roles.m) == len(roles.n) == len(roles.k) == 1 >= len(roles.batch)
+    if is_plain and all(v.strides[axis] > 0 for axis in roles.batch for v in (a, b, work.out)):
+        # The axes fold in only one way, so no layout beats that in which only B is transposed.
+        m, n, k = (work.shape[axis] for (axis,) in roles[1:])
+        start = View(WORKSPACE, work.dtype, (), (), 0 if may_align else 1)
+        plain, turned = (Matrix(start, VECTOR_BYTES, 1, turn) for turn in (False, True))
+        batch = work.out.size // (m * n)
+        ideal = Gemm(m, n, k, batch, plain, turned, plain, (), work.tf32)
+        return costs.plan_seconds([ideal], target)
+    elements = sum(view.nbytes // view.dtype.itemsize for view in (a, b, work.out))
+    memory = elements * work.dtype.itemsize / target.bytes_per_second
+    arithmetic = work.flops / target.gemm_flops(work.dtype, work.tf32)
+    if not target.is_gpu:
+        return host_costs.CALL_SECONDS + memory + arithmetic
+    return costs.LIBRARY_CALL_SECONDS + max(memory, arithmetic if roles.m and roles.n else 0)
+
+
+def of_reduce(work: Contraction, target: Target) -> float:
+    """Bounds any plan that streams all the terms of `work` through a Reduce step."""
+    if not work.summed:
+        return 0
+    terms = math.prod(map(float, work.shape))
+    if not target.is_gpu:
+        return host_costs.CALL_SECONDS + terms * host_costs.EINSUM_TERM_SECONDS
+    # A thread's rows share no load of a factor that varies along them.
+    is_read = all(any(f.strides[axis] for f in work.factors) for axis in work.kept)
+    loads = terms * max(f.dtype.itemsize for f in work.factors) / VECTOR_BYTES if is_read else 0
+    arithmetic = work.flops * 1.5 / target.plain_flops(work.dtype)
+    return costs.LAUNCH_SECONDS + arithmetic + loads * 12 / target.float32_flops
+
+
+def of_product(work: Contraction, target: Target) -> float:
+    """Bounds any plan with a Product step for `work`."""
+    if not target.is_gpu:
+        return math.inf
+    return costs.LAUNCH_SECONDS + work.flops / (target.plain_flops(work.dtype) * 0.72)

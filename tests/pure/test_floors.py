@@ -1,0 +1,49 @@
+"""Floors save the planner from making most drafts, and never change its choice."""
+
+import random
+
+import pytest
+
+import blasify
+from blasify.planning import planner
+from blasify.routes import floors
+from blasify.routes.draft import Draft
+from blasify.target import CPU, H100
+from tests.support.contractions import contraction
+from tests.support.problems import hollow, problem_of
+
+
+def best(arguments, only_best):
+    try:
+        return planner.plans_for(*arguments, only_best)[0]
+    except planner.NoPlanError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_draft_is_below_its_floor_and_the_best_plan_is_the_same(monkeypatch, seed):
+    finished, draw, slack = floors.finished, random.Random(seed), []
+
+    def checking(proposals, search, only_best):
+        proposals = list(proposals)
+        for deferred in (x for x in proposals if isinstance(x, floors.Deferred)):
+            drafts = [x for x in deferred.make() if isinstance(x, Draft)]
+            slack.extend(x.finish().seconds - deferred.floor_seconds * (1 - 1e-9) for x in drafts)
+        return finished(proposals, search, only_best)
+
+    for _ in range(100):
+        arguments = contraction(draw)
+        chosen = best(arguments, True)
+        with monkeypatch.context() as patch:
+            patch.setattr(floors, "finished", checking)
+            assert chosen == best(arguments, False)
+        assert min(slack, default=0) >= 0, arguments
+    assert len(slack) > 1000
+
+
+@pytest.mark.parametrize("target", [CPU, H100])
+def test_a_product_that_needs_no_copy_is_drafted_with_none(target):
+    problem = problem_of(blasify.einsum, "ik,kj->ij", hollow((1024, 1024)), hollow((1024, 1024)))
+    plans = planner.plans_for(problem, target, "cublas", only_best=True)
+    assert [len(plan.steps) for plan in plans] == [1]
+    assert len(planner.plans_for(problem, target, "cublas")) == 27
