@@ -17,7 +17,7 @@ from blasify.arrays.iq import IQ
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.frameworks import requests
 from blasify.operations import contraction, dispatch, filtering
-from blasify.operations.adapters import Run, changed, is_lazy, raw
+from blasify.operations.adapters import Run, changed, is_lazy, is_number, raw
 from blasify.operations.request import Request
 from blasify.problems import dtypes, subscripts
 from blasify.problems.dtypes import DType
@@ -63,7 +63,7 @@ def _lazy(operand: Any) -> Any:
         _check_chunk(operand._meta)
         return operand
     operand = arrays.addressable(operand)
-    if requests.is_number(operand):
+    if is_number(operand):
         return operand
     _check_chunk(operand)
     is_host_number = isinstance(operand, np.ndarray) and operand.ndim == 0
@@ -73,7 +73,7 @@ def _lazy(operand: Any) -> Any:
 def _check_chunk(chunk: Any) -> None:
     kind = arrays.kind_of_type(type(chunk))
     is_known = kind is not None and kind.name in ("NumPy", "CuPy")
-    if isinstance(chunk, np.ma.MaskedArray) or not (is_known or requests.is_number(chunk)):
+    if isinstance(chunk, np.ma.MaskedArray) or not (is_known or is_number(chunk)):
         raise ArgumentTypeError(
             f"a chunk is a {type(chunk).__name__}; with Dask, chunks and other arrays must be "
             "plain NumPy or CuPy arrays, so convert them first"

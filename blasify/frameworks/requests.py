@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from blasify import arrays
 from blasify.arrays.iq import IQ
 from blasify.operations import recipes, windows
-from blasify.operations.adapters import raw
+from blasify.operations.adapters import is_number, raw
 from blasify.operations.call import check_bounds, operand_of
 from blasify.operations.request import Operand, Posed, Request
 from blasify.problems import dtypes
@@ -32,10 +30,6 @@ def function_of(request: Request) -> Formula | None:
         return None
     formula: Formula | None = request[2] if name == "elementwise" else request[4]
     return formula
-
-
-def is_number(operand: Any) -> bool:
-    return isinstance(operand, int | float | complex | np.generic)
 
 
 def stand_in(number: int, operand: Any, shape: Shape | None = None) -> Operand:

@@ -11,8 +11,8 @@ from blasify.arrays import torch_kind
 from blasify.arrays.iq import IQ
 from blasify.backends import HOST
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import requests, torch_gradients
-from blasify.operations.adapters import Run, changed, raw
+from blasify.frameworks import torch_gradients
+from blasify.operations.adapters import Run, changed, is_number, raw
 from blasify.operations.request import Request
 
 
@@ -110,7 +110,7 @@ def _as_tensor(operand: Any) -> Any:
     operand = arrays.addressable(operand)
     if isinstance(operand, np.ndarray):
         return torch_kind.KIND.from_host(operand, HOST) if operand.ndim else operand[()]
-    if not requests.is_number(operand):
+    if not is_number(operand):
         raise ArgumentTypeError(
             f"a {type(operand).__module__}.{type(operand).__name__} is beside tensors that "
             "PyTorch is recording; convert it with torch.from_dlpack, which does not copy"

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from sys import modules
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
+import numpy as np
+
 from blasify import arrays
 from blasify.arrays.iq import IQ
 
@@ -54,6 +56,10 @@ def changed(operand: Any, change: Callable[[Any], Any]) -> Any:
 
 def _is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(modules.get(module), name, ()))
+
+
+def is_number(operand: Any) -> bool:
+    return isinstance(operand, int | float | complex | np.generic)
 
 
 def is_lazy(value: Any) -> bool:

@@ -8,8 +8,7 @@ from blasify import backends
 from blasify.arrays import AnySpec, numpy_kind
 from blasify.arrays.kind import Kind, Spec
 from blasify.arrays.scalars import ScalarSpec
-from blasify.backends import Executable
-from blasify.backends import current as current
+from blasify.backends import Executable, current
 from blasify.backends.cuda import streams
 from blasify.cache import Cache
 from blasify.errors import (
@@ -74,16 +73,17 @@ class Call:
         outs, out = aliasing.outs_of(self.problem), self.problem.out
         inputs = sorted({view.buffer for view in self.problem.inputs if view.load_bytes})
         self._spans = {v.buffer: v.span for v in outs}
-        self._spans |= {n: _view(n, s).span for n, s in enumerate(specs) if isinstance(s, Spec)}
+        self._spans |= {n: s.view(n).span for n, s in enumerate(specs) if isinstance(s, Spec)}
         buffers = [view.buffer for view in outs]
         self._pairs = aliasing.pairs_to_test(buffers, inputs, self._spans, relations)
         self._proved = aliasing.proved_gaps(self.problem, relations or ())
         self.shape = out.shape if shape is None else shape
-        self.allocate = self._allocator(out, shape)
-        self._allocate_others = [
-            self.kind.allocator(self.device_index, view.dtype, own, dense_strides(own))
-            for view, own in zip(outs[:-1], getattr(self.problem, "shapes", ()), strict=False)
-        ]
+        if not out_specs:
+            self.allocate = self._allocator(out, shape)
+            self._allocate_others = [
+                self.kind.allocator(self.device_index, view.dtype, own, dense_strides(own))
+                for view, own in zip(outs[:-1], getattr(self.problem, "shapes", ()), strict=False)
+            ]
         self._is_scalar = out.rank == 0
         self._by_gaps = Cache[tuple[Gap, ...], Solution](MOST_ARRANGEMENTS)
         self._leaner: dict[tuple[Task, int], Solution] = {}
@@ -347,21 +347,25 @@ def operand_of(number: int, spec: AnySpec) -> Operand:
 
 def _place(specs: Sequence[AnySpec], outs: Sequence[Spec]) -> tuple[Kind, int]:
     """The library that allocates the result, and the device that all the arrays are on."""
-    named = [(f"operand {number}", spec) for number, spec in enumerate(specs)]
-    named += [("out" if len(outs) == 1 else f"out[{n}]", out) for n, out in enumerate(outs)]
-    present = [(name, spec) for name, spec in named if isinstance(spec, Spec)]
-    if not present:
+    arrays = [(n, spec) for n, spec in enumerate([*specs, *outs]) if isinstance(spec, Spec)]
+    if not arrays:
         return numpy_kind.KIND, backends.HOST
-    first_name, first = present[0]
-    for name, spec in present:
+
+    def name(number: int) -> str:
+        place = number - len(specs)
+        return f"operand {number}" if place < 0 else "out" if len(outs) == 1 else f"out[{place}]"
+
+    lead, first = arrays[0]
+    for number, spec in arrays:
         if spec.device != first.device:
             raise ArgumentError(
-                f"{first_name} is on {backends.device_name(first.device)} and {name} is on "
+                f"{name(lead)} is on {backends.device_name(first.device)} and {name(number)} is on "
                 f"{backends.device_name(spec.device)}; move all the arrays to one device"
             )
         if spec.kind is not first.kind and spec.device != backends.HOST:
             raise ArgumentError(
-                f"{first_name} is from {first.kind.name} and {name} is from {spec.kind.name}, "
-                "whose streams differ; convert one with from_dlpack, which does not copy"
+                f"{name(lead)} is from {first.kind.name} and {name(number)} is from "
+                f"{spec.kind.name}, whose streams differ; convert one with from_dlpack, which does "
+                "not copy"
             )
     return (outs[-1] if outs else first).kind, first.device

@@ -41,7 +41,9 @@ def pose_einsum(
     numbers: list[Any] = [term for term in terms if isinstance(term, Scalar)]
     if 0 in indexing.extents.values():
         numbers = []  # an empty sum is zero, even of infinities
-    expression = epilogue.expression.after(product(numbers, dtypes.widened(dtype), bool(factors)))
+    expression = epilogue.expression
+    if numbers or formula is not None or not factors:
+        expression = expression.after(product(numbers, dtypes.widened(dtype), bool(factors)))
     if not factors:
         return Posed(Map(expression, out), title, epilogue.bounds)
     tf32 = precision == "tf32" and dtypes.real_part(dtype) == dtypes.FLOAT32

@@ -13,7 +13,6 @@ from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters
 from blasify.operations.adapters import is_compiling
 from blasify.operations.call import Call, Outs
-from blasify.operations.maps import pose_map
 from blasify.operations.request import Request
 from blasify.operations.resizing import Resizer
 
@@ -55,30 +54,34 @@ class Dispatcher:
                 signature, value = READERS[type(out)](out)
                 key.append(signature)
                 values.append(value)
-            call = self.calls.get(tuple(key)) or self._resized(tuple(key), operands, out)
+            call = self.calls.get(tuple(key))
         except (NeedsCopy, RecordedError, TypeError):
-            call = None
-        if call is None:
-            return self._run_unplanned(request, operands, out)
+            call, key = None, []
+        if call is None and not (key and (call := self._plain(tuple(key), operands, out, values))):
+            return self._run_adapted(request, operands, out)
         return call.run(values, out)
 
-    def _resized(self, key: tuple[Any, ...], operands: Sequence[Any], out: Any) -> Call | None:
-        """Gives the call if it is a map of a known class, whose operands need no adapter."""
-        if key[0][0] is not pose_map:
+    def _plain(
+        self, key: tuple[Any, ...], operands: Sequence[Any], out: Any, values: list[Any]
+    ) -> Call | None:
+        """Plans the call, if its arrays are on one device and need no adapter."""
+        outs, devices = _each(out), set()
+        specs: list[Any] = list(map(arrays.describe, key[1 : len(values) + 1]))
+        for spec, given in zip(specs, (*operands, *outs), strict=True):
+            if type(spec) is Spec:
+                devices.add(spec.device)
+                if spec.padding is None and spec.kind.is_recorded(adapters.raw(given)):
+                    return None
+        count = len(operands)
+        if len(devices) > 1 or not all(type(x) is Spec and x.writeable for x in specs[count:]):
             return None
-        given = operands if out is None else (*operands, out)
-        specs: list[Any] = list(map(arrays.describe, key[1 : len(given) + 1]))
-        for spec, operand in zip(specs, given, strict=True):
-            if type(spec) is Spec and spec.kind.is_recorded(adapters.raw(operand)):
-                return None
-        call = self.resizer.resized(key[0], specs[: len(operands)], specs[len(operands) :])
-        return call and self.calls.add(key, call)
+        return self.calls.add(key, self.plan(key[0], specs[:count], specs[count:], values))
 
     def clear(self) -> None:
         self.calls.clear()
         self.resizer.classes.clear()
 
-    def _run_unplanned(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
+    def _run_adapted(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if isinstance(out, Intercept):
             return request, operands
         outs = _each(out)

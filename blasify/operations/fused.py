@@ -2,16 +2,28 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters, dispatch
 from blasify.operations.call import Outs
-from blasify.operations.request import Operand, Posed, broadcast_shape, result
+from blasify.operations.request import (
+    MOST_FORMULAS,
+    Operand,
+    Posed,
+    broadcast_shape,
+    result,
+    sizeless,
+)
 from blasify.problems import shapes, tracing
-from blasify.problems.formula import Formula, type_results
+from blasify.problems.expression import Expression
+from blasify.problems.formula import Bound, Formula, type_results
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import OUT, View
+
+# While a formula is typed, this stands for any number of terms above 1.
+_MANY = 1 << 52
 
 
 def fused(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
@@ -51,18 +63,25 @@ def pose_fused(
     operands = operands[:count]
     shape = broadcast_shape(operands)
     placed = shapes.place(formula, operands, shape)
-    expression, roots, bounds = type_results(formula, results, operands, placed.counts)
+    counts = tuple([(number, _MANY if n > 1 else n) for number, n in placed.counts.items()])
+    typed, roots, bounds = _typed(formula, results, sizeless(operands), counts)
     kept = [axis for axis in range(len(shape)) if axis not in placed.reduced]
 
     def framed(view: View, own: Sequence[int | None]) -> View:
         places = [own.index(a) if a in own else -1 for a in kept + placed.reduced]
         extents, strides = (*view.shape, 1), (*view.strides, 0)
-        return replace(
-            view,
-            shape=tuple(extents[place] for place in places),
-            strides=tuple(strides[place] for place in places),
+        return view.with_layout(
+            tuple([extents[place] for place in places]), tuple([strides[place] for place in places])
         )
 
+    def sized(source: Any) -> Any:
+        if type(source) is not View:
+            return float(max(placed.counts.values())) if source == _MANY else source
+        view: Any = operands[source.buffer]
+        return framed(view, range(len(shape) - view.rank, len(shape)))
+
+    nodes = [x if x.source is None else x._replace(source=sized(x.source)) for x in typed.nodes]
+    expression = Expression(tuple(nodes), typed.ftz)
     outs, own_shapes = [], []
     for number, (position, root, view) in enumerate(zip(results, roots, given, strict=True)):
         assert view is None or isinstance(view, View)
@@ -71,9 +90,18 @@ def pose_fused(
         view = replace(view, buffer=OUT if number == len(results) - 1 else count + number)
         own_shapes.append(view.shape)
         outs.append(framed(view, own))
-    expression = expression.with_views(lambda v: framed(v, range(len(shape) - v.rank, len(shape))))
     problem = Fusion(expression, roots, tuple(outs), len(kept), tuple(own_shapes))
     return Posed(problem, f"fused {problem}", bounds, own_shapes[-1])
+
+
+@lru_cache(MOST_FORMULAS)
+def _typed(
+    formula: Formula,
+    results: tuple[int, ...],
+    operands: tuple[Operand, ...],
+    counts: tuple[tuple[int, int], ...],
+) -> tuple[Expression, tuple[int, ...], tuple[Bound, ...]]:
+    return type_results(formula, results, operands, dict(counts))
 
 
 _pose = pose_fused  # as stored plans name it

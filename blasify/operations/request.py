@@ -1,11 +1,11 @@
 """What an operation asks for, apart from its operands, and the checks that all of them share."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
-from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations.adapters import outside_graph
 from blasify.problems import dtypes, tracing
@@ -17,8 +17,8 @@ from blasify.problems.problem import Problem
 
 Operand: TypeAlias = View | Scalar
 
-_MOST_FORMULAS = 512
-_typed = Cache[tuple[Any, ...], Typed](_MOST_FORMULAS)
+MOST_FORMULAS = 512
+_type_formula = lru_cache(MOST_FORMULAS, typed=True)(type_formula)
 
 
 class Posed(NamedTuple):
@@ -72,6 +72,12 @@ def typed_epilogue(
     )
 
 
+def sizeless(operands: Sequence[Operand]) -> tuple[Operand, ...]:
+    """Gives all that typing depends on. Each array's buffer is its place among `operands`."""
+    numbered = enumerate(operands)
+    return tuple([View(n, x.dtype, (), ()) if isinstance(x, View) else x for n, x in numbered])
+
+
 def typed_over(
     formula: Formula,
     operands: Sequence[Operand],
@@ -79,12 +85,7 @@ def typed_over(
     place: Callable[[View], View],
 ) -> Typed:
     """Types `formula`, once for all sizes, and gives it the arrays as `place` changes them."""
-    key = formula, value is None, value, *[x.dtype if isinstance(x, View) else x for x in operands]
-    if (typed := _typed.get(key)) is None:
-        bare = [
-            View(n, x.dtype, (), ()) if isinstance(x, View) else x for n, x in enumerate(operands)
-        ]
-        typed = _typed.add(key, type_formula(formula, bare, value))
+    typed = _type_formula(formula, sizeless(operands), value)
     expression = typed.expression.with_views(lambda view: place(cast(View, operands[view.buffer])))
     return Typed(expression, typed.dtype, typed.bounds)
 
@@ -132,7 +133,4 @@ def _overlaps_itself(view: View) -> bool:
     if view.nbytes < view.size * view.dtype.itemsize or view.size > 1 << 24:
         return True
     # Axes that interleave may still never meet, as with strides (3, 2) on shape (2, 3).
-    offsets = sum(
-        np.ix_(*(np.arange(n) * s for n, s in zip(view.shape, view.strides, strict=True)))
-    )
-    return len(np.unique(offsets)) < view.size
+    return len(np.unique(view.offsets())) < view.size

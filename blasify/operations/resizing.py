@@ -7,7 +7,6 @@ planning would give it, and whatever is in doubt here, errors included, is left 
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -46,25 +45,14 @@ class Resizer:
         may_borrow: bool = False,
     ) -> Call:
         """With `may_borrow`, the call may run a slower kernel in place of compiling its own."""
-        call = self.resized(request, specs, outs, relations, may_borrow)
-        if call is None:
-            call = Call(request, specs, outs, values, _OPTIONS, relations=relations)
-            key = _class_of(request, specs, outs, relations)
-            if key is not None and len(call.solution.plan.steps) == 1:
-                self.classes.add(key, _Class(self, request, call, relations))
-        return call
-
-    def resized(
-        self,
-        request: Request,
-        specs: Sequence[AnySpec],
-        outs: Sequence[Spec],
-        relations: Sequence[int] | None = None,
-        may_borrow: bool = False,
-    ) -> Call | None:
         key = _class_of(request, specs, outs, relations)
         known = None if key is None else self.classes.get(key)
-        return None if known is None else known.call(specs, outs, may_borrow)
+        call = None if known is None else known.call(specs, outs, may_borrow)
+        if call is None:
+            call = Call(request, specs, outs, values, _OPTIONS, relations=relations)
+            if key is not None and known is None and len(call.solution.plan.steps) == 1:
+                self.classes.add(key, _Class(self, request, call, relations))
+        return call
 
 
 def _class_of(
@@ -163,7 +151,7 @@ class _Class:
 
         def resized(view: View) -> View:
             place = self._used.index(max(view.buffer, -1))
-            return replace(view, shape=shape, strides=rows[place], base_residue=residues[place])
+            return view.with_layout(shape, rows[place], base_residue=residues[place])
 
         return self._step.with_views(resized)
 

@@ -56,7 +56,7 @@ class _Source(NamedTuple):
 
 def run(request: Request, operands: Sequence[Any], out: Any, device: Any, progress: bool) -> Any:
     index = _device_index(device)
-    raws = [x.raw if isinstance(x, IQ) else x for x in [*operands, out]]
+    raws = list(map(adapters.raw, [*operands, out]))
     if any(map(adapters.is_lazy, raws)):
         return adapters.hooks.adapter_for(raws)(dispatch.run, request, operands, out, device)
     if any(map(adapters.is_lent, raws)):
@@ -71,7 +71,7 @@ def run(request: Request, operands: Sequence[Any], out: Any, device: Any, progre
             )
         return dispatch.run(request, operands, out)
 
-    sources = {n: _source(n, x) for n, x in enumerate(operands) if not _is_number(x)}
+    sources = {n: _source(n, x) for n, x in enumerate(operands) if not adapters.is_number(x)}
     numbers = [0 if n in sources else arrays.addressable(x) for n, x in enumerate(operands)]
     views = [
         sources[n].stand_in if n in sources else operand_of(n, arrays.spec_of(x))
@@ -112,12 +112,8 @@ def _open_link(index: int | None) -> AbstractContextManager[Link]:
     return link.opened(index)
 
 
-def _is_number(operand: Any) -> bool:
-    return isinstance(operand, int | float | complex | np.generic)
-
-
 def _source(buffer: int, operand: Any) -> _Source:
-    raw = operand.raw if isinstance(operand, IQ) else operand
+    raw = adapters.raw(operand)
     if type(raw) not in (np.ndarray, np.memmap):  # these may be huge, and are converted by chunk
         raw = arrays.addressable(raw)
         arrays.spec_of(raw)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from blasify import arrays, backends
 from blasify.arrays import numpy_kind
-from blasify.arrays.iq import IQ
 from blasify.arrays.kind import Kind
 from blasify.backends import HOST
 from blasify.backends.shelf import Shelf
@@ -24,7 +23,7 @@ def weights(window: Any, replica: Any, axis: int) -> Any:
     is_named = isinstance(window, (str, float, int)) or (
         isinstance(window, tuple) and len(window) > 0 and isinstance(window[0], str)
     )
-    raw = replica.raw if isinstance(replica, IQ) else replica
+    raw = adapters.raw(replica)
     if adapters.is_compiling():
         return adapters.hooks.compiler().window(window, is_named, raw, _length(replica.shape, axis))
     if not is_named and not isinstance(window, np.ndarray | list | tuple):

@@ -21,7 +21,7 @@ _PART_COUNTS = (8, 32, 128)
 
 
 def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
-    if gemm.refusal(work) or work.depth < 4 * _SHORTEST_PART:
+    if work.depth < 4 * _SHORTEST_PART or gemm.refusal(work):
         return
     room = max(factor.nbytes for factor in work.factors) // work.out.nbytes
     if room < 2:
