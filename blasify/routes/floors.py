@@ -58,27 +58,31 @@ def of_map(nbytes: int, target: Target) -> float:
     return host_costs.CALL_SECONDS + 2 * nbytes / target.bytes_per_second
 
 
-def of_gemm(work: Contraction, roles: Roles, target: Target, may_align: bool) -> float:
-    """Bounds the Gemm step of `work`, whichever of its arrays are packed.
-
-    Without `may_align`, it is known that one of the matrices is not aligned to vectors.
-    """
-    a, b = work.factors
-    is_plain = len(roles.m) == len(roles.n) == len(roles.k) == 1 >= len(roles.batch)
-    if is_plain and all(v.strides[axis] > 0 for axis in roles.batch for v in (a, b, work.out)):
-        # The axes fold in only one way, so no layout beats that in which only B is transposed.
-        m, n, k = (work.shape[axis] for (axis,) in roles[1:])
-        start = View(WORKSPACE, work.dtype, (), (), 0 if may_align else 1)
-        plain, turned = (Matrix(start, VECTOR_BYTES, 1, turn) for turn in (False, True))
-        batch = work.out.size // (m * n)
-        ideal = Gemm(m, n, k, batch, plain, turned, plain, (), work.tf32)
-        return costs.plan_seconds([ideal], target)
-    elements = sum(view.nbytes // view.dtype.itemsize for view in (a, b, work.out))
+def of_gemm(work: Contraction, roles: Roles, target: Target) -> float:
+    """Bounds the Gemm step of `work`, whichever of its arrays are packed."""
+    elements = sum([view.nbytes // view.dtype.itemsize for view in (*work.factors, work.out)])
     memory = elements * work.dtype.itemsize / target.bytes_per_second
     arithmetic = work.flops / target.gemm_flops(work.dtype, work.tf32)
     if not target.is_gpu:
         return host_costs.CALL_SECONDS + memory + arithmetic
     return costs.LIBRARY_CALL_SECONDS + max(memory, arithmetic if roles.m and roles.n else 0)
+
+
+def of_ideal_gemm(work: Contraction, roles: Roles, target: Target, may_align: bool) -> float:
+    """Gives a closer bound than `of_gemm` where the axes fold in only one way.
+
+    Without `may_align`, it is known that one of the matrices is not aligned to vectors.
+    """
+    is_plain = len(roles.m) == len(roles.n) == len(roles.k) == 1 >= len(roles.batch)
+    views = *work.factors, work.out
+    if not is_plain or any(view.strides[axis] <= 0 for axis in roles.batch for view in views):
+        return of_gemm(work, roles, target)
+    m, n, k = (work.shape[axis] for (axis,) in roles[1:])
+    start = View(WORKSPACE, work.dtype, (), (), 0 if may_align else 1)
+    # No layout is faster than that in which only B is transposed.
+    plain, turned = (Matrix(start, VECTOR_BYTES, 1, turn) for turn in (False, True))
+    ideal = Gemm(m, n, k, work.out.size // (m * n), plain, turned, plain, (), work.tf32)
+    return costs.plan_seconds([ideal], target)
 
 
 def of_reduce(work: Contraction, target: Target) -> float:
@@ -99,4 +103,8 @@ def of_product(work: Contraction, target: Target) -> float:
     """Bounds any plan with a Product step for `work`."""
     if not target.is_gpu:
         return math.inf
-    return costs.LAUNCH_SECONDS + work.flops / (target.plain_flops(work.dtype) * 0.72)
+    arithmetic = work.flops / (target.plain_flops(work.dtype) * 0.72)
+    waits = work.depth * costs.LOAD_LATENCY_SECONDS
+    # The one tile that takes 16 terms at a step gives each thread a quarter of the usual outputs.
+    tiles = (arithmetic, waits / (8 if work.depth > 48 else 12)), (arithmetic * 4**0.33, waits / 16)
+    return costs.LAUNCH_SECONDS + math.cbrt(min([a**3 + b**3 for a, b in tiles]))

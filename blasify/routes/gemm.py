@@ -50,7 +50,7 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
     if reason := refusal(work):
         yield reason
         return
-    roles = roles_of(work)
+    roles, target = roles_of(work), search.target
     views = (*work.factors, work.out.extended(work.shape[work.out.rank :]))
     usable = (
         *(factor.dtype == work.dtype for factor in work.factors),
@@ -58,26 +58,26 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
     )
     # None is in place; otherwise a copy is made, and the flag says which of its axes is last.
     choices = [[None, False, True] if in_place else [False, True] for in_place in usable]
-    packings = itertools.product(*choices)
+    first, *others = itertools.product(*choices)
 
     def drafts(packing: tuple[bool | None, ...]) -> Iterator[Draft]:
         for folding in _foldings(views, roles, [choice is None for choice in packing]):
             if draft := _draft(work, search, views, folding, packing):
                 yield draft
 
-    yield from drafts(next(packings))  # it has the fewest copies, and is the one to beat
-    a, b, c = (floors.of_map(nbytes, search.target) for nbytes in _copied_bytes(work))
-    always_maps = not (work.expression.is_identity or _is_addition(work))
-    askew = [number for number, view in enumerate(views) if _is_askew(view, roles, work.dtype)]
-    products = {
-        may_align: floors.of_gemm(work, roles, search.target, may_align)
-        for may_align in {True, not askew}
-    }
-    for packing in packings:
-        floor = products[not askew or None not in [packing[number] for number in askew]]
-        floor += a * (packing[0] is not None) + b * (packing[1] is not None)
-        floor += c * (always_maps or packing[2] is not None)
-        yield Deferred(floor, partial(drafts, packing))
+    def with_copies() -> Iterator[Deferred]:
+        a, b, c = (floors.of_map(nbytes, target) for nbytes in _copied_bytes(work))
+        always_maps = not (work.expression.is_identity or _is_addition(work))
+        askew = [number for number, view in enumerate(views) if _is_askew(view, roles, work.dtype)]
+        products = {x: floors.of_ideal_gemm(work, roles, target, x) for x in {True, not askew}}
+        for packing in others:
+            floor = products[not askew or None not in [packing[number] for number in askew]]
+            floor += a * (packing[0] is not None) + b * (packing[1] is not None)
+            floor += c * (always_maps or packing[2] is not None)
+            yield Deferred(floor, partial(drafts, packing))
+
+    yield from drafts(first)  # it has the fewest copies, and is the one to beat
+    yield Deferred(floors.of_gemm(work, roles, target) + floors.of_map(0, target), with_copies)
 
 
 def _is_askew(view: View, roles: Roles, dtype: DType) -> bool:

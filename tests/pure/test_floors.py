@@ -24,11 +24,16 @@ def best(arguments, only_best):
 def test_no_draft_is_below_its_floor_and_the_best_plan_is_the_same(monkeypatch, seed):
     finished, draw, slack = floors.finished, random.Random(seed), []
 
+    def check(proposals, floor):
+        for proposal in proposals:
+            if isinstance(proposal, floors.Deferred):
+                check(proposal.make(), max(floor, proposal.floor_seconds))
+            elif isinstance(proposal, Draft) and floor:
+                slack.append(proposal.finish().seconds - floor * (1 - 1e-9))
+
     def checking(proposals, search, only_best):
         proposals = list(proposals)
-        for deferred in (x for x in proposals if isinstance(x, floors.Deferred)):
-            drafts = [x for x in deferred.make() if isinstance(x, Draft)]
-            slack.extend(x.finish().seconds - deferred.floor_seconds * (1 - 1e-9) for x in drafts)
+        check(proposals, 0)
         return finished(proposals, search, only_best)
 
     for _ in range(100):
