@@ -103,6 +103,13 @@ def test_several_outs_and_an_operand_that_is_not_used(place, rng):
         assert_agrees(actual, wanted)
 
 
+def test_a_function_that_is_typed_once_divides_by_each_new_count(place, rng):
+    for length in (7, 2, 1, 12):
+        x = random(rng, (5, length))
+        actual = blasify.fused(lambda v: v * 2.0 - v.mean(1, keepdims=True), place.put(x))
+        assert_agrees(actual, x * 2 - x.mean(1, keepdims=True))
+
+
 def test_a_correlation(place, rng):
     x, taps = random(rng, (3, 90), "complex64"), random(rng, (7,), "complex64")
     out = place.put(np.zeros((3, 84), "c8"))

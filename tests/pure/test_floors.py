@@ -2,9 +2,13 @@
 
 import random
 
+import numpy as np
 import pytest
 
 import blasify
+from blasify import backends
+from blasify.backends.cpu.device import CpuDevice
+from blasify.errors import UnavailableError
 from blasify.planning import planner
 from blasify.routes import floors
 from blasify.routes.draft import Draft
@@ -52,3 +56,19 @@ def test_a_product_that_needs_no_copy_is_drafted_with_none(target):
     plans = planner.plans_for(problem, target, "cublas", only_best=True)
     assert [len(plan.steps) for plan in plans] == [1]
     assert len(planner.plans_for(problem, target, "cublas")) == 27
+
+
+def test_the_next_best_plan_runs_where_the_best_cannot(monkeypatch):
+    tried = []
+
+    class Choosy(CpuDevice):
+        def bind(self, plan, spans):
+            tried.append(plan)
+            if len(tried) < 3:
+                raise UnavailableError("not this one")
+            return super().bind(plan, spans)
+
+    monkeypatch.setitem(backends._devices, backends.HOST, Choosy())
+    a = np.ones((40, 40), "f4")
+    assert (blasify.plan(blasify.einsum, "ik,kj->ij", a, a)(a, a) == 40).all()
+    assert tried == planner.plans_for(problem_of(blasify.einsum, "ik,kj->ij", a, a), CPU)[:3]
