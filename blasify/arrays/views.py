@@ -48,7 +48,8 @@ def view(
     length = nbytes // max(dtype.itemsize, 1)
     if padded:
         return Padded(view(buffer, (length,), dtype=dtype), shape, strides, start)
-    if covered.start < 0 or covered.stop > length:
+    start *= bool(covered)  # a view with no elements is nowhere
+    if covered and (covered.start < 0 or covered.stop > length):
         raise ArgumentError(
             f"a view of shape {shape}, with strides {strides}, covers elements {covered.start} to "
             f"{covered.stop - 1} and the buffer has {length}; pass a larger buffer, a smaller "

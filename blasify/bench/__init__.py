@@ -11,6 +11,7 @@ SUITES = {
     "gemm": "contractions.gemm",
     "fused": "fused.cases",
     "rewrite": "rewrites.cases",
+    "sizes": "sizes.cases",
     "filter": "filters.last_axis",
     "shapes": "filters.many_shapes",
     "stream": "filters.streamed",

@@ -27,6 +27,15 @@ class Case(NamedTuple):
     note: str = ""
 
 
+class Figure(NamedTuple):
+    """What a suite has measured by itself."""
+
+    name: str
+    seconds: Mapping[str, float] = {}
+    note: str = ""
+    is_right: bool = True
+
+
 def describe_machine(on_gpu: bool) -> dict[str, Any]:
     installed = packages_distributions()
     libraries = ["numpy", "scipy", *(["cupy", "torch", "jax"] if on_gpu else [])]
@@ -62,7 +71,11 @@ def _is_right(result: Any, expected: Any, case: Case) -> bool:
     return bool(xp.abs(result - expected).max() <= case.tolerance * size)
 
 
-def measure(suite: str, case: Case, machine: Mapping[str, Any], skipped: Sequence[str]) -> Row:
+def measure(
+    suite: str, case: Case | Figure, machine: Mapping[str, Any], skipped: Sequence[str]
+) -> Row:
+    if isinstance(case, Figure):
+        return _row(suite, case, case.seconds, None, [] if case.is_right else [*case.seconds])
     contestants = {name: f for name, f in case.contestants.items() if name not in skipped}
     expected = case.expected()
     wrong = [name for name, f in contestants.items() if not _is_right(f(), expected, case)]
@@ -75,6 +88,16 @@ def measure(suite: str, case: Case, machine: Mapping[str, Any], skipped: Sequenc
         sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
     if "torch" in sys.modules:
         sys.modules["torch"].cuda.empty_cache()
+    return _row(suite, case, seconds, floor, wrong)
+
+
+def _row(
+    suite: str,
+    case: Case | Figure,
+    seconds: Mapping[str, float],
+    floor: float | None,
+    wrong: list[str],
+) -> Row:
     return {
         "suite": suite,
         "name": case.name,

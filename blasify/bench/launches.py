@@ -28,16 +28,17 @@ def _square(kernel: str, side: int, block: tuple[int, int], result: int, *args: 
     return Launch(kernel, (ceil_div(side, block[0]), ceil_div(side, block[1])), block, args, result)
 
 
-def launches() -> list[Launch]:
-    """Apart from the first three, each moves 256 MB or more."""
-    side = 8192
+def launches(side: int = 8192) -> list[Launch]:
+    """At the default size each moves 256 MB or more, apart from the first three. `side` must be a
+    multiple of 64."""
     n = side * side
-    big, matrix, pairs = Array(n), Array(4096**2), Array(n // 2, np.complex64)
-    stack = Array(64 * 128 * 256), Array(64 * 256), Array(1), Array(128 * 256)
+    big, matrix, pairs = Array(n), Array(n // 4), Array(n // 2, np.complex64)
+    half, k, i, j = side // 2, side // 128, side // 64, side // 32
+    stack = Array(k * i * j), Array(k * j), Array(1), Array(i * j)
     return [
-        _square("gemm", 4096, (16, 16), 2, matrix, matrix, matrix, 4096),
-        _square("gemm_tiled", 4096, (16, 16), 2, matrix, matrix, matrix, 4096),
-        Launch("triple_loop", (1,), (1,), (*stack, 256, 128, 64, 128), 3),
+        _square("gemm", half, (16, 16), 2, matrix, matrix, matrix, half),
+        _square("gemm_tiled", half, (16, 16), 2, matrix, matrix, matrix, half),
+        Launch("triple_loop", (1,), (1,), (*stack, j, i, k, i), 3),
         _line("axpy", n, 1, big, big, 0.5, n),
         _line("add_by_fours", n // 4, 2, big, big, big, n // 4),
         _line("adam", n // 2, 0, *[Array(n // 2)] * 4, 1e-3, n // 2),

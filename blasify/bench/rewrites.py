@@ -20,7 +20,7 @@ def cases() -> Iterator[Case]:
         yield _case(launch, source, original.by_cupy(source, launch.kernel, ()))
 
 
-def _argument(given: Any) -> Any:
+def argument(given: Any) -> Any:
     if not isinstance(given, Array):
         return np.int32(given) if isinstance(given, int) else np.float32(given)
     if given.dtype == np.uint8:
@@ -29,7 +29,7 @@ def _argument(given: Any) -> Any:
 
 
 def _case(launch: Launch, source: str, compiled: Any) -> Case:
-    first = [_argument(given) for given in launch.args]
+    first = [argument(given) for given in launch.args]
 
     def contestant(kernel: Any) -> Any:
         args = tuple(x.copy() if isinstance(x, cupy.ndarray) else x for x in first)

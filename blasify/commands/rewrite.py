@@ -33,7 +33,7 @@ def run(options: Any) -> int:
     reason = "--device cpu" if options.device == "cpu" else why_no_gpu()
     if reason and options.device == "cuda":
         raise BlasifyError(reason)
-    loose = slicing.only_converted(lowered)
+    loose = slicing.data_variables(lowered)
     variables = {field.variable for parameter in lowered.parameters for field in parameter.fields}
     needed = {
         x for x in variables - loose if x.dtype != ir.POINTER and not values.is_float(x.dtype)

@@ -3,6 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -19,19 +20,21 @@ from blasify.errors import (
     Malformed,
     OutOfMemoryError,
 )
-from blasify.lift import ir
+from blasify.lift import ir, rewrites
 from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds
 from blasify.lift.calls.runner import Run, Runner
-from blasify.lift.calls.scheduling import Rewrite, rewrite_for
+from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import checking, trials
 from blasify.lift.check.original import Original
+from blasify.lift.effects.assignments import effect_of
 from blasify.lift.frontends import cuda
 from blasify.lift.frontends.cuda import compilers
 from blasify.lift.launch import arguments, placement, slicing
 from blasify.lift.launch.placement import Arguments, allocation
-from blasify.lift.printers import explanation, python
+from blasify.lift.printers import explanation, preconditions
 from blasify.lift.printers.explanation import Times
+from blasify.lift.rewrites import Proved
 from blasify.lift.symbolic import terms
 from blasify.measuring import limits
 from blasify.measuring.turns import medians
@@ -39,14 +42,6 @@ from blasify.measuring.turns import medians
 MOST_LAUNCHES, _MOST_ARRANGEMENTS = 256, 4
 _WORTH_TIMING_BYTES = 1 << 26
 ANALYSING = locks.fork_safe()  # so that threads wait for one analysis, and do not each make it
-
-
-@dataclass
-class _Rewrite:
-    runner: Runner
-    checked: str
-    times: Times | None = None
-    is_set_aside: bool = False  # for the original, which is faster
 
 
 @dataclass
@@ -66,7 +61,7 @@ class _Bound(NamedTuple):
 
 
 class RewrittenKernel:
-    """What `rewrite` returns. Each new launch is analysed and checked before it first runs."""
+    """What `rewrite` returns. One analysis and one check serve all the sizes that they can."""
 
     def __init__(
         self,
@@ -94,12 +89,23 @@ class RewrittenKernel:
             raise self._kernel
         self._reader = self._make_reader()
         self._read = self._reader.read if self._reader else arguments.undeclared
-        self._rewrites = Cache[Any, _Rewrite | _Refusal](MOST_LAUNCHES)
+        self._refusals = Cache[Any, _Refusal](MOST_LAUNCHES)
+        self._is_slower = Cache[Any, bool](MOST_LAUNCHES)  # by rewrite, and the size's magnitude
         self._bound = Cache[Any, list[_Bound]](MOST_LAUNCHES)
         place = Path(source).absolute() if isinstance(source, os.PathLike) else source
         self._arguments = place, self.name, fallback, given.options.words
         # Where the source asks for the card, each other kind of card has a kernel of its own.
         self._capability = self._source.compiler.capability if self._source else None
+        reading = self._source.notes if self._source else ()
+        meaning = (
+            given.digest,
+            place if given.path else "",
+            self.name,
+            given.options.words,
+            reading,
+            self._capability,
+        )
+        self._rewrites = rewrites.shared(repr(meaning))
         self._others: dict[int, RewrittenKernel] = {}
 
     def _compiles(self) -> bool:
@@ -119,7 +125,7 @@ class RewrittenKernel:
         if self._fallback and (held := list(filter(arguments.holds_pointer, source.parameters))):
             self._kernel = CannotRewrite(f"`{held[0].name}` holds a pointer; make that a parameter")
             return None
-        loose = slicing.only_converted(kernel) if isinstance(kernel, ir.Kernel) else frozenset()
+        loose = slicing.data_variables(kernel) if isinstance(kernel, ir.Kernel) else frozenset()
         return arguments.Reader(source.parameters, source.is_global, loose)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -162,7 +168,7 @@ class RewrittenKernel:
         if (kernel := self._for_device(given.device)) is not self:
             return kernel(grid, block, args, shared_mem)
         found = self._found(given, args)
-        if isinstance(found, _Rewrite) and not found.is_set_aside:
+        if isinstance(found, Proved) and not self._is_set_aside(found, given):
             changed = found.runner.calls.written
             self._check_writeable(given, changed)
             bound = self._bind(found.runner, given, args)
@@ -206,64 +212,83 @@ class RewrittenKernel:
         if isinstance(found, _Refusal):
             heading = f"{self.name} is not rewritten: with fallback=True the original runs."
             return "\n".join([heading, str(found.error), *reading[1:]])
-        assert isinstance(self._kernel, ir.Kernel)
         with placement.current(given.kind, given.device), terms.scope():
-            rewrite = rewrite_for(self._kernel, given.launch)
-            found.times = found.times or self._timed(rewrite, given)
+            rewrite = self._described(found, given)
             steps = list(found.runner.steps(given.launch, given.kind, given.device))
-            text = explanation.explanation(rewrite, reading, steps, found.checked, found.times)
-        return text + "\n  So the original runs instead (fallback=True)." * found.is_set_aside
+            times = self._timed(rewrite, given)
+            text = explanation.explanation(
+                rewrite, reading, steps, found.checked, found.hazards, times
+            )
+        return text + "\n  So the original runs instead (fallback=True)." * self._is_set_aside(
+            found, given
+        )
 
     def to_python(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:
-        """A module that defines the kernel as a function of NumPy or CuPy arrays of these sizes."""
+        """A module that defines the kernel as a function of NumPy or CuPy arrays."""
         return self._module(grid, block, args, shared_mem, ())
 
     def _module(
         self, grid: Any, block: Any, args: Any, shared_mem: int, may_be_longer: Collection[int]
     ) -> str:
         given = self._read(grid, block, args, shared_mem)
-        found = self._for_device(given.device)._found(given, args)
+        found = self._for_device(given.device)._found(given, args, is_own=True)
         if isinstance(found, _Refusal):
             raise CannotRewrite(*found.error.args)
-        return python.module(found.runner.calls, given.launch, given.values, may_be_longer)
+        return preconditions.module(found.runner.calls, given.launch, given.values, may_be_longer)
 
-    def _found(self, given: Arguments, args: Any) -> _Rewrite | _Refusal:
+    def _found(self, given: Arguments, args: Any, is_own: bool = False) -> Proved | _Refusal:
         """A refusal is returned only if the original may run in its place."""
-        key = given[:2]
-        found = self._rewrites.get(key)
+        if isinstance(self._kernel, CannotRewrite):
+            return _Refusal(self._kernel, {})
+        found = self._rewrites.find(given, is_own) or self._refusals.get(given[:2])
         if found is None:
-            if isinstance(self._kernel, CannotRewrite):
-                return _Refusal(self._kernel, {})
             if given.is_capturing():
                 raise CaptureError(f"{self.name} has not been rewritten for these arguments")
             with ANALYSING, placement.current(given.kind, given.device), terms.scope():
-                found = self._rewrites.get(key) or self._rewritten(self._kernel, given)
-                self._rewrites.add(key, found)
+                found = self._rewrites.find(given, is_own) or self._rewritten(self._kernel, given)
         if isinstance(found, _Refusal) and not _may_run(found, args):
             raise CannotRewrite(*found.error.args)
         return found
 
-    def _rewritten(self, kernel: ir.Kernel, given: Arguments) -> _Rewrite | _Refusal:
+    def _rewritten(self, kernel: ir.Kernel, given: Arguments) -> Proved | _Refusal:
         try:
-            rewrite = rewrite_for(kernel, given.launch)
-            found = _Rewrite(Runner(rewrite.calls), checking.check(rewrite, self._original, given))
+            return self._rewrites.make(kernel, self._original, given)
         except CannotRewrite as error:
-            if not self._fallback or isinstance(error, Misaligned):
-                return _Refusal(error.with_traceback(None), None)
-            overreads = (
-                reach.overreads(kernel, given.launch) if isinstance(error, OutOfBounds) else {}
-            )
-            return _Refusal(error.with_traceback(None), overreads)
+            overreads: dict[int, tuple[int, int]] | None = None
+            if self._fallback and not isinstance(error, Misaligned):
+                is_outside = isinstance(error, OutOfBounds)
+                overreads = reach.overreads(kernel, given.launch) if is_outside else {}
+            return self._refusals.add(given[:2], _Refusal(error.with_traceback(None), overreads))
         except MemoryError as error:
             raise OutOfMemoryError(
                 f"there is no room to check {self.name}: {error}; free other arrays"
             ) from None
-        if self._fallback and explanation.least_bytes(rewrite) >= _WORTH_TIMING_BYTES:
-            times = found.times = self._timed(rewrite, given)
-            found.is_set_aside = (
-                times is not None and times.rewrite > explanation.NO_GAIN * times.original
-            )
-        return found
+
+    def _described(self, found: Proved, given: Arguments) -> Rewrite:
+        """Gives its calls, with the formulas of this launch, which only people and timings need."""
+        assert isinstance(self._kernel, ir.Kernel)
+        effect = effect_of(self._kernel, given.launch)
+        return Rewrite(self._kernel, given.launch, effect, found.runner.calls, {}, 0)
+
+    def _is_set_aside(self, found: Proved, given: Arguments) -> bool:
+        """Whether the original runs, since it is faster on large launches of about this size."""
+        if not self._fallback or given.device == backends.HOST:
+            return False
+        nbytes = found.runner.least_bytes(given.launch)
+        key = found.runner, given.device, nbytes.bit_length()
+        is_slower = self._is_slower.get(key)
+        if is_slower is None and nbytes >= _WORTH_TIMING_BYTES and not given.is_capturing():
+            times = None
+            with (
+                ANALYSING,
+                placement.current(given.kind, given.device),
+                terms.scope(),
+                suppress(CannotRewrite),
+            ):
+                times = self._timed(self._described(found, given), given)
+            is_slower = times is not None and times.rewrite > explanation.NO_GAIN * times.original
+            self._is_slower.add(key, is_slower)
+        return bool(is_slower)
 
     def _timed(self, rewrite: Rewrite, given: Arguments) -> Times | None:
         if not checking.suits_gpu(rewrite, self._original, given.device):

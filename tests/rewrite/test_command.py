@@ -147,5 +147,5 @@ def test_it_says_what_is_wrong(source, arguments, message, command):
 
 
 def test_a_shape_may_begin_with_one(command):
-    status, module, _ = command(LINE.format("if (i < n) y[i] = x[i];"), "n=8", "y=1,512")
-    assert not status and "y.size == 512" in module
+    status, _, said = command(LINE.format("y[i] = x[i];"), "y=1,512")
+    assert not status and "--grid 2 x=512" in said

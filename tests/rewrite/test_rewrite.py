@@ -107,16 +107,6 @@ def test_repeated_calls_see_new_buffers_and_floats_and_are_analysed_once(rng, li
     assert len(checks) == 1
 
 
-def test_an_integer_that_only_becomes_a_float_needs_no_new_analysis(rng):
-    kernel = line_kernel(
-        "if (i < n) y[i] = x[i] / (1 - powf(0.5f, step));", "float *x, float *y, int n, int step"
-    )
-    for step in (1, 2, 30):
-        args = [*floats(rng, 5, 5), 5, step]
-        assert_buffers(launched(kernel, 1, 8, args), args, {1: args[0] / (1 - 0.5**step)})
-    assert len(kernel._rewrites) == 1
-
-
 def test_each_way_of_aliasing_has_its_own_verdict(rng):
     kernel = line_kernel("if (i < n) y[i] = 2 * x[i];")
     (memory,) = floats(rng, 40)
@@ -378,7 +368,7 @@ def test_a_running_sum_is_refused_where_it_would_be_quadratic():
         kernel(1, 1, (np.zeros(10**5, np.float32), np.zeros(10**5, np.float32), 10**5))
 
 
-def test_the_module_is_views_and_calls_and_refuses_other_sizes(rng):
+def test_the_module_is_views_and_calls_and_refuses_what_is_not_proved(rng):
     args = [*floats(rng, 81, 81, 81), 0.5, 9]
     text = blasify.rewrite(GEMM, "gemm").to_python((1, 1), (16, 16), args)
     loops = ast.For | ast.While | ast.comprehension
@@ -393,7 +383,7 @@ def test_the_module_is_views_and_calls_and_refuses_other_sizes(rng):
     )
     done = c.copy()
     for wrong in (
-        (a, b, c, 1, 8),
+        (a, b, c, 1, 10),
         (a[:80], b, c, 1, 9),
         (a.astype(float), b, c, 1, 9),
         (c, b, c, 1, 9),

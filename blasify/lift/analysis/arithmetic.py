@@ -12,10 +12,13 @@ import numpy as np
 
 from blasify.errors import CannotRewrite
 from blasify.lift.analysis.dataflow import Recurrent
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, values
+from blasify.lift.symbolic.assumptions import example, proves
 from blasify.lift.symbolic.indices import both, known, minus, negation, number, plus, scaled
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
+    TRUE,
     Constant,
     Index,
     Load,
@@ -24,11 +27,14 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     Unknown,
+    find,
     subterms,
 )
+from blasify.problems import dtypes
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 _EXACT = {FLOAT32: 1 << 24, FLOAT64: 1 << 53}  # the integers that they hold
+_SMALL = 1 << 22
 _COMPARISONS: dict[str, Callable[..., Term]] = {
     "less": indices.below,
     "greater": lambda a, b: indices.below(b, a),
@@ -60,7 +66,7 @@ class Arithmetic:
             return term
         low, size = int(np.iinfo(dtype).min), 256**dtype.itemsize
         within = both(indices.at_least(term, low), indices.below(term, low + size))
-        if known(term) is None and facts.implies(self.given, within):
+        if known(term) is None and facts.require(self.given, within):
             return term
         return plus(term, indices.floor(minus(term, low), size), -size)
 
@@ -76,6 +82,8 @@ class Arithmetic:
             exact = self.exact(op, given, *args)
             if exact is not None:
                 return exact
+        if op in ("ceil", "floor") and (rounded := _rounded_ratio(op, args[0])) is not None:
+            return rounded
         if op in _COMPARISONS and (whole := self.as_integers(args)) is not None:
             return _COMPARISONS[op](*whole)
         if (
@@ -98,8 +106,9 @@ class Arithmetic:
                 and term.dtype in _EXACT
             ):
                 exact = self.wrapped(index.exact, index.dtype)
-                low, high = facts.bounds(exact, self.given)
-                if self.wraps and max(-low, high) > _EXACT[term.dtype]:
+                limit = _EXACT[term.dtype]
+                within = both(indices.at_least(exact, -limit), indices.below(exact, limit + 1))
+                if self.wraps and not facts.require(self.given, within):
                     return None
                 whole.append(scaled(exact, 2))
             elif isinstance(value, float) and math.isfinite(value):
@@ -117,6 +126,8 @@ class Arithmetic:
             return values.constant(term.allocation is not None, BOOL)
         if given == BOOL and is_integer and term.is_index:
             return indices.choice(term, number(1), number(0))
+        if is_integer and (size := _size_in(term)) is not None and _is_small(size):
+            return number(size)
         if term.dtype != INDEX:
             return lifted(values.cast(term, dtype))
         if is_integer:
@@ -151,13 +162,20 @@ class Arithmetic:
             )
         if op in ("add", "subtract"):
             return plus(a, b, 1 if op == "add" else -1)
-        if op in ("multiply", "bitwise_and", "bitwise_or", "bitwise_xor") and known(b) is None:
+        is_swapped = known(b) is None and (known(a) is not None or indices.uniform(b) is None)
+        if op in ("multiply", "bitwise_and", "bitwise_or", "bitwise_xor") and is_swapped:
             a, b = b, a
         if op == "multiply":
-            if (factor := known(b)) is None:
+            if (factor := indices.uniform(b)) is None:
                 return None
+            if a.args:
+                assumptions.decide(factor)  # a stride has one sign
             product = scaled(a, factor)  # a hash's is better left to wrap as data does
-            is_huge = self.wraps and product.args and max(-product.low, product.high) >= 1 << 62
+            is_huge = (
+                self.wraps
+                and product.args
+                and max(-example(product.low), example(product.high)) >= 1 << 62
+            )
             return None if is_huge else product
         a, b = self.wrapped(a, dtype), self.wrapped(b, dtype)
         if op in _COMPARISONS:
@@ -168,18 +186,29 @@ class Arithmetic:
             shared = self.common_bits(a, b)
             times = {"bitwise_and": 0, "bitwise_or": -1, "bitwise_xor": -2}[op]
             return plus(plus(a, b), shared, times) if shared is not None and times else shared
-        amount = known(b)
-        if op in ("quotient", "fmod") and amount is not None:
-            if amount == 0:
+        if op in ("quotient", "fmod") and (divisor := indices.uniform(b)) is not None:
+            sign = 1 if example(divisor) > 0 else -1
+            if not assumptions.assume(sign * divisor - 1):
                 return self.refused(dtype, "it divides an integer by zero")
-            quotient = scaled(self.truncated(a, abs(amount)), 1 if amount > 0 else -1)
-            return quotient if op == "quotient" else plus(a, quotient, -amount)
-        if op.endswith("shift") and amount is not None and 0 <= amount < 8 * dtype.itemsize:
+            quotient = scaled(self.truncated(a, sign * divisor), sign)
+            return quotient if op == "quotient" else plus(a, quotient, -divisor)
+        if (
+            op.endswith("shift")
+            and (amount := known(b)) is not None
+            and 0 <= amount < 8 * dtype.itemsize
+        ):
             return (scaled if op == "left_shift" else indices.floor)(a, 1 << amount)
         return None
 
-    def truncated(self, a: Term, divisor: int) -> Term:
-        sign = facts.decide(indices.nonneg(a), self.given)
+    def truncated(self, a: Term, divisor: Size) -> Term:
+        sign = indices.nonneg(a)
+        sign = (
+            TRUE
+            if sign.has_sizes and facts.require(self.given, sign)
+            else facts.decide(sign, self.given)
+        )
+        if sign is TRUE:
+            return indices.floor(a, divisor)
         down = scaled(indices.floor(scaled(a, -1), divisor), -1)
         return indices.choice(sign, indices.floor(a, divisor), down)
 
@@ -192,7 +221,11 @@ class Arithmetic:
         if mask is None:
             for upper, lower in ((a, b), (b, a)):
                 low, high = facts.bounds(lower, self.given)
-                if low >= 0 and known(indices.remainder(upper, 1 << high.bit_length())) == 0:
+                if (
+                    proves(low)
+                    and isinstance(high, int)
+                    and known(indices.remainder(upper, 1 << high.bit_length())) == 0
+                ):
                     return number(0)
             return None
         total = a if mask < 0 else number(0)  # each edge of a run of ones adds or takes a remainder
@@ -200,6 +233,37 @@ class Arithmetic:
             if edge := (mask >> (bit - 1) & 1) - (mask >> bit & 1):
                 total = plus(total, indices.remainder(a, 1 << bit), edge)
         return total
+
+
+def _size_in(term: Term) -> Size | None:
+    """Gives the size that a float was converted from."""
+    while term.op == "cast" and term.dtype in _EXACT:
+        term = term.args[0]
+        if isinstance(term, Index):
+            return indices.uniform(term.exact)
+    return None
+
+
+def _is_small(size: Size) -> bool:
+    """Whether a float holds it, and its ratio to another integer, with bits to spare."""
+    return (
+        example(size) <= _SMALL and assumptions.assume(size) and assumptions.assume(_SMALL - size)
+    )
+
+
+def _rounded_ratio(op: str, term: Term) -> Term | None:
+    """Takes `ceil(n / 16.0)` as the division of integers that it is."""
+    size, divisor = (
+        (_size_in(term.args[0]), values.value_of(term.args[1]))
+        if term.op == "divide"
+        else (None, None)
+    )
+    if size is None or not (
+        divisor and 1 <= divisor <= _SMALL and divisor % 1 == 0 and _is_small(size)
+    ):
+        return None
+    whole = assumptions.quotient(size + (int(divisor) - 1) * (op == "ceil"), int(divisor))
+    return values.cast(values.typed(number(whole), dtypes.INT64), term.dtype)
 
 
 def lifted(term: Term) -> Term:
@@ -220,6 +284,7 @@ class Nonlinear(CannotRewrite):
     """It may turn linear if a short loop, whose counter is among `free`, is unrolled."""
 
     free: frozenset[Term] = frozenset()
+    sizes: tuple[Size, ...] = ()  # or if these are numbers
 
 
 def blame(terms: Sequence[Term], what: str, line: int) -> CannotRewrite:
@@ -236,5 +301,7 @@ def blame(terms: Sequence[Term], what: str, line: int) -> CannotRewrite:
             f"{what} is not linear in the indices, apart from division and remainder by a constant",
             line,
         )
-        error.free = frozenset().union(*(x.free for x in subterms(terms) if isinstance(x, Index)))
+        exact = [x.exact for x in find(terms, Index)]
+        error.free = frozenset().union(*(x.free for x in exact))
+        error.sizes = tuple(indices.offset(x) for x in exact if not x.args)
     return error

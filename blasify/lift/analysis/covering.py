@@ -17,6 +17,7 @@ from blasify.lift.analysis.hazards import Access
 from blasify.lift.launch.arguments import MOST_BLOCK, MOST_GRID, MOST_THREADS
 from blasify.lift.launch.shape import Dim3, Launch
 from blasify.lift.symbolic import facts, indices
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.terms import Floor, Term
 
 # By the number of axes that have threads.
@@ -63,9 +64,10 @@ def _guarded(index: Term, accesses: list[Access]) -> int | None:
     outer = [access for access in accesses if access.allocation.memory.space == "global"]
     writes = [access for access in outer if access.kind != "reads"]
     reads = [x for x in outer if x.kind == "reads" and index in x.address.free]
+    top = example(index.high)
     for group in (writes, reads):
-        last = max((facts.greatest(indices.of(index), x.guard) for x in group), default=index.high)
-        if last < index.high:
+        last = max((facts.greatest(indices.of(index), x.guard) for x in group), default=top)
+        if last < top:
             return last + 1
     return None if writes else 1
 
@@ -73,11 +75,11 @@ def _guarded(index: Term, accesses: list[Access]) -> int | None:
 def _rooms(index: Term, accesses: list[Access], space: str) -> Iterator[tuple[int, Term | None]]:
     """For each store, the values of `index` that fit below the next stride, and whose that is."""
     for access in accesses:
-        weights = {v: abs(a) for v, a in indices.coefficients(access.address).items()}
+        weights = {v: abs(a) for v, a in indices.weights_of(access.address).items()}
         if access.kind != "reads" and access.allocation.memory.space == space and index in weights:
             above = [v for v in weights if weights[v] > weights[index]]
             upper = min(above, key=weights.__getitem__, default=None)
-            nbytes = access.allocation.nbytes if upper is None else weights[upper]
+            nbytes = example(access.allocation.nbytes) if upper is None else weights[upper]
             if weights[index] <= nbytes < UNKNOWN_BYTES:
                 yield nbytes // weights[index], upper
 
@@ -142,7 +144,7 @@ def grid_for(kernel: ir.Kernel, launch: Launch) -> Dim3:
 
 def _has_wrapped(access: Access) -> bool:
     """An index that overflows can look as if a guard or a stride had stopped it."""
-    weights = indices.coefficients(access.address).items()
+    weights = indices.weights_of(access.address).items()
     return any(isinstance(atom, Floor) and abs(weight) >= 1 << 32 for atom, weight in weights)
 
 

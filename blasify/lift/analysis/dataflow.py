@@ -11,10 +11,20 @@ from typing import NamedTuple
 from blasify.errors import CannotRewrite, where
 from blasify.lift.analysis.hazards import overlap
 from blasify.lift.launch.shape import Threads
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, copies, either, negation, of
 from blasify.lift.symbolic.regions import Region, normalise
-from blasify.lift.symbolic.terms import Load, Memory, Term, Unknown, Variable, extent, memoised
+from blasify.lift.symbolic.terms import (
+    Load,
+    Memory,
+    Term,
+    Unknown,
+    Variable,
+    extent,
+    extents,
+    memoised,
+)
 from blasify.problems.dtypes import DType
 
 
@@ -118,7 +128,9 @@ class Log:
             earlier = indices.below(twins.get(before, of(before)), of(before))
         twin = values.substitution(twins)
         meet = overlap(twin(write.address), write.value.dtype.itemsize, address, size)
-        return meet is not FALSE and facts.possible(both(meet, earlier, twin(write.guard), guard))
+        return meet is not FALSE and not facts.exclude(
+            both(meet, earlier, twin(write.guard), guard)
+        )
 
     def read(self, place: Location, given: Term, entries: Sequence[Write | LoopStart]) -> Term:
         """What a thread for which `given` holds finds at `place` after `entries`."""
@@ -214,18 +226,21 @@ def _digits(
     if region is None:
         return None
     for v in region.variables:
-        if indices.coefficients(region.terms[0]).get(v, 0) < 0:
+        if indices.weights_of(region.terms[0]).get(v, 0) < 0:
             region = region.flipped(v)
     weights = indices.coefficients(region.terms[0])
     hidden = frozenset().union(*(atom.free for atom in weights if not isinstance(atom, Variable)))
     idle = [v for v in region.variables if v not in weights]
     if hidden.intersection(region.variables) or region.guard.free.intersection(idle):
         return None
+    steps = [weights[v] for v in region.variables if v in weights]
+    if not all(assumptions.assume(size - 1) for size in (*extents(idle), *steps)):
+        return None
     region = region.changed({v: indices.number(0) for v in idle})  # they all write the same
-    digits = sorted(region.variables, key=lambda v: -weights[v])
+    digits = sorted(region.variables, key=lambda v: -example(weights[v]))
     for place, digit in enumerate(digits):
         lower = indices.affine({v: weights[v] for v in digits[place + 1 :]})
-        if not facts.implies(region.guard, indices.below(lower, weights[digit])):
+        if not facts.require(region.guard, indices.below(lower, weights[digit])):
             return None
     return region, digits
 

@@ -15,6 +15,7 @@ from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
 from blasify.lift.analysis.shuffles import Reading, Trees
 from blasify.lift.launch.shape import Buffer, Launch, Threads
 from blasify.lift.symbolic import facts, indices, terms, values
+from blasify.lift.symbolic.assumptions import GridAxis, Integer, SharedBytes, example, size_for
 from blasify.lift.symbolic.indices import (
     FALSE,
     TRUE,
@@ -26,6 +27,7 @@ from blasify.lift.symbolic.indices import (
     of,
     on_indices,
 )
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
     Affine,
@@ -58,7 +60,8 @@ class Execution:
         self, kernel: ir.Kernel, launch: Launch, unrolled: dict[int, CannotRewrite]
     ) -> None:
         self.launch, self.unrolled = launch, unrolled
-        self.threads = Threads(launch.grid, launch.block)
+        self.grid = [size_for(GridAxis(axis), size) for axis, size in enumerate(launch.grid)]
+        self.threads = Threads(self.grid, launch.block)
         self.log, self.trees = Log(self.threads), Trees()
         self.notes: dict[str, int] = {}
         self.races = Races(self.threads, self.note)
@@ -69,8 +72,8 @@ class Execution:
         self.line = 0
         self.counters: dict[Term, ir.While] = {}
         # The loops that are open, each with its most passes, and how many statements each nest ran.
-        self.nest: tuple[tuple[int, int], ...] = ()
-        self.work: Counter[tuple[tuple[int, int], ...]] = Counter()
+        self.nest: tuple[tuple[int, Size], ...] = ()
+        self.work: Counter[tuple[tuple[int, Size], ...]] = Counter()
         self._arrays: dict[ir.Array | None, Allocation] = {}
 
     def note(self, text: str, line: int = 0) -> None:
@@ -79,7 +82,7 @@ class Execution:
     def retried(self, error: CannotRewrite) -> CannotRewrite:
         """`error`, as a request to unroll a loop if that might help."""
         for counter, loop in self.counters.items() if isinstance(error, Nonlinear) else ():
-            if counter in error.free and counter.high < MOST_UNROLLED:  # type: ignore[attr-defined]
+            if counter in error.free and example(counter.high) < MOST_UNROLLED:  # type: ignore[attr-defined]
                 return loops.Recurrence.of(loop, *error.args)
         return error
 
@@ -128,6 +131,7 @@ class Execution:
         self, condition: Term, then: Callable[[], None], otherwise: Callable[[], None]
     ) -> None:
         entry, exits, unmet = self.state, len(self.exits), self.races.open
+        condition = indices.settle(condition)
         if condition.is_index:
             condition = facts.decide(condition, on_indices(entry.path))
         if condition is TRUE or condition is FALSE:
@@ -214,9 +218,7 @@ class Execution:
                 return Pointer(self.allocation(expression), number(0))
             case ir.Builtin(name, axis):
                 if name.endswith("Dim"):
-                    return number(
-                        (self.launch.grid if name == "gridDim" else self.launch.block)[axis]
-                    )
+                    return number((self.grid if name == "gridDim" else self.launch.block)[axis])
                 return of(
                     (self.threads.blocks if name == "blockIdx" else self.threads.within)[axis]
                 )
@@ -243,7 +245,7 @@ class Execution:
         otherwise: object,
         dtype: DType,
     ) -> Term:
-        path = self.path
+        path, condition = self.path, indices.settle(condition)
         if condition is TRUE or condition is FALSE:
             return evaluate(then if condition is TRUE else otherwise)
         sides = []
@@ -256,7 +258,8 @@ class Execution:
     def allocation(self, array: ir.Array) -> Allocation:
         key = None if array.nbytes is None else array
         if key not in self._arrays:
-            nbytes = self.launch.shared_bytes if array.nbytes is None else array.nbytes
+            dynamic = size_for(SharedBytes(), self.launch.shared_bytes)
+            nbytes = dynamic if array.nbytes is None else array.nbytes
             self._arrays[key] = Allocation(array.name, Memory(array.name, array.space), 0, nbytes)
         return self._arrays[key]
 
@@ -399,7 +402,7 @@ def _arguments(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[ir.Variable,
             yield parameter.fields[0].variable, Pointer(None, number(0))
         elif isinstance(given, Buffer):
             memory = memories.setdefault(given.group, Memory(parameter.name, "global", given.group))
-            allocation = Allocation(parameter.name, memory, given.start, given.nbytes)
+            allocation = Allocation(parameter.name, memory, given.start, launch.nbytes(position))
             yield parameter.fields[0].variable, Pointer(allocation, number(0))
         else:
             for place, (field, value) in enumerate(zip(parameter.fields, given, strict=True)):
@@ -409,5 +412,7 @@ def _arguments(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[ir.Variable,
                 else:
                     yield (
                         field.variable,
-                        values.constant(value, BOOL) if dtype == BOOL else number(value),
+                        values.constant(value, BOOL)
+                        if dtype == BOOL
+                        else number(size_for(Integer(position, place), value)),
                     )

@@ -1,13 +1,13 @@
 """Proves that every access is inside its buffer, and that no two threads race."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from blasify.errors import CannotRewrite, where
 from blasify.lift import ir
 from blasify.lift.launch.shape import Threads
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, sizes, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import (
     TRUE,
     at_least,
@@ -30,6 +30,10 @@ class Misaligned(CannotRewrite):
     """Whatever the data, the original faults."""
 
 
+class Race(CannotRewrite):
+    """Two threads may touch one element in either order."""
+
+
 class Access(NamedTuple):
     allocation: Allocation
     address: Term
@@ -45,8 +49,9 @@ class Access(NamedTuple):
 def overlap(a: Term, a_size: int, b: Term, b_size: int) -> Term:
     """Both are multiples of their sizes."""
     gap = indices.minus(a, b)
-    step = math.gcd(*indices.coefficients(gap).values())
-    if step and a_size == b_size and indices.offset(gap) % step:
+    constant = sizes.constant_of(indices.offset(gap))
+    step = sizes.content(*indices.coefficients(gap).values(), indices.offset(gap) - constant)
+    if step and a_size == b_size and constant % step:
         return indices.FALSE
     if a_size == b_size:
         return indices.same(a, b)
@@ -61,20 +66,22 @@ def check_bounds(access: Access, alignment: int) -> None:
     refusal = OutOfBounds if access.is_certain else CannotRewrite
     for sign, limit in ((1, allocation.nbytes - size), (-1, 0)):
         reach = indices.scaled(place, sign)
-        if not facts.implies(guard, below(reach, limit + 1)):
+        if not facts.require(guard, below(reach, limit + 1)):
             if not facts.possible(both(guard, at_least(reach, limit + 1)), False):
                 reason = f"its indices are too involved to show that it stays inside `{name}`"
                 raise CannotRewrite(reason, access.line)
             furthest = facts.greatest(reach, guard)
             raise refusal(
                 f"out of bounds: it {verb} element {sign * furthest // size} of "
-                f"`{name}`, which has {allocation.nbytes // size}. Guard the access, or pass a "
-                "larger buffer",
+                f"`{name}`, which has {example(allocation.nbytes) // size}. Guard the access, or "
+                "pass a larger buffer",
                 access.line,
             )
     step = max(alignment, size)
+    for part in (*indices.coefficients(access.address).values(), indices.offset(access.address)):
+        assumptions.make_divisible(part, step)
     aligned = indices.same(indices.remainder(access.address, step), 0)
-    if not facts.implies(guard, aligned):
+    if not facts.require(guard, aligned):
         is_certain = access.is_certain and facts.possible(both(guard, negation(aligned)), False)
         raise (Misaligned if is_certain else CannotRewrite)(
             f"misaligned access: it {verb} {step} bytes of `{name}` at an address that is "
@@ -104,9 +111,11 @@ class Races:
         self.compare([access], self.open)
         if space == "global" and access not in self.in_buffers:
             self.in_buffers[access] = None
-            block = ranked(self._threads.blocks)
-            for other in self.in_buffers if block.high else ():
-                self._check(access, other, (), block, "blocks")
+            blocks = self._threads.blocks
+            is_fixed = all(isinstance(v.high, int) for v in blocks)
+            for who in [ranked(blocks)] if is_fixed else map(indices.of, blocks):
+                for other in self.in_buffers if who.high else ():
+                    self._check(access, other, (), who, "blocks")
 
     def barrier(self, scope: str) -> None:
         self.open = [a._replace(warp_has_met=True) for a in self.open] if scope == "warp" else []
@@ -155,7 +164,7 @@ class Races:
         differ = differ if a is b else either(differ, below(twin(who), who))
         meet = overlap(a.address, a.size, twin(b.address), b.size)
         clash = both(meet, a.guard, twin(b.guard), differ)
-        if not facts.possible(clash):
+        if facts.exclude(clash):
             return
         if a is b and self._is_uniform(a, shared):
             self._note(
@@ -175,7 +184,7 @@ class Races:
             if whose == "blocks"
             else "Put __syncthreads() between them, or write to another buffer"
         )
-        raise CannotRewrite(
+        raise Race(
             f"data race: one thread {first} an element of {names} that another"
             f"{', in another block,' if whose == 'blocks' else ''} {second} on {where(b.line)}"
             f"{'' if a.is_certain and b.is_certain else ', for some data'}. {remedy}",
@@ -198,7 +207,7 @@ class Races:
                 return False
             for other in pieces[:number]:
                 twin = values.substitution(copies(other.variables))
-                if facts.possible(indices.same(address, twin(other.terms[0]))):
+                if not facts.exclude(indices.same(address, twin(other.terms[0]))):
                     return False
         return True
 

@@ -17,20 +17,20 @@ from blasify.lift.analysis.arithmetic import Nonlinear, blame
 from blasify.lift.analysis.dataflow import Carried, LoopStart
 from blasify.lift.analysis.hazards import Access, skipped_when
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, Cell, Recurrences
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.indices import (
     FALSE,
     TRUE,
     both,
     conjuncts,
     either,
-    known,
     negation,
     number,
     of,
     on_indices,
     plus,
 )
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import INDEX, Memory, Nonneg, Or, Pointer, Term, Unknown, variable
 from blasify.problems.dtypes import BOOL
 
@@ -61,7 +61,7 @@ def _address(term: Term) -> Term | None:
     return term if term.dtype == INDEX else term.offset if isinstance(term, Pointer) else None
 
 
-def _advanced(term: Term, amount: Term, step: int) -> Term:
+def _advanced(term: Term, amount: Term, step: Size) -> Term:
     if isinstance(term, Pointer):
         return Pointer(term.allocation, plus(term.offset, amount, step))
     return plus(term, amount, step)
@@ -100,7 +100,9 @@ def _passes(condition: Term, k: Term) -> _Passes:
 
     def falls(part: Term) -> bool:
         weights = indices.coefficients(part.gap) if isinstance(part, Nonneg) else {}
-        return weights.get(k, 0) < 0 and sum(k in atom.free for atom in weights) == 1
+        return sum(k in atom.free for atom in weights) == 1 and assumptions.assume(
+            -weights.get(k, 0) - 1
+        )
 
     kept, either_way = [], []
     for part in conjuncts(on_indices(condition)):
@@ -177,7 +179,7 @@ class _Loop:
                 end = execution.value(v) if execution.path is not FALSE else start
                 before, after = _address(start), _address(end)
                 is_same_array = not isinstance(start, Pointer) or start.label == end.label
-                step = known(indices.minus(after, before)) if before and after else None
+                step = indices.uniform(indices.minus(after, before)) if before and after else None
                 if is_same_array and step is not None:
                     self.forms[v] = _advanced(self.initial[v], of(self.counter), step)
 
@@ -249,13 +251,15 @@ class _Loop:
         holds, completes = self.guess_passes()
         count = self.count(completes)
         most = facts.bounds(count, given)[1] + bool(self.escapes)
+        if isinstance(most, int) or not assumptions.assume(most):
+            most = assumptions.greatest(most, 1)
 
         def starts(position: Term) -> Term:
             """Whether the condition is tested for this pass."""
             reached = either(indices.below(position, 1), completes.at(plus(position, -1)))
             return facts.as_conjunction(reached, given) or reached
 
-        k, test = variable("pass", max(most, 1)), variable("pass", max(most, 1) + 1)
+        k, test = variable("pass", most), variable("pass", most + 1)
         execution.counters[k] = loop
         self._enter(of(test))
         execution.path = both(execution.path, starts(of(test)))
@@ -339,13 +343,13 @@ class _Loop:
 
 
 def _agree(a: Term, b: Term, given: Term) -> bool:
-    return facts.implies(both(given, a), b) and facts.implies(both(given, b), a)
+    return facts.require(both(given, a), b) and facts.require(both(given, b), a)
 
 
 def _equal(a: Term, b: Term, given: Term) -> bool:
     if a is b or a.dtype != b.dtype or not (a.is_index and b.is_index):
         return a is b
-    return _agree(a, b, given) if a.dtype == BOOL else facts.implies(given, indices.same(a, b))
+    return _agree(a, b, given) if a.dtype == BOOL else facts.require(given, indices.same(a, b))
 
 
 def _variables(expression: ir.Expression) -> list[ir.Variable]:
@@ -373,7 +377,8 @@ def _unroll(execution: "Execution", loop: ir.While, done: int) -> None:
     for passes in range(done, MOST_UNROLLED + 1):
         if execution.path is FALSE:
             return
-        condition = facts.decide(execution.evaluate(loop.condition), on_indices(execution.path))
+        condition = indices.settle(execution.evaluate(loop.condition))
+        condition = facts.decide(condition, on_indices(execution.path))
         if condition is not TRUE:
 
             def rest(passes: int = passes) -> None:

@@ -9,6 +9,7 @@ from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import Access
 from blasify.lift.launch.shape import Launch, Threads
 from blasify.lift.symbolic import facts, indices
+from blasify.lift.symbolic.assumptions import example
 from blasify.problems.layout import round_up
 
 
@@ -72,7 +73,7 @@ def overreads(kernel: ir.Kernel, launch: Launch) -> dict[int, tuple[int, int]] |
     found: dict[int, tuple[int, int]] = {}
     for access in trace(kernel, launch).accesses:
         low, high = span(access) if access.is_certain else (0, 0)
-        if low < 0 or high > access.allocation.nbytes:
+        if low < 0 or high > example(access.allocation.nbytes):
             if access.kind != "reads" or access.allocation.memory.space != "global":
                 return None
             before = found.get(number := numbers[access.allocation.name], (0, 0))

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from blasify.lift.analysis.dataflow import Carried, Location, Log, LoopStart, Recurrent, Write
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import both, conjuncts, copies, of
 from blasify.lift.symbolic.terms import (
     And,
@@ -175,7 +176,7 @@ class Recurrences:
             step, counters = self.resolved(step), [k]
             if is_float and operator == "multiply":
                 # Unrolled, it keeps its order. A power might overflow where the steps do not.
-                if k not in step.free or extent(k) <= MOST_UNROLLED:
+                if k not in step.free or example(extent(k)) <= MOST_UNROLLED:
                     return Unknown(end.dtype, carried.error)
                 self.note(PRODUCT_NOTE)
             if not at_end:
@@ -276,14 +277,14 @@ class Recurrences:
         twin = values.substitution(twins)
         differ = indices.either(*(indices.below(of(v), twins[v]) for v in own if v.high))
         meet = indices.same(write.address, twin(write.address))
-        return not facts.possible(both(meet, write.guard, twin(write.guard), differ))
+        return facts.exclude(both(meet, write.guard, twin(write.guard), differ))
 
     def _ended(self, write: Write) -> Write:
         k, value = self.counter, self.resolved(write.value)
         if write.operator is None and k not in write.address.free:
             at_last = values.substitution({k: self.last})
             guard = both(indices.nonneg(self.last), at_last(write.guard))
-            if facts.implies(write.guard, guard):
+            if facts.implies(write.guard, guard := indices.settle(guard)):
                 return write._replace(guard=guard, value=at_last(value))
         return write._replace(value=value, counters=(*write.counters, k))
 
@@ -301,7 +302,8 @@ def _reduced(operator: str, initial: Term, counters: list[Term], runs: Term, ste
         factors = values.cast(initial, FLOAT64), values.cast(sign, FLOAT64), whole
         return values.cast(values.combine(operator, factors, FLOAT64), dtype)
     total = values.reduce(operator, counters, runs, step)
-    if operator == "add" and values.is_float(dtype) and volume(counters) <= values.SHORT:
+    is_from_zero = operator == "add" and values.is_float(dtype) and values.value_of(initial) == 0
+    if is_from_zero and not assumptions.is_worthwhile(volume(counters) - values.SHORT - 1):
         return values.apply(operator, dtype, initial, total)  # a start of 0 turns -0 into +0
     return values.combine(operator, (initial, total), dtype)
 

@@ -12,6 +12,7 @@ from blasify.lift import ir
 from blasify.lift.analysis.arithmetic import Arithmetic
 from blasify.lift.launch.shape import Threads
 from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic.assumptions import proves
 from blasify.lift.symbolic.indices import TRUE, at_least, below, both, known, minus, plus
 from blasify.lift.symbolic.terms import Term, Unknown, extent, variable
 
@@ -86,7 +87,7 @@ class Trees:
             source = plus(plus(rank, amount), bits, -2)
             if mask.bit_count() == 1:
                 home, partner = minus(rank, bits), value
-        elif 0 <= amount.low <= amount.high < ir.WARP:
+        elif proves(amount.low) and proves(ir.WARP - 1 - amount.high):
             source = plus(rank, amount, 1 if shuffle.kind == "down" else -1)
         else:
             return None

@@ -24,44 +24,58 @@ from blasify.lift.calls.model import (
     Total,
     Value,
     Window,
+    dense_strides,
 )
 from blasify.lift.effects.assignments import may_meet
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic import assumptions, indices, values
+from blasify.lift.symbolic.assumptions import example, proves, quotient
 from blasify.lift.symbolic.indices import coefficients, of, offset, ranked
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
+    TRUE,
+    And,
     Current,
     Load,
     Memory,
+    Or,
+    Reduce,
+    Select,
     Stored,
     Term,
     Variable,
     extent,
     extents,
+    find,
     in_order,
+    subterms,
     volume,
 )
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import dense_strides
 
 _LEAST_ROOM = 1 << 30
 
 Axes = Sequence[Term | None]  # None is an axis of extent 1
 
 
-def holder(launch: Launch, term: Load | Current) -> tuple[int, bool]:
+def holder(launch: Launch, term: Load | Current, is_masked: bool = False) -> tuple[int, bool]:
     """The argument that holds most of what `term` addresses, and whether it holds all."""
     low, high = term.address.low, term.address.high + term.dtype.itemsize
     held = {
-        number: min(high, buffer.start + buffer.nbytes) - max(low, buffer.start)
+        number: min(example(high), buffer.start + buffer.nbytes) - max(example(low), buffer.start)
         for number, buffer in launch.buffers.items()
         if buffer.group == term.memory.group
     }
     number = max(held, key=held.__getitem__)
-    if held[number] < high - low and len({launch.buffers[n] for n in held}) > 1:
+    start, is_shared = launch.buffers[number].start, len({launch.buffers[n][:3] for n in held}) > 1
+    holds = proves if is_masked and not is_shared else assumptions.assume
+    is_held = holds(low - start) and holds(start + launch.nbytes(number) - high)
+    if is_shared and not is_held:
         raise CannotRewrite("one view would span two arguments that partly overlap")
-    return number, held[number] == high - low
+    for other in held if not is_held else ():  # one array that is passed twice
+        assumptions.assume(launch.nbytes(number) - launch.nbytes(other))
+    return number, is_held
 
 
 class Builder:
@@ -69,11 +83,18 @@ class Builder:
         self.kernel, self.launch = kernel, launch
         self.calls, self._temporaries = list[Call](), list[Temporary]()
         self._snapshots: dict[int, int] = {}
-        self.room = max(_LEAST_ROOM, 4 * sum(buffer.nbytes for buffer in launch.buffers.values()))
-        self.work = 0  # the elements that calls other than products and transforms go through
+        self.work: Size = 0  # the elements that calls other than products and transforms go through
+
+    def has_room(self, nbytes: Size) -> bool:
+        most = _LEAST_ROOM, 4 * sum(map(self.launch.nbytes, self.launch.buffers))
+        return not assumptions.is_worthwhile(*(nbytes - 1 - limit for limit in most))
 
     def finish(self) -> Calls:
         parameters: list[Array | Value] = []
+        nodes = (node for statement in ir.walk(self.kernel.body) for node in ir.nodes(statement))
+        tests = any(
+            isinstance(x, ir.Apply) and x.arguments[0].dtype == ir.POINTER != x.dtype for x in nodes
+        )
         for number, p in enumerate(self.kernel.parameters):
             if not p.is_pointer:
                 fields = (
@@ -83,9 +104,13 @@ class Builder:
             elif (buffer := self.launch.buffers.get(number)) is None:
                 parameters.append(Array(p.name))
             else:
-                parameters.append(Array(p.name, buffer.dtype, buffer.group, buffer.start))
+                parameters.append(Array(p.name, buffer.dtype, buffer.group, buffer.start, tests))
         return Calls(
-            self.kernel.name, tuple(parameters), tuple(self._temporaries), tuple(self.calls)
+            self.kernel.name,
+            tuple(parameters),
+            tuple(self._temporaries),
+            tuple(self.calls),
+            self.launch.block,
         )
 
     def allocate(self, name: str, dtype: DType, shape: Shape) -> Window:
@@ -95,10 +120,10 @@ class Builder:
         return Window(dtype, number, shape, dense_strides(shape))
 
     def temporary(self, name: str, dtype: DType, axes: Sequence[Term]) -> Stored:
-        if (nbytes := volume(axes) * dtype.itemsize) > self.room:
+        if not self.has_room(nbytes := volume(axes) * dtype.itemsize):
             raise CannotRewrite(
-                f"as library calls it would need a temporary array of {nbytes:,} bytes; the limit "
-                "is 1 GiB, or four times the arguments"
+                f"as library calls it would need a temporary array of {example(nbytes):,} bytes; the "
+                "limit is 1 GiB, or four times the arguments"
             )
         return stored(self.allocate(name, dtype, extents(axes)).array, dtype, axes)
 
@@ -108,7 +133,9 @@ class Builder:
             if buffer.group == memory.group and number not in self._snapshots:
                 size = math.gcd(buffer.dtype.itemsize, 8)
                 bits, name = np.dtype(f"u{size}"), self.kernel.parameters[number].name
-                copy = self.allocate(f"old_{name}", bits, (buffer.nbytes // size,))
+                copy = self.allocate(
+                    f"old_{name}", bits, (quotient(self.launch.nbytes(number), size),)
+                )
                 self.calls.append(Pass(Formula((replace(copy, array=number),), (0,)), (copy,)))
                 self._snapshots[number] = copy.array
 
@@ -119,7 +146,12 @@ class Builder:
         return window
 
     def window(
-        self, leaf: Term, axes: Axes, targets: Sequence[Term] = (), is_full: bool = False
+        self,
+        leaf: Term,
+        axes: Axes,
+        targets: Sequence[Term] = (),
+        is_full: bool = False,
+        is_masked: bool = False,
     ) -> Window:
         """`leaf` over `axes`, for a call that writes `targets`."""
         shape = _shape(leaf, axes, is_full)
@@ -128,17 +160,17 @@ class Builder:
                 leaf.dtype, leaf.array, shape, _strides(leaf.element, axes), offset(leaf.element)
             )
         assert isinstance(leaf, Load | Current)
-        (number, is_held), size = holder(self.launch, leaf), leaf.dtype.itemsize
+        (number, is_held), size = holder(self.launch, leaf, is_masked), leaf.dtype.itemsize
         buffer = self.launch.buffers[number]
         array = self._snapshots.get(number, number) if isinstance(leaf, Load) else number
         place = indices.floor(indices.minus(leaf.address, buffer.start), size)
         if not all(isinstance(atom, Variable) for atom in place.args):
-            whole = Window(leaf.dtype, array, (buffer.nbytes // size,), (1,))
+            whole = Window(leaf.dtype, array, (quotient(self.launch.nbytes(number), size),), (1,))
             return self.window(self._gather(whole, place), axes, is_full=is_full)
         is_apart = array != number or not any(
             isinstance(x, Current)
             and x.memory is leaf.memory
-            and (x.address is leaf.address or may_meet(x, leaf))
+            and (x.address is leaf.address or may_meet(x, leaf, False))
             for x in targets
         )
         layout = shape, _strides(place, axes), indices.offset(place)
@@ -146,6 +178,8 @@ class Builder:
 
     def _gather(self, source: Window, place: Term) -> Term:
         axes, (count,) = in_order(place.free), source.shape
+        if not assumptions.assume(count - 1):
+            raise CannotRewrite("it reads an array that has no elements")
         inside = indices.least(
             indices.greatest(place, indices.number(0)), indices.number(count - 1)
         )
@@ -167,6 +201,7 @@ class Builder:
         targets, roots = zip(*results, strict=True)
         whole, nodes = formulas.index_dtype(roots), dict[Term, Node]()
         is_full = total is None and any(target.free != value.free for target, value in results)
+        certain = {*targets, *_always_read(roots)}
         for leaf in formulas.leaves_of(roots) or targets[:1]:  # a fill takes an operand's shape
             own = axes if leaf.free.isdisjoint(summed) else [*axes[: -len(summed)], *summed]
             if total and leaf is total:
@@ -174,7 +209,7 @@ class Builder:
             elif isinstance(leaf, Variable):
                 nodes[leaf] = Iota(whole, _shape(leaf, own, is_full), _strides(of(leaf), own))
             else:
-                nodes[leaf] = self.window(leaf, own, targets, is_full)
+                nodes[leaf] = self.window(leaf, own, targets, is_full, leaf not in certain)
         return formulas.lower(roots, nodes, whole, self.kernel.ftz)
 
     def compute(
@@ -185,9 +220,30 @@ class Builder:
     ) -> None:
         """Adds one pass that stores each value in its target."""
         self.work += volume(axes)
+        picks = any(
+            x.operator not in ("add", "multiply") for x in find((x for _, x in results), Reduce)
+        )
+        if picks and not assumptions.assume(volume(summed) - 1):
+            raise CannotRewrite("a maximum or minimum has no terms")
         outs = (self.target(x, [v if v in x.free else None for v in axes]) for x, _ in results)
         call = Pass(self.formula(results, axes, summed), tuple(outs), len(summed))
         self.calls.append(call)
+
+
+def _always_read(roots: Sequence[Term]) -> list[Term]:
+    """Gives the terms that no condition on the indices hides."""
+
+    def is_open(term: Term) -> bool:
+        hides = (
+            term.args[0]
+            if isinstance(term, Select | Reduce)
+            else term
+            if isinstance(term, And | Or)
+            else TRUE
+        )
+        return indices.on_indices(hides) is TRUE and not isinstance(term, Or)
+
+    return subterms(roots, is_open)
 
 
 def stored(array: int, dtype: DType, axes: Sequence[Term]) -> Stored:

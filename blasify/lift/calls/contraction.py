@@ -9,10 +9,12 @@ from dataclasses import replace
 from string import ascii_letters
 from typing import TYPE_CHECKING
 
+from blasify.lift.calls.builder import Builder
 from blasify.lift.calls.model import Einsum, Operation
 from blasify.lift.calls.products import factors_of, footprint, has_reuse, is_view
-from blasify.lift.symbolic import values
-from blasify.lift.symbolic.indices import coefficients, number
+from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import number
 from blasify.lift.symbolic.terms import Reduce, Stored, Term, volume
 from blasify.problems import dtypes
 
@@ -23,15 +25,13 @@ _SUMMED = "klmnpqrstuvw"
 _KEPT = "ijabcdefgh" + ascii_letters[26:]
 
 
-def match(total: Reduce, room_bytes: int) -> bool:
-    """`room_bytes` is the most that a factor may take, if it has to be computed first."""
+def match(total: Reduce, builder: Builder) -> bool:
     factors = factors_of(total)
-    if has_reuse(total, factors):
-        return all(
-            volume(x.free) * x.dtype.itemsize <= room_bytes for x in factors if not is_view(x)
-        )
-    slides = any(footprint(x) < volume(x.free) for x in factors)
-    return bool(factors) and all(map(is_view, factors)) and not (slides and total.free)
+    slides = any(footprint(x) < example(volume(x.free)) for x in factors)
+    if factors and all(map(is_view, factors)) and not (slides and total.free):
+        return True
+    computed = (volume(x.free) * x.dtype.itemsize for x in factors if not is_view(x))
+    return has_reuse(total, factors) and all(map(builder.has_room, computed))
 
 
 def store(
@@ -48,7 +48,7 @@ def store(
     letters |= zip(total.variables, _SUMMED + _KEPT[::-1], strict=False)
     labels, windows = [], []
     for factor in map(schedule.in_memory, factors):
-        weights = coefficients(factor.args[0])
+        weights = indices.weights_of(factor.args[0])
         own = sorted(weights, key=lambda v: -abs(weights[v]))
         labels.append("".join(letters[v] for v in own))
         windows.append(builder.window(factor, own, [target]))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from blasify.lift.calls.model import Correlate
 from blasify.lift.calls.noise import Sensitivity
 from blasify.lift.calls.products import factors_of, is_view
-from blasify.lift.symbolic import indices, terms, values
+from blasify.lift.symbolic import assumptions, indices, terms, values
 from blasify.lift.symbolic.indices import coefficients, number, of
 from blasify.lift.symbolic.terms import (
     Load,
@@ -44,11 +44,9 @@ class Correlation(NamedTuple):
 def match(total: Reduce) -> Correlation | None:
     """Only where transforms are quicker than the sums."""
     factors, tap = factors_of(total), total.variables[0]
-    is_long = extent(tap) >= _LEAST_TAPS and extent(tap) * volume(total.free) >= _LEAST_WORK
     if (
         len(factors) != 2
         or len(total.variables) != 1
-        or not is_long
         or total.dtype not in (dtypes.FLOAT32, dtypes.FLOAT64)
     ):
         return None
@@ -62,7 +60,10 @@ def match(total: Reduce) -> Correlation | None:
         )
         for output, weight in weights.items():
             slides = weight == weights.get(tap) and output is not tap and output not in taps.free
-            if slides and extent(output) >= _LEAST_TAPS:
+            lengths = (extent(v) - _LEAST_TAPS for v in (tap, output))
+            if slides and assumptions.is_worthwhile(
+                *lengths, extent(tap) * volume(total.free) - _LEAST_WORK
+            ):
                 return Correlation(signal, taps, output, tap)
     return None
 
@@ -71,6 +72,8 @@ def replace(schedule: "Schedule", total: Reduce, target: Term | None) -> Term | 
     if (found := match(total)) is None or not schedule.bears(Sensitivity.SMOOTH):
         return None
     builder, batch = schedule.builder, in_order(total.free - {found.output})
+    for v in (found.tap, found.output):
+        assumptions.assume(v.high)
     sample = variable("sample", extent(found.output) + found.tap.high)
     signal = values.substitute(found.signal, {found.output: of(sample), found.tap: number(0)})
     taps = schedule.in_memory(found.taps)

@@ -10,8 +10,10 @@ import numpy as np
 
 from blasify.errors import CannotRewrite
 from blasify.lift.calls.model import Argument, Formula, Node, Number, Operation
-from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic import assumptions, indices, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import coefficients
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
     Affine,
@@ -56,14 +58,42 @@ def leaves_of(roots: Sequence[Term]) -> list[Term]:
 
 def index_dtype(roots: Sequence[Term]) -> DType:
     """A formula counts in 32 bits if that is enough."""
-    most = 0
-    for part in subterms(roots, lambda term: not isinstance(term, ARRAYS)):
+    reaches: list[Size] = []
+    for part in subterms(roots, lambda x: not isinstance(x, ARRAYS) and _size_as_value(x) is None):
         if isinstance(part, Affine):
-            reaches = (abs(a) * max(-x.low, x.high, 1) for x, a in coefficients(part).items())
-            most = max(most, abs(part.constant) + sum(reaches))
-            if max([-part.low, part.high, *map(abs, part.factors)]) >> 63:
+            ends = [(a * x.low, a * x.high, a) for x, a in coefficients(part).items()]
+            reaches.append(sum(map(_magnitude, ends), _magnitude([part.constant])))
+            if not all(
+                assumptions.assume(2**63 - 1 - x)
+                for x in (-part.low, part.high, *(_magnitude([a]) for a in part.factors))
+            ):
                 raise CannotRewrite("an integer that is computed from the indices passes 64 bits")
-    return np.dtype(np.int32 if most < 2**31 else np.int64)
+        elif isinstance(part, Floor):
+            reaches.append(part.divisor)
+    is_narrow = all(example(x) < 2**31 for x in reaches) and all(
+        assumptions.assume(2**31 - 1 - x) for x in reaches
+    )
+    return np.dtype(np.int32 if is_narrow else np.int64)
+
+
+def _magnitude(numbers: Sequence[Size]) -> Size:
+    """Gives a bound of their absolute values."""
+    return reduce(assumptions.upper_bound, [*numbers, *(-x for x in numbers)])
+
+
+def _size_as_value(term: Term) -> Size | None:
+    """Gives the size that a value is, if its type holds that."""
+    size = indices.uniform(term.exact) if isinstance(term, Index) else None
+    if size is None:
+        return None
+    low, high = int(np.iinfo(term.dtype).min), int(np.iinfo(term.dtype).max)
+    return (
+        size
+        if low <= example(size) <= high
+        and assumptions.assume(size - low)
+        and assumptions.assume(high - size)
+        else None
+    )
 
 
 def lower(
@@ -104,12 +134,12 @@ class _Lowering:
         is_same = self.nodes[position].dtype == dtype
         return position if is_same else self._apply("astype", dtype, position)
 
-    def _integer(self, value: int) -> int:
+    def _integer(self, value: Size) -> int:
         return self._add(Number(self._whole, value))
 
     def _lower(self, term: Term) -> int:
         dtype, at = self._whole if term.dtype == INDEX else term.dtype, self.position
-        if (value := values.value_of(term)) is not None:
+        if (value := _size_as_value(term) or values.value_of(term)) is not None:
             return self._add(Number(dtype, value))
         match term:
             case Scalar():
@@ -120,7 +150,7 @@ class _Lowering:
                 divisor = self._integer(term.divisor)
                 return self._apply("floor_divide", dtype, at(term.numerator), divisor)
             case Nonneg():
-                sign = -1 if max(coefficients(term.gap).values()) < 0 else 1
+                sign = -1 if max(indices.weights_of(term.gap).values(), default=0) < 0 else 1
                 bound = -sign * indices.offset(term.gap)
                 left = at(indices.plus(indices.scaled(term.gap, sign), bound))
                 operator = "less_equal" if sign < 0 else "greater_equal"
@@ -150,17 +180,17 @@ class _Lowering:
 
     def _affine(self, term: Affine) -> int:
         whole, total = self._whole, None
-        parts = [(a, self.position(atom)) for atom, a in coefficients(term).items()]
-        for a, part in sorted(parts, key=lambda part: part[0] < 0):
-            if abs(a) != 1:
-                part = self._apply("multiply", whole, self._integer(abs(a)), part)
+        parts = [(example(a) < 0, a, self.position(atom)) for atom, a in coefficients(term).items()]
+        for is_negative, a, part in sorted(parts, key=lambda part: part[0]):
+            if a not in (1, -1):
+                part = self._apply("multiply", whole, self._integer(-a if is_negative else a), part)
             if total is None:
-                total = self._apply("negative", whole, part) if a < 0 else part
+                total = self._apply("negative", whole, part) if is_negative else part
             else:
-                total = self._apply("subtract" if a < 0 else "add", whole, total, part)
+                total = self._apply("subtract" if is_negative else "add", whole, total, part)
         if total is None:
             return self._integer(term.constant)
         if not term.constant:
             return total
-        operator = "subtract" if term.constant < 0 else "add"
-        return self._apply(operator, whole, total, self._integer(abs(term.constant)))
+        operator, sign = ("subtract", -1) if example(term.constant) < 0 else ("add", 1)
+        return self._apply(operator, whole, total, self._integer(sign * term.constant))

@@ -7,9 +7,12 @@ the analysis.
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from blasify.lift.symbolic import sizes
+from blasify.lift.symbolic.assumptions import Symbol
+from blasify.lift.symbolic.sizes import Size
 from blasify.problems.dtypes import DType
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Size, ...]
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,7 @@ class Array:
     dtype: DType | None = None
     group: int = -1
     start_bytes: int = 0
+    is_optional: bool = False  # the kernel tests pointers, so it may do something else for null
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,7 @@ class Window:
     array: int
     shape: Shape
     strides: Shape
-    start: int = 0
+    start: Size = 0
     is_padded: bool = False  # it may pass the ends of the array, and is zero there
     is_apart: bool = True  # it is proved to share no byte with what its call writes
 
@@ -80,7 +84,7 @@ class Argument:
 @dataclass(frozen=True)
 class Number:
     dtype: DType
-    value: int | float
+    value: Size | float
 
 
 @dataclass(frozen=True)
@@ -156,8 +160,23 @@ class Take:
 Call: TypeAlias = Pass | Einsum | Correlate | Fft | Take
 
 
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(sizes.product(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
 def outs_of(call: Call) -> tuple[Window, ...]:
     return call.outs if isinstance(call, Pass) else (call.out,)
+
+
+@dataclass(frozen=True)
+class Domain:
+    """The launches that a rewrite serves, among those with its block, types and aliasing."""
+
+    symbols: tuple[Symbol, ...] = ()  # each after those that it is defined by
+    equalities: tuple[tuple[int, Size], ...] = ()  # a symbol, and what it must equal
+    preconditions: tuple[Size, ...] = ()  # each must be at least 0
+    # Where all of one of these are at least 0 the calls are still right, but others may be faster.
+    thresholds: tuple[tuple[Size, ...], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -166,6 +185,8 @@ class Calls:
     parameters: tuple[Array | Value, ...]
     temporaries: tuple[Temporary, ...]
     calls: tuple[Call, ...]
+    block: tuple[int, int, int]
+    domain: Domain = Domain()
 
     @property
     def written(self) -> list[int]:

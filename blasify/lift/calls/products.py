@@ -1,6 +1,8 @@
 """Reads the body of a sum as products, for the routines that are sums of products."""
 
-from blasify.lift.symbolic import values
+from blasify.lift.symbolic import assumptions, values
+from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import TRUE, Load, Reduce, Stored, Term, Variable, volume
 
 MOST_PRODUCTS = 8
@@ -33,16 +35,21 @@ def is_view(term: Term) -> bool:
 
 def has_reuse(total: Reduce, factors: list[Term]) -> bool:
     """Whether it is like a matrix product, in which each element meets many others."""
-    work = volume(total.free) * volume(total.variables)
-    return len(factors) > 1 and all(_LEAST_REUSE * volume(x.free) <= work for x in factors)
+    return len(factors) > 1 and assumptions.is_worthwhile(*(_margin(total, x) for x in factors))
+
+
+def _margin(total: Reduce, factor: Term) -> Size:
+    return volume({*total.free, *total.variables} - factor.free) - _LEAST_REUSE
 
 
 def footprint(term: Term) -> int:
-    """How many distinct values it has, at most."""
+    """How many distinct values it has in the example, at most."""
     if not isinstance(term, Load):
-        return volume(term.free)
+        return example(volume(term.free))
     address = term.address
-    return min(volume(term.free), (address.high - address.low) // term.dtype.itemsize + 1)
+    return min(
+        example(volume(term.free)), example(address.high - address.low) // term.dtype.itemsize + 1
+    )
 
 
 def split(body: Term) -> list[Term]:

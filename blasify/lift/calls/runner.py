@@ -15,7 +15,7 @@ from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Kind, Padding, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.errors import ArgumentError
-from blasify.lift.calls import functions
+from blasify.lift.calls import domains, functions
 from blasify.lift.calls.model import (
     Argument,
     Call,
@@ -29,6 +29,7 @@ from blasify.lift.calls.model import (
     Number,
     Operation,
     Pass,
+    Shape,
     Take,
     Total,
     Value,
@@ -36,11 +37,13 @@ from blasify.lift.calls.model import (
 )
 from blasify.lift.launch import placement
 from blasify.lift.launch.shape import Launch
+from blasify.lift.symbolic import sizes
+from blasify.lift.symbolic.sizes import evaluate
 from blasify.operations import prepared
 from blasify.operations.request import Request
 from blasify.planning import planner
 from blasify.problems import dtypes, operators, tracing
-from blasify.problems.layout import VECTOR_BYTES, round_up
+from blasify.problems.layout import VECTOR_BYTES, reach, round_up
 
 _ALIGNMENT_BYTES = 256
 
@@ -139,20 +142,47 @@ class Runner:
         self.calls = calls
         counts = (len(p.fields) if isinstance(p, Value) else 1 for p in calls.parameters)
         self.slots = list(accumulate(counts, initial=0))  # where each parameter's values start
+        self._conditions = domains.conditions(calls.domain)
 
     @cached_property
     def posed(self) -> list[tuple[_Posed, list[int]]]:
         each = map(_pose, self.calls.calls)
         return [(posed, [_relation(x, posed.outs) for x in posed.operands]) for posed in each]
 
+    def serves(self, launch: Launch) -> dict[int, int] | None:
+        """Gives the values of its symbols, if the calls are right for `launch` and suit it."""
+        values = domains.values_for(self.calls.domain, launch)
+        for size in self._conditions:
+            if evaluate(size, values) < 0:
+                return None
+        for margins in self.calls.domain.thresholds:
+            if all(evaluate(margin, values) >= 0 for margin in margins):
+                return None
+        return values
+
     def bind(self, launch: Launch, kind: Kind, device: int) -> Run:
         """Plans every call, so that nothing is written if one of them cannot run."""
         return _Binding(self, launch, kind, device).whole()
 
+    def least_bytes(self, launch: Launch) -> int:
+        """Estimates the bytes of the arguments that it reads, and that it writes."""
+        values, total = domains.values_for(self.calls.domain, launch), 0
+        for side in ("operands", "outs"):
+            touched = dict.fromkeys(launch.buffers, 0)
+            for window in {
+                x for posed, _ in self.posed for x in getattr(posed, side) if isinstance(x, Window)
+            }:
+                if window.array in touched:
+                    touched[window.array] += (
+                        evaluate(sizes.product(window.shape), values) * window.dtype.itemsize
+                    )
+            total += sum(min(touched[number], x.nbytes) for number, x in launch.buffers.items())
+        return total
+
     def steps(self, launch: Launch, kind: Kind, device: int) -> Iterator[str]:
         """Says what the calls are planned as. It touches no memory, whatever the sizes."""
         binding, target = _Binding(self, launch, kind, device), backends.device(device).target
-        for call, ((request, operands, outs), _) in zip(self.calls.calls, self.posed, strict=True):
+        for call, (request, operands, outs), _ in binding.live():
             specs: list[Any] = [binding.operand(x)[0] for x in (*operands, *outs)]
             if request is not None:
                 problem = prepared.problem_of(request, specs[: -len(outs)], specs[-len(outs) :])
@@ -167,6 +197,7 @@ class _Binding:
 
     def __init__(self, runner: Runner, launch: Launch, kind: Kind, device: int) -> None:
         self._runner, self._kind, self._device = runner, kind, device
+        self._values = domains.values_for(runner.calls.domain, launch)
         # For each array: the value that is its address, the bytes past that, its residue and size.
         self._arrays = {
             number: (runner.slots[number], 0, buffer.start, buffer.nbytes)
@@ -174,25 +205,31 @@ class _Binding:
         }
         self._temporary_bytes = 0
         for number, array in enumerate(runner.calls.temporaries, len(launch.arguments)):
-            nbytes = math.prod(array.shape) * array.dtype.itemsize
+            nbytes = math.prod(self._shape(array.shape)) * array.dtype.itemsize
             self._arrays[number] = -1, self._temporary_bytes, 0, nbytes
             self._temporary_bytes += round_up(nbytes + 1, _ALIGNMENT_BYTES)
+
+    def _shape(self, sizes: Shape) -> tuple[int, ...]:
+        return tuple([x if type(x) is int else evaluate(x, self._values) for x in sizes])
 
     def operand(self, leaf: Any) -> tuple[Any, int | None, Any]:
         """Gives its spec, the launch's value that it is taken from, and what is added to that."""
         if isinstance(leaf, Window):
             slot, offset, residue, nbytes = self._arrays[leaf.array]
-            size, start, padding = leaf.dtype.itemsize, leaf.start, None
+            size, start, padding = leaf.dtype.itemsize, evaluate(leaf.start, self._values), None
+            shape, strides = self._shape(leaf.shape), self._shape(leaf.strides)
             if leaf.is_padded:
-                start, padding = 0, Padding(start, nbytes // size)
-            layout = leaf.dtype, leaf.shape, leaf.strides, (residue + start * size) % VECTOR_BYTES
+                low, high = reach(shape, strides)
+                if start + low < 0 or (start + high) * size > nbytes:
+                    start, padding = 0, Padding(start, nbytes // size)
+            layout = leaf.dtype, shape, strides, (residue + start * size) % VECTOR_BYTES
             return (
                 Spec(self._kind, self._device, *layout, True, padding),
                 slot,
                 offset + start * size,
             )
         if isinstance(leaf, Iota):
-            return IotaSpec(leaf.dtype, leaf.shape, leaf.strides), None, 0
+            return IotaSpec(leaf.dtype, self._shape(leaf.shape), self._shape(leaf.strides)), None, 0
         if isinstance(leaf, Argument):
             return (
                 ScalarSpec(leaf.dtype, None),
@@ -200,9 +237,20 @@ class _Binding:
                 None,
             )
         if isinstance(leaf, Number):
-            return ScalarSpec(leaf.dtype, None), None, leaf.value
+            value = (
+                leaf.value if isinstance(leaf.value, float) else evaluate(leaf.value, self._values)
+            )
+            return ScalarSpec(leaf.dtype, None), None, value
         signature, value = arrays.READERS[type(leaf)](leaf)
         return arrays.describe(signature), None, value
+
+    def live(self) -> Iterator[tuple[Call, _Posed, list[int]]]:
+        """Gives the calls that write something at these sizes."""
+        for call, (posed, relations) in zip(
+            self._runner.calls.calls, self._runner.posed, strict=True
+        ):
+            if any(0 not in self._shape(out.shape) for out in posed.outs):
+                yield call, posed, relations
 
     def _step(self, call: Call, posed: _Posed, relations: list[int]) -> Run:
         request, operands, outs = posed
@@ -223,7 +271,7 @@ class _Binding:
 
     def whole(self) -> Run:
         calls, kind = self._runner.calls, self._kind
-        steps = [self._step(c, *x) for c, x in zip(calls.calls, self._runner.posed, strict=True)]
+        steps = [self._step(*each) for each in self.live()]
         if len(steps) == 1 and not self._temporary_bytes:
             return steps[0]
         device, stream = backends.device(self._device), kind.stream_getter(self._device)

@@ -1,6 +1,5 @@
 """Chooses the calls for the assignments, and an order in which none spoils another's input."""
 
-import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,8 @@ from blasify.lift.calls.model import Calls
 from blasify.lift.calls.products import factors_of, has_reuse
 from blasify.lift.effects.assignments import Assignment, Effect, collide, effect_of, may_meet
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import indices, terms, values
+from blasify.lift.symbolic import assumptions, indices, sizes, terms, values
+from blasify.lift.symbolic.assumptions import GridAxis, example, size_for
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.terms import (
     TRUE,
@@ -64,14 +64,16 @@ def rewrite_for(kernel: ir.Kernel, launch: Launch) -> Rewrite:
             found.write(effect.assignments)
     except CannotRewrite as error:
         raise CannotRewrite(error.reason, error.line or found.line) from None
-    work, own = found.builder.work, effect.steps() * math.prod((*launch.grid, *launch.block))
-    if work > max(_MOST_WASTE * own, _NEGLIGIBLE_WORK):
+    grid = [size_for(GridAxis(axis), size) for axis, size in enumerate(launch.grid)]
+    passes = sum(count * sizes.product(x for _, x in nest) for nest, count in effect.work.items())
+    work, own = found.builder.work, passes * sizes.product((*grid, *launch.block))
+    if assumptions.is_worthwhile(work - _NEGLIGIBLE_WORK - 1, work - _MOST_WASTE * own - 1):
         raise CannotRewrite(
-            f"as library calls it would take {work // own:,} times the arithmetic, as a running "
-            "sum does",
+            f"as library calls it would take {example(work) // example(own):,} times the "
+            "arithmetic, as a running sum does",
             found.line,
         )
-    return Rewrite(kernel, launch, effect, found.builder.finish(), found.notes, work)
+    return Rewrite(kernel, launch, effect, found.builder.finish(), found.notes, example(work))
 
 
 def _sums(roots: Sequence[Term]) -> list[Reduce]:
@@ -84,16 +86,16 @@ class Schedule:
         self.builder, self.notes, self.line = builder, dict(effect.notes), 0
         self.shared: dict[object, int] = {}  # temporaries, by what they hold
         self._computed: dict[Term, Term] = {}
-        self._sensitivity = noise.sensitivity(x.value for x in effect.assignments)
+        self.sensitivity = noise.sensitivity(x.value for x in effect.assignments)
 
     def note(self, text: str) -> None:
         self.notes.setdefault(text, self.line)
 
     def bears(self, most: noise.Sensitivity) -> bool:
         """Whether the results can bear an FFT's noise."""
-        if self._sensitivity > most:
+        if self.sensitivity > most:
             self.note(NOISE_NOTE)
-        return self._sensitivity <= most
+        return self.sensitivity <= most
 
     def in_memory(self, value: Term) -> Term:
         return value if products.is_view(value) else self._materialise(value)
@@ -169,7 +171,7 @@ class Schedule:
                     del self._computed[roots[0]]  # what it is stored in may be written again
                     return None
                 continue
-            contractions = [x for x in sums if contraction.match(x, self.builder.room)]
+            contractions = [x for x in sums if contraction.match(x, self.builder)]
             if is_single and contractions:
                 return contraction.store(self, sums[0], targets[0], roots[0], axes)
             heavy = [total for total in contractions if has_reuse(total, factors_of(total))]

@@ -11,8 +11,10 @@ import numpy as np
 from blasify.lift.calls.model import Fft
 from blasify.lift.calls.noise import Sensitivity
 from blasify.lift.calls.products import factors_of
-from blasify.lift.symbolic import indices, terms, values
+from blasify.lift.symbolic import assumptions, indices, sizes, terms, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import coefficients, linear, ranked
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Index,
     Reduce,
@@ -43,7 +45,7 @@ class Transform(NamedTuple):
     sign: int
     frequency: Term
     time: Term
-    length: int
+    length: Size
 
 
 def match(total: Reduce) -> Transform | None:
@@ -60,24 +62,24 @@ def match(total: Reduce) -> Transform | None:
             angle is None
             or len(angle.variables) != 2
             or angle.variables.count(time) != 1
-            or not 0 < abs(angle.scale) < 1
+            or angle.times != 1
+            or not 0 < abs(angle.scale) < min(example(angle.over), 7)
         ):
             continue
         frequency = angle.variables[angle.variables[0] is time]
-        length = round(2 * math.pi / abs(angle.scale))
+        turns = round(2 * math.pi / abs(angle.scale))
+        length = turns * angle.over
         signal = values.combine("multiply", factors[:place] + factors[place + 1 :], total.dtype)
         # Only the rounding of the constants may separate the angle from a whole fraction of a turn.
-        is_exact = abs(abs(angle.scale) * length / (2 * math.pi) - 1) <= 2 * angle.rounding
-        fits = (
-            _LEAST_TRANSFORM <= extent(time) <= length <= 16 * extent(time)
-            and extent(frequency) <= length
-        )
+        is_exact = abs(abs(angle.scale) * turns / (2 * math.pi) - 1) <= 2 * angle.rounding
+        fits = length - extent(time), length - extent(frequency), 16 * extent(time) - length
         if (
             is_exact
-            and fits
-            and angle.modulus % length == 0
+            and sizes.ratio(angle.modulus, length) is not None
             and frequency not in signal.free
             and time in signal.free
+            and assumptions.is_worthwhile(extent(time) - _LEAST_TRANSFORM, *fits)
+            and all(map(assumptions.assume, (*fits[:2], length - 1)))
         ):
             sign = 1 if angle.scale > 0 else -1
             return Transform(signal, wave.op[:3], sign, frequency, time, length)
@@ -89,9 +91,11 @@ def replace(schedule: "Schedule", total: Reduce, target: Term | None) -> Term | 
     frequency 0, which at a power of two stays a plain sum."""
     if (found := match(total)) is None:
         return None
-    is_plain = found.length.bit_count() == 1
+    is_plain = example(found.length).bit_count() == 1
     if not schedule.bears(Sensitivity.DECIBELS if is_plain else Sensitivity.SMOOTH):
         return None
+    if not isinstance(found.length, int) and schedule.sensitivity > Sensitivity.SMOOTH:
+        assumptions.pin(found.length)
     builder, batch = schedule.builder, in_order(found.signal.free - {found.time})
     key, shape = (found.signal, found.length), (*extents(batch), found.length)
     if key not in schedule.shared:
@@ -112,11 +116,13 @@ class _Monomial(NamedTuple):
     scale: float
     variables: tuple[Term, ...]
     rounding: float = 0.0  # the coarsest precision of its constants
-    modulus: int = 0  # a remainder that the variables' product was reduced by
+    times: Size = 1  # the sizes that multiply `scale`, and that divide it
+    over: Size = 1
+    modulus: Size = 0  # a remainder that the variables' product was reduced by
 
     @property
-    def most(self) -> float:
-        return abs(self.scale) * math.prod(v.high for v in self.variables)
+    def most(self) -> Size:
+        return int(abs(self.scale)) * self.times * sizes.product(v.high for v in self.variables)
 
 
 def _monomial(term: Term) -> _Monomial | None:
@@ -130,9 +136,16 @@ def _monomial(term: Term) -> _Monomial | None:
         )
     if isinstance(term, Index):
         inner = term.exact
-        if len(inner.args) != 1 or not isinstance(inner.args[0], Variable) or indices.offset(inner):
+        if (size := indices.uniform(inner)) is not None:
+            found = _Monomial(1, (), times=size)
+        elif (
+            len(inner.args) != 1 or not isinstance(inner.args[0], Variable) or indices.offset(inner)
+        ):
             return None
-        found = _Monomial(coefficients(inner)[inner.args[0]], inner.args)
+        elif isinstance(a := coefficients(inner)[inner.args[0]], int):
+            found = _Monomial(a, inner.args)
+        else:
+            return None
     elif term.op in ("cast", "negative", "multiply", "divide", "fmod"):
         first, *others = map(_monomial, term.args)
         second = others[0] if others else _Monomial(-1 if term.op == "negative" else 1, ())
@@ -150,12 +163,15 @@ def _monomial(term: Term) -> _Monomial | None:
                 and first.scale == 1
                 and len(first.variables) == 2
                 and not first.modulus
+                and first.times == 1
             )
-            return first._replace(modulus=int(second.scale)) if is_plain else None
+            return first._replace(modulus=int(second.scale) * second.times) if is_plain else None
         found = _Monomial(
             first.scale / second.scale if term.op == "divide" else first.scale * second.scale,
             first.variables + second.variables,
             max(first.rounding, second.rounding),
+            first.times * (second.over if term.op == "divide" else second.times),
+            first.over * (second.times if term.op == "divide" else second.over),
             first.modulus or second.modulus,
         )
     else:
@@ -163,4 +179,8 @@ def _monomial(term: Term) -> _Monomial | None:
     if is_float:
         return found if term.dtype.itemsize > 2 else None
     limits = np.iinfo(term.dtype)
-    return found if found.most <= limits.max and (found.scale > 0 or limits.min) else None
+    return (
+        found
+        if assumptions.assume(int(limits.max) - found.most) and (found.scale > 0 or limits.min)
+        else None
+    )

@@ -1,6 +1,7 @@
 """Runs a rewrite and its original side by side on random copies, at a cost that stays bounded."""
 
 import dataclasses
+import itertools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -14,23 +15,27 @@ from blasify.arrays import numpy_kind
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import reach
+from blasify.lift.analysis.hazards import Misaligned, OutOfBounds, Race
 from blasify.lift.calls.runner import Runner
 from blasify.lift.calls.scheduling import Rewrite, rewrite_for
-from blasify.lift.check import differences, trials
+from blasify.lift.check import differences, other_sizes, trials
 from blasify.lift.check.original import Original
 from blasify.lift.check.trials import Copies, Trial
+from blasify.lift.effects.assignments import effect_of
 from blasify.lift.launch.arguments import values_of
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Dim3, Launch
 from blasify.lift.symbolic import terms
-from blasify.lift.symbolic.terms import Reduce, volume
+from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import count_of
+from blasify.lift.symbolic.terms import Reduce
 from blasify.problems import dtypes
 from blasify.problems.layout import round_up
 
 # All are estimated from counts of statements, so the same launch always gets the same check.
 _GPU_SECONDS, _WHOLE_SECONDS, _PART_SECONDS = 3.0, 0.4, 0.2
 _MOST_SECONDS = 30.0  # whatever the estimate
-_SAMPLED_BLOCKS = 12
+_SAMPLED_BLOCKS, _OTHER_SIZES = 12, 3
 _MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 31  # that a rewrite may work through on a CPU
 _MOST_HOST_BYTES = 1 << 30  # of buffers, for copies of them to be made whole
 _MOST_PART_BYTES = 1 << 32  # that the smallest check may span
@@ -52,12 +57,7 @@ def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
             pass  # no room for the copies; the host has the last word
 
     def interpreted(kernel: Rewrite, chosen: Sequence[Dim3] | None, what: str) -> str:
-        def run(values: list[Any]) -> dict[int, Any] | None:
-            written = original.interpreted(
-                kernel.kernel, kernel.launch, values, chosen, _MOST_SECONDS
-            )
-            return None if chosen is None else written
-
+        run = partial(_interpret, original, kernel, chosen)
         return _compared(kernel, on_host, run, f"{what}, against the interpreted original")
 
     fits = _bytes(launch) <= _MOST_HOST_BYTES
@@ -76,7 +76,7 @@ def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
         for bits in range(20, -1, -1)
         if not bits or _interpreter_seconds(rewrite, math.prod(grid), 1 << bits) <= _PART_SECONDS
     )
-    long = {loop for nest in rewrite.effect.work for loop, passes in nest if passes > most}
+    long = {loop for nest in rewrite.effect.work for loop, passes in nest if example(passes) > most}
     kernel = dataclasses.replace(rewrite.kernel, body=_shortened(rewrite.kernel.body, long, most))
     try:
         part = _trimmed(kernel, launch._replace(grid=grid))
@@ -97,6 +97,48 @@ def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
     return interpreted(
         smaller, None, f"a rewrite for the same sizes with the grid cut to {part.grid}{loops}"
     )
+
+
+def check_general(rewrite: Rewrite, original: Original, arguments: Arguments) -> str | None:
+    """As `check`, and at a few small, odd sizes too. Gives None if they differ at any."""
+    calls, kernel, others = rewrite.calls, rewrite.kernel, dict[Launch, None]()
+    on_host = arguments._replace(device=backends.HOST, kind=numpy_kind.KIND)
+    for values in itertools.islice(other_sizes.draw(calls.domain), 2 * _OTHER_SIZES):
+        launch = other_sizes.launch_at(rewrite.launch, calls.domain, values)
+        if len(others) == _OTHER_SIZES or launch in others:
+            continue
+        try:
+            small = rewrite._replace(launch=launch, effect=effect_of(kernel, launch))
+        except CannotRewrite as error:
+            if isinstance(error, OutOfBounds | Misaligned | Race):
+                return None
+            continue
+        if (
+            small.effect.assignments
+            and _interpreter_seconds(small, math.prod(launch.grid)) <= _PART_SECONDS
+        ):
+            try:
+                run = partial(_interpret, original, small, None)
+                _compared(small, on_host, run, "", [Trial("signed"), Trial("positive")])
+            except CannotRewrite:
+                return None
+            others[launch] = None
+    try:
+        checked = check(rewrite, original, arguments)
+    except CannotRewrite:
+        return None
+    return (
+        checked
+        + f"\nand at {len(others)} other, small sizes, against the interpreted original"
+        * bool(others)
+    )
+
+
+def _interpret(
+    original: Original, rewrite: Rewrite, blocks: Sequence[Dim3] | None, values: list[Any]
+) -> dict[int, Any] | None:
+    written = original.interpreted(rewrite.kernel, rewrite.launch, values, blocks, _MOST_SECONDS)
+    return None if blocks is None else written
 
 
 def _bytes(launch: Launch) -> int:
@@ -128,7 +170,7 @@ def _interpreter_seconds(rewrite: Rewrite, blocks: int, most_passes: float = mat
 
 def _is_affordable(rewrite: Rewrite) -> bool:
     sums = terms.find((statement.value for statement in rewrite.effect.assignments), Reduce)
-    products = sum(volume(total.free) * volume(total.variables) for total in sums)
+    products = sum(count_of(total.free) * count_of(total.variables) for total in sums)
     return rewrite.work <= _MOST_TERMS and products <= _MOST_PRODUCTS
 
 
@@ -166,6 +208,7 @@ def _compared(
     arguments: Arguments,
     original: Callable[[list[Any]], dict[int, Any] | None],
     what: str,
+    each: Sequence[Trial] = (),
 ) -> str:
     xp, given = np if arguments.device == backends.HOST else sys.modules["cupy"], arguments.values
     try:
@@ -178,7 +221,7 @@ def _compared(
         original(copies.arguments)
         return copies
 
-    each, worst = trials.trials_of(rewrite), 0.0
+    each, worst = each or trials.trials_of(rewrite), 0.0
     for trial in each:
         wanted = trials.draw_copies(rewrite, xp, given, trial)
         got = wanted.twin()

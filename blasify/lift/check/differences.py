@@ -13,7 +13,8 @@ from blasify.lift.check import trials
 from blasify.lift.check.trials import Copies, box_in
 from blasify.lift.effects.assignments import Assignment
 from blasify.lift.symbolic import terms, values
-from blasify.lift.symbolic.terms import Constant, Load, Reduce, Scalar, volume
+from blasify.lift.symbolic.indices import count_of
+from blasify.lift.symbolic.terms import Constant, Load, Reduce, Scalar
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
@@ -32,7 +33,7 @@ def tolerance(rewrite: Rewrite, assignment: Assignment) -> float:
     # The original's own sum, which is often serial, may lose a rounding at every term.
     sums = terms.find([assignment.value], Reduce)
     # The angles of its DFT are rounded, by more the longer it is.
-    lengths = [x.signal.shape[-1] for x in rewrite.calls.calls if isinstance(x, Fft)]
+    lengths = [count_of(x.variables) for x in sums if rewrite.calls.has(Fft)]
     coarsest, in_sums = (
         max(map(_epsilon, group), default=0.0) for group in (used, {x.dtype for x in sums} & used)
     )
@@ -66,7 +67,7 @@ def difference(
         size, count = assignment.value.dtype.itemsize, len(got.box(assignment))
         group = assignment.memory.group
         marks = None if written is None else box_in(written[group], assignment, f"u{size}")
-        rows = max(_CHUNK * count // volume(assignment.axes), 1)
+        rows = max(_CHUNK * count // count_of(assignment.axes), 1)
         for part in (slice(start, start + rows) for start in range(0, count, rows)):
             pick = ... if marks is None else marks[part] != 0
             select = partial(_selected, assignment, part, pick)

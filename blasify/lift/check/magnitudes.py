@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from blasify.lift.symbolic import values
+from blasify.lift.symbolic.indices import count_of
 from blasify.lift.symbolic.terms import (
     Constant,
     Load,
@@ -21,7 +22,6 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     subterms,
-    volume,
 )
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
@@ -111,7 +111,7 @@ def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> 
     if op in _AS_LARGE or isinstance(term, Select):
         return functools.reduce(np.maximum, given), True
     if isinstance(term, Reduce) and term.operator != "multiply":
-        return given[0] + math.log2(volume(term.variables)) * (term.operator == "add"), True
+        return given[0] + math.log2(count_of(term.variables)) * (term.operator == "add"), True
     if op in _ROOTS:
         return given[0] / _ROOTS[op], True
     if op in _LOGARITHMS:

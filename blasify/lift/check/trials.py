@@ -12,7 +12,9 @@ from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import magnitudes
 from blasify.lift.effects.assignments import Assignment
 from blasify.lift.symbolic import indices, terms, values
-from blasify.lift.symbolic.terms import Load, Reduce, Term, extent, volume
+from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import count_of
+from blasify.lift.symbolic.terms import Load, Reduce, Term, extents
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import VECTOR_BYTES, round_up
@@ -50,12 +52,12 @@ class Copies:
 
 
 def box_in(content: Any, assignment: Assignment, dtype: Any = None) -> Any:
-    size, weights = assignment.value.dtype.itemsize, indices.coefficients(assignment.address)
+    size, weights = assignment.value.dtype.itemsize, indices.weights_of(assignment.address)
     strides = [weights[axis] // size for axis in assignment.axes]
-    start = indices.offset(assignment.address) // size
+    start = example(indices.offset(assignment.address)) // size
     return view(
         content,
-        [*map(extent, assignment.axes), 1],
+        [*map(example, extents(assignment.axes)), 1],
         [*strides, 0],
         start=start,
         dtype=dtype or assignment.value.dtype,
@@ -84,7 +86,7 @@ def trials_of(rewrite: Rewrite) -> list[Trial]:
 def depth(roots: Iterable[Term]) -> int:
     """How many terms their sums and products have."""
     totals = terms.find(roots, Reduce)
-    return sum(volume(x.variables) for x in totals if x.operator in ("add", "multiply"))
+    return sum(count_of(x.variables) for x in totals if x.operator in ("add", "multiply"))
 
 
 class _Sampler:
@@ -97,7 +99,7 @@ class _Sampler:
         operators = {part.op for part in self.parts}
         divides = not operators.isdisjoint(("quotient", "fmod"))
         self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides
-        self._terms = 2 + sum(volume(x.variables) for x in self.parts if isinstance(x, Reduce))
+        self._terms = 2 + sum(count_of(x.variables) for x in self.parts if isinstance(x, Reduce))
         self._terms += sum(isinstance(part, Load) for part in self.parts)
         # Sums would lose their exactness, and a fast sine is not meant for a large angle.
         self._is_plain = not depth(roots) and operators.isdisjoint(("sin", "cos", "tan"))
@@ -162,8 +164,11 @@ def draw_copies(
             continue
         holder = np.array(given[number])
         for place, field in enumerate(parameter.fields):
-            if values.is_float(dtype := field.variable.dtype):
-                slot = view(holder, (1,), start=field.offset_bytes // dtype.itemsize, dtype=dtype)
+            dtype, fixed = field.variable.dtype, rewrite.launch.arguments[number]
+            slot = view(holder, (1,), start=field.offset_bytes // dtype.itemsize, dtype=dtype)
+            if values.is_float(dtype):
                 slot[:] = sampler.number((number, place), dtype)
+            elif fixed is not None and fixed[place] is not None:
+                slot[:] = fixed[place]
         numbers[number] = holder[()]
     return Copies(rewrite, xp, groups, numbers)

@@ -17,7 +17,8 @@ from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import overlap
 from blasify.lift.effects import reductions, rerolling
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import facts, indices, terms, values
+from blasify.lift.symbolic import assumptions, facts, indices, sizes, terms, values
+from blasify.lift.symbolic.assumptions import example, proves
 from blasify.lift.symbolic.indices import (
     TRUE,
     both,
@@ -27,6 +28,7 @@ from blasify.lift.symbolic.indices import (
     number,
 )
 from blasify.lift.symbolic.regions import Boxes, Region, is_one_to_one, normalise
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Current,
     Load,
@@ -69,13 +71,13 @@ class Effect(NamedTuple):
     notes: dict[str, int]  # hazards that do not prevent a rewrite, and their lines
     blocks_are_independent: bool  # no element is updated by two of them
     is_coalesced: bool  # neighbouring threads touch neighbouring elements of every buffer
-    work: Mapping[tuple[tuple[int, int], ...], int]  # as `Execution.work`
+    work: Mapping[tuple[tuple[int, Size], ...], int]  # as `Execution.work`
     as_written: list[Term]  # the stored values, before any sum is given another form
 
     def steps(self, most_passes: float = math.inf) -> int:
         """The statements that one thread of the original runs, at most."""
         return sum(
-            count * math.prod(int(min(passes, most_passes)) for _, passes in nest)
+            count * math.prod(int(min(example(passes), most_passes)) for _, passes in nest)
             for nest, count in self.work.items()
         )
 
@@ -97,7 +99,7 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     for assignment in assignments:
         for doubt in terms.find([assignment.value], Unknown):
             raise doubt.error
-    steps = [coefficients(x.address).get(threads[0], 0) for x in execution.races.in_buffers]
+    steps = [indices.weights_of(x.address).get(threads[0], 0) for x in execution.races.in_buffers]
     is_coalesced = any(steps) and all(0 <= step <= VECTOR_BYTES for step in steps)
     is_independent = all(write.operator is None for write in writes)
     stored = [write.value for write in writes]
@@ -137,7 +139,11 @@ def _boxes(
         axes = [v for v in piece.variables if v in address.free]
         # Races have been ruled out, so threads that share an address store the same value.
         is_repeated = idle and (operator is not None or piece.guard.free.intersection(idle))
-        if is_repeated or not is_one_to_one(axes, address):
+        if (
+            is_repeated
+            or not assumptions.assume(volume(idle) - 1)
+            or not is_one_to_one(axes, address)
+        ):
             raise CannotRewrite(
                 "its stores overlap in a pattern that is not a sum over whole axes", line
             )
@@ -152,7 +158,7 @@ def _boxes(
 
 def _canonical(assignment: Assignment) -> Assignment:
     """With variables that are named by their places, so that like parts are the same terms."""
-    weights = coefficients(assignment.address)
+    weights = indices.weights_of(assignment.address)
     order = sorted(assignment.axes, key=lambda v: -abs(weights[v]))
     axes = tuple(variable("axis", extent(v), Place(place)) for place, v in enumerate(order))
     change = values.substitution(
@@ -162,14 +168,15 @@ def _canonical(assignment: Assignment) -> Assignment:
     return assignment._replace(axes=axes, address=change(assignment.address), value=value)
 
 
-def may_meet(a: Load | Current, b: Load | Current) -> bool:
+def may_meet(a: Load | Current, b: Load | Current, may_assume: bool = True) -> bool:
     """Whether two boxes of elements share a byte."""
-    first, second, sizes = a.address, b.address, (a.dtype.itemsize, b.dtype.itemsize)
-    is_beyond = first.high + sizes[0] <= second.low or second.high + sizes[1] <= first.low
+    first, second, a_size, b_size = a.address, b.address, a.dtype.itemsize, b.dtype.itemsize
+    is_beyond = proves(second.low - first.high - a_size) or proves(first.low - second.high - b_size)
     if a.memory is not b.memory or is_beyond:
         return False
     twin = values.substitute(second, copies(second.free))
-    return facts.possible(overlap(first, sizes[0], twin, sizes[1]))
+    meet = overlap(first, a_size, twin, b_size)
+    return not facts.exclude(meet) if may_assume else facts.possible(meet)
 
 
 def collide(a: Assignment, b: Assignment) -> bool:
@@ -229,7 +236,7 @@ def _rolled(assignments: list[Assignment]) -> Iterator[Assignment]:
         if is_apart and len(run) <= _MOST_FIELDS:
             # The fields of a struct are best stored by one call, with whatever else it stores.
             totals = terms.find([value], Reduce)
-            weights = {v: abs(a) for v, a in coefficients(target.args[0]).items()}
+            weights = {v: abs(a) for v, a in indices.weights_of(target.args[0]).items()}
             is_field = min(weights, key=weights.__getitem__) is counter
             is_own = [counter in total.free for total in totals]
             if not all(is_own) or (is_field and not totals):
@@ -240,18 +247,18 @@ def _rolled(assignments: list[Assignment]) -> Iterator[Assignment]:
 def _abutted(assignments: list[Assignment]) -> list[Assignment]:
     for a, b in itertools.permutations(assignments, 2):
         for axis, weight in coefficients(a.address).items() if a.memory is b.memory else ():
-            more, left = divmod(volume(b.axes) * extent(axis), volume(a.axes))
+            more, left = sizes.divide(volume(b.axes) * extent(axis), volume(a.axes))
             gap = indices.offset(b.address) - indices.offset(a.address)
             if left or gap not in (weight * extent(axis), -weight * more):
                 continue
-            first = extent(axis) if gap > 0 else -more
+            first, start = (extent(axis), 0) if gap == weight * extent(axis) else (-more, -more)
             if _stretched(a, axis, first, more)[:4] == b[:4]:
-                whole = _stretched(a, axis, min(first, 0), extent(axis) + more)
+                whole = _stretched(a, axis, start, extent(axis) + more)
                 return _abutted([whole if s is a else s for s in assignments if s is not b])
     return assignments
 
 
-def _stretched(assignment: Assignment, axis: Term, first: int, count: int) -> Assignment:
+def _stretched(assignment: Assignment, axis: Term, first: Size, count: Size) -> Assignment:
     """With `axis` running on from `first`, for `count` values."""
     new = variable("axis", count)
     change = values.substitution({axis: indices.linear([(1, new)], first)})

@@ -2,9 +2,11 @@
 
 import itertools
 
-from blasify.lift.symbolic import indices, terms, values
+from blasify.lift.symbolic import indices, sizes, terms, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import TRUE, coefficients, number, of
 from blasify.lift.symbolic.regions import Boxes
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import Load, Place, Reduce, Term, extent, variable, volume
 
 _SHORT_INSIDE = 8  # as `values.SHORT`, inside another reduction
@@ -32,7 +34,9 @@ class _Sums:
                 return change(values.combine(term.op, fewer, term.dtype))
         if not isinstance(term, Reduce):
             return None
-        if volume(term.variables) <= (_SHORT_INSIDE if is_inner else values.SHORT):
+        if isinstance(count := volume(term.variables), int) and count <= (
+            _SHORT_INSIDE if is_inner else values.SHORT
+        ):
             return change(_written_out(term))
         return self._named(term)
 
@@ -44,7 +48,7 @@ class _Sums:
             body = values.combine(term.operator, body.args, term.dtype)
         weights: dict[Term, int] = {}
         for load in terms.find([body], Load):
-            weights = coefficients(load.address) | weights
+            weights = indices.weights_of(load.address) | weights
         height = 1 + max(
             (terms.place_of(x.variables[0]).height for x in terms.find([body], Reduce)), default=0
         )
@@ -64,31 +68,30 @@ class _Sums:
                 continue
             size = volume(part.variables) if values.is_reduction(part, operator) else 1
             for v in total.variables if part.free == total.free else ():
-                more, left = divmod(size * extent(v), volume(total.variables))
-                for first in () if left else (extent(v), -more):
+                more, left = sizes.divide(size * extent(v), volume(total.variables))
+                for first, start in () if left else ((extent(v), 0), (-more, -more)):
                     if not _may_continue(total, v, first, more, part):
                         continue
                     if self.outer(_stretched(total, v, first, more)) is self.outer(part):
-                        whole = Boxes().within(
-                            _stretched(total, v, min(first, 0), extent(v) + more)
-                        )
+                        whole = Boxes().within(_stretched(total, v, start, extent(v) + more))
                         return [
                             whole if at == place else x for at, x in enumerate(parts) if at != other
                         ]
         return None
 
 
-def _may_continue(total: Term, v: Term, first: int, count: int, part: Term) -> bool:
+def _may_continue(total: Term, v: Term, first: Size, count: Size, part: Term) -> bool:
     """A quick test: one of the loads of `total`, run on, starts where one of `part` does."""
     for load in terms.find([total], Load):
         if step := coefficients(load.address).get(v):
-            low = load.address.low - min(step * v.high, 0)
-            low += step * (first if step > 0 else first + count - 1)
+            low = load.address.low + step * (
+                first if example(step) > 0 else first + count - 1 - v.high
+            )
             return any(other.address.low == low for other in terms.find([part], Load))
     return False
 
 
-def _stretched(total: Reduce, v: Term, first: int, count: int) -> Term:
+def _stretched(total: Reduce, v: Term, first: Size, count: Size) -> Term:
     new = variable("sum", count)
     body = values.substitute(total.body, {v: indices.linear([(1, new)], first)})
     return values.reduce(
@@ -101,6 +104,6 @@ def _written_out(term: Reduce) -> Term:
     each = values.select(guard, body, values.identity(term.operator, term.dtype))
     parts = (
         values.substitute(each, dict(zip(variables, map(number, point), strict=True)))
-        for point in itertools.product(*(range(extent(v)) for v in variables))
+        for point in itertools.product(*(range(example(extent(v))) for v in variables))
     )
     return values.combine(term.operator, parts, term.dtype)

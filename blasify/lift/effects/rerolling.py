@@ -4,7 +4,9 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from blasify.lift.symbolic import indices, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import TRUE
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import Affine, Reduce, Term, subterms, variable
 
 
@@ -12,7 +14,7 @@ def reroll(
     copies: Sequence[tuple[Term, ...]],
 ) -> Iterator[tuple[list[int], Term | None, tuple[Term, ...]]]:
     """Runs of `copies`: their positions, the variable that counts them, and their common form."""
-    families: dict[object, list[tuple[list[int], int]]] = {}
+    families: dict[object, list[tuple[list[Size], int]]] = {}
     for position, terms in enumerate(copies):
         parts = subterms(terms)
         places = {part: place for place, part in enumerate(parts)}
@@ -23,9 +25,9 @@ def reroll(
         offsets = [indices.offset(part) for part in parts if isinstance(part, Affine)]
         families.setdefault((skeleton, *map(places.get, terms)), []).append((offsets, position))
     for family in families.values():
-        family.sort()
+        family.sort(key=lambda copy: (*map(example, copy[0]), copy[1]))
         while family:
-            length, steps = 1, list[int]()
+            length, steps = 1, list[Size]()
             for (before, _), (after, _) in itertools.pairwise(family):
                 gaps = [b - a for a, b in zip(before, after, strict=True)]
                 if not any(gaps) or (steps and gaps != steps):
@@ -40,7 +42,7 @@ def reroll(
             )
 
 
-def _stepped(terms: tuple[Term, ...], counter: Term, steps: list[int]) -> tuple[Term, ...]:
+def _stepped(terms: tuple[Term, ...], counter: Term, steps: list[Size]) -> tuple[Term, ...]:
     done: dict[Term, Term] = {}
     remaining = iter(steps)
     for part in subterms(terms):

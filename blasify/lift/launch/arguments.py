@@ -88,7 +88,7 @@ def _home(places: Sequence[tuple[Kind, int, str]]) -> tuple[int, Kind]:
 
 
 class Reader:
-    """`loose` are integer parameters that are only converted to floats, and so stay run-time."""
+    """`loose` are integer parameters that are only data, and so stay run-time."""
 
     def __init__(
         self, parameters: Sequence[ir.Parameter], is_global: bool, loose: frozenset[ir.Variable]

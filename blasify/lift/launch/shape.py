@@ -1,9 +1,12 @@
 """What a kernel is specialised on: its launch, its integer arguments, and where its buffers lie."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
+from blasify.lift.symbolic.assumptions import Length, size_for
 from blasify.lift.symbolic.indices import ranked
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import variable
 from blasify.problems.dtypes import DType
 
@@ -35,11 +38,17 @@ class Launch(NamedTuple):
     def buffers(self) -> dict[int, Buffer]:
         return {n: given for n, given in enumerate(self.arguments) if isinstance(given, Buffer)}
 
+    def nbytes(self, parameter: int) -> Size:
+        """Gives the size of a buffer, as the analysis is to see it."""
+        buffer = self.buffers[parameter]
+        count, left = divmod(buffer.nbytes, buffer.dtype.itemsize)
+        return size_for(Length(parameter), count) * buffer.dtype.itemsize + left
+
 
 class Threads:
     """The variables that say which thread is meant."""
 
-    def __init__(self, grid: Dim3, block: Dim3) -> None:
+    def __init__(self, grid: Sequence[Size], block: Dim3) -> None:
         self.blocks = tuple(variable("block", size) for size in grid)
         self.within = tuple(variable("thread", size) for size in block)
         self.rank = ranked(self.within)

@@ -1,32 +1,34 @@
-"""Which integer parameters a rewrite need not be specialised on."""
+"""Which integer parameters are only data, as an optimiser's step is, and so stay run-time values.
 
-from typing import Any
+They are those outside the backward slice of the kernel's addresses, conditions and divisors.
+"""
 
 from blasify.lift import ir
-from blasify.lift.symbolic import values
 
 
-def only_converted(kernel: ir.Kernel) -> frozenset[ir.Variable]:
-    """The variables that only become floating data, and steer nothing: an optimiser's step.
-    Parameters that are not used at all are among them."""
-    converted, used = {f.variable for p in kernel.parameters for f in p.fields}, set[ir.Variable]()
-    sources: dict[ir.Variable, list[ir.Expression]] = {}
-    steering: list[Any] = []
+def _is_integer(node: object) -> bool:
+    return isinstance(node, ir.Expression) and node.dtype.kind in "iub"
+
+
+def data_variables(kernel: ir.Kernel) -> frozenset[ir.Variable]:
+    sources: dict[object, list[ir.Expression]] = {}  # None stands for all integers in memory
+    pending: list[ir.Expression] = []
     for statement in ir.walk(kernel.body):
         if isinstance(statement, ir.Assign):
             sources.setdefault(statement.variable, []).append(statement.value)
-        steering += [statement.condition] if isinstance(statement, ir.If | ir.While) else []
+        elif isinstance(statement, ir.Shuffle):
+            sources.setdefault(statement.result, []).append(statement.value)
+        elif isinstance(statement, ir.Store | ir.Atomic) and _is_integer(statement.value):
+            sources.setdefault(None, []).append(statement.value)
         for node in ir.nodes(statement):
-            is_cast = isinstance(node, ir.Apply) and node.operator == "cast"
-            users = converted if is_cast and values.is_float(node.dtype) else used
-            users.update(part for part in ir.parts(node) if isinstance(part, ir.Variable))
-            if isinstance(node, ir.Choose):
-                steering.append(node.condition)
-            elif is_cast and not values.is_float(node.dtype):
-                steering.append(node)
-    while steering:
-        for node in ir.nodes(steering.pop()):
-            if isinstance(node, ir.Variable):
-                used.add(node)
-                steering += sources.pop(node, [])
-    return frozenset(converted - used)
+            roots = ("pointer", "condition", "amount", "width")
+            pending += [getattr(node, name) for name in roots if hasattr(node, name)]
+            if isinstance(node, ir.Apply) and node.operator in ("quotient", "fmod"):
+                pending += node.arguments[1:] * _is_integer(node)
+    in_slice: set[object] = set()
+    while pending:
+        for node in ir.nodes(pending.pop()):
+            if isinstance(node, ir.Variable) or (isinstance(node, ir.Load) and _is_integer(node)):
+                in_slice.add(key := node if isinstance(node, ir.Variable) else None)
+                pending += sources.pop(key, [])
+    return frozenset(f.variable for p in kernel.parameters for f in p.fields) - in_slice

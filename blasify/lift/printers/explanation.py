@@ -4,11 +4,11 @@ import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from textwrap import indent
+from textwrap import fill, indent
 from typing import NamedTuple
 
 from blasify.errors import where
-from blasify.lift.calls import formulas, products
+from blasify.lift.calls import domains, formulas, products
 from blasify.lift.calls.builder import holder
 from blasify.lift.calls.model import Argument
 from blasify.lift.calls.scheduling import Rewrite
@@ -16,6 +16,7 @@ from blasify.lift.effects.assignments import Assignment
 from blasify.lift.printers.formulas import Names, Printer
 from blasify.lift.printers.python import Module
 from blasify.lift.symbolic import indices, terms
+from blasify.lift.symbolic.indices import count_of
 from blasify.lift.symbolic.terms import (
     TRUE,
     Current,
@@ -26,7 +27,6 @@ from blasify.lift.symbolic.terms import (
     extent,
     in_order,
     subterms,
-    volume,
 )
 from blasify.problems import dtypes
 
@@ -66,7 +66,13 @@ class _Elements:
         subterms([term], lambda x: not (leaf := self._leaf(x)) or not texts.setdefault(x, leaf))
         nodes = {x: Argument(x.dtype, number, 0) for number, x in enumerate(texts)}
         formula = formulas.lower([term], nodes, dtypes.INT64)
-        printer = Printer(formula, dict(enumerate(texts.values())), self._names, longest=longest)
+        printer = Printer(
+            formula,
+            dict(enumerate(texts.values())),
+            self._names,
+            self._module.size,
+            longest=longest,
+        )
         self.lines += printer.lines
         return printer.results[0]
 
@@ -111,7 +117,7 @@ def least_bytes(rewrite: Rewrite) -> int:
         read[group] = read.get(group, 0) + products.footprint(load) * load.dtype.itemsize
     sizes = {b.group: b.nbytes for b in rewrite.launch.buffers.values()}
     written = sum(
-        volume(assignment.axes) * assignment.value.dtype.itemsize for assignment in assignments
+        count_of(assignment.axes) * assignment.value.dtype.itemsize for assignment in assignments
     )
     return written + sum(min(nbytes, sizes[group]) for group, nbytes in read.items())
 
@@ -138,16 +144,33 @@ def _speed(rewrite: Rewrite, times: Times | None) -> str:
     return text
 
 
+def _sizes(module: Module) -> str:
+    domain = module.calls.domain
+    if len(domain.equalities) == len(domain.symbols):
+        return "it serves these sizes only, and others are analysed anew"
+    conditions = domains.necessary(domain.symbols, domains.conditions(domain))
+    tests = [
+        module.size.comparison(x, "==" if -x in conditions else ">=")
+        for n, x in enumerate(conditions)
+        if -x not in conditions[:n]
+    ]
+    return fill(
+        f"it serves any for which {', '.join(map(' '.join, tests)) or 'it is launched'}", 96
+    )
+
+
 def explanation(
     rewrite: Rewrite,
     reading: Sequence[str],
     steps: Sequence[str],
     checked: str,
+    hazards: Sequence[str],
     times: Times | None,
 ) -> str:
     """`reading` says how the source was read, and `steps` are those of the calls' plans."""
-    launch, module = rewrite.launch, Module(rewrite.calls)
-    hazards = [f"{where(line)}: {note}" for note, line in rewrite.notes.items()]
+    launch, calls = rewrite.launch, rewrite.calls
+    module = Module(domains.instantiate(calls, domains.values_for(calls.domain, launch)))
+
     listed = [
         step[:160] + (f"  (x {count})" if count > 1 else "")
         for step, run in itertools.groupby(steps)
@@ -159,6 +182,7 @@ def explanation(
         "Source": "\n".join(reading),
         "Formula": "\n".join(_formulas(rewrite, module)),
         "Calls": "\n".join(module.body) or "none",
+        "Sizes": _sizes(module),
         "Steps": "\n".join(listed),
         "Hazards": "\n".join(["no data race, and no access outside a buffer", *hazards]),
         "Checked": checked,

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 
 from blasify.lift.calls import functions
 from blasify.lift.calls.model import Formula, Number, Operation
+from blasify.lift.printers.sizes import SizePrinter
 from blasify.problems import dtypes, operators
 from blasify.problems.dtypes import DType
 
@@ -20,7 +21,7 @@ _SYMBOLS = {
     "subtract": ("-", 6), "multiply": ("*", 7), "divide": ("/", 7), "floor_divide": ("//", 7),
 }  # fmt: skip
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
-_RESERVED = "blasify ml_dtypes np scipy Any ValueError int float map max min range"
+_RESERVED = "blasify ml_dtypes np scipy Any ValueError float map max min operator reach sum zip"
 
 
 class Names:
@@ -44,14 +45,12 @@ def dtype_name(dtype: DType) -> str:
     return "ml_dtypes.bfloat16" if dtype == dtypes.BFLOAT16 else f"np.{dtype.name}"
 
 
-def _literal(node: Number) -> str:
-    value = node.value
-    if not isinstance(value, float):
-        return repr(value)
-    if not math.isfinite(value):
-        return {"inf": "np.inf", "-inf": "-np.inf"}.get(repr(value), "np.nan")
-    short = float(str(node.dtype.type(value)))
-    return repr(short if node.dtype.type(short) == value else value)
+def _float(value: float, dtype: DType) -> tuple[str, int]:
+    text = {"inf": "np.inf", "-inf": "-np.inf"}.get(repr(value), "np.nan")
+    if math.isfinite(value):
+        short = float(str(dtype.type(value)))
+        text = repr(short if dtype.type(short) == value else value)
+    return text, ATOM - text.startswith("-")
 
 
 class Printer:
@@ -62,10 +61,12 @@ class Printer:
         formula: Formula,
         leaves: Mapping[int, str],
         names: Names,
+        size: SizePrinter,
         reduced: int = 0,
         longest: int = 64,
     ) -> None:
         self._nodes, self._names, self._longest = formula.nodes, names, longest
+        self._size = size
         self._axis = -1 if reduced == 1 else tuple(range(-reduced, 0))
         self._done = {position: (text, ATOM) for position, text in leaves.items()}
         used = (x for node in formula.nodes if isinstance(node, Operation) for x in node.arguments)
@@ -85,8 +86,10 @@ class Printer:
     def _text(self, position: int, tightness: int = 0) -> str:
         node = self._nodes[position]
         if position not in self._done and isinstance(node, Number):
-            text = _literal(node)
-            self._done[position] = text, ATOM - text.startswith("-")
+            value = node.value
+            self._done[position] = (
+                _float(value, node.dtype) if isinstance(value, float) else self._size.bound(value)
+            )
         elif position not in self._done and isinstance(node, Operation):
             text, binds = self._operation(node)
             if self._uses[position] > 1 or len(text) > self._longest:
@@ -107,6 +110,12 @@ class Printer:
                 f"{function}({self._text(args[0])}, axis={self._axis}{wide}, keepdims=True)",
                 ATOM,
             )
+        if (
+            op == "astype"
+            and self._is_bare(args[0])
+            and node.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+        ):
+            return f"{dtype}({self._text(args[0])})", ATOM
         if op == "astype":
             return f"{self._typed(args[0], ATOM)}.astype({dtype})", ATOM
         if op == "truncate":

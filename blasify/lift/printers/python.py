@@ -1,14 +1,14 @@
 """Prints `Calls` as a Python module that uses only blasify's public functions."""
 
 import inspect
-import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from textwrap import indent
 from typing import Any
 
-from blasify.lift.calls import functions
+from blasify.lift.calls import domains, functions
 from blasify.lift.calls.model import (
     Argument,
+    Array,
     Call,
     Calls,
     Correlate,
@@ -16,6 +16,7 @@ from blasify.lift.calls.model import (
     Fft,
     Formula,
     Iota,
+    Number,
     Operation,
     Pass,
     Take,
@@ -23,12 +24,20 @@ from blasify.lift.calls.model import (
     Total,
     Value,
     Window,
+    dense_strides,
     outs_of,
 )
-from blasify.lift.launch.shape import Launch
 from blasify.lift.printers.formulas import Names, Printer, dtype_name
+from blasify.lift.printers.sizes import SizePrinter
+from blasify.lift.symbolic.assumptions import (
+    Assumptions,
+    GridAxis,
+    Integer,
+    Length,
+    Quotient,
+    Source,
+)
 from blasify.problems import dtypes, operators
-from blasify.problems.layout import dense_strides
 
 _WIDTH = 96  # of a line of the function's body
 
@@ -40,23 +49,62 @@ def _call(function: str, arguments: Sequence[str]) -> list[str]:
     )
 
 
+def reach(x: Any) -> Any:
+    """Counts the elements from the first of a pitched array to its last."""
+    return sum((n - 1) * step for n, step in zip(x.shape, x.strides, strict=True)) // x.itemsize + 1
+
+
 class Module:
-    def __init__(self, calls: Calls) -> None:
-        self.calls, self.names = calls, Names()
+    """`pitched` are the parameters whose arrays have gaps."""
+
+    def __init__(self, calls: Calls, pitched: Collection[int] = ()) -> None:
+        self.calls, self.names, self._pitched = calls, Names(), pitched
+        self.known = Assumptions(calls.domain.symbols)
+        self.size = SizePrinter(self.known.symbols, self.symbol_name, calls.domain.equalities)
+        self._symbols: dict[Source, str] = {}  # the names of those that are used
         self.function = self.names.fresh(calls.name)
         self.arrays = [self.names.fresh(x.name) for x in (*calls.parameters, *calls.temporaries)]
         self.fields: dict[tuple[int, int], str] = {}  # the names of those that are used
         self.body = [line for x in enumerate(calls.temporaries) for line in self._temporary(*x)]
         self.body += [line for call in calls.calls for line in self._call(call)]
 
-    def field(self, parameter: int, place: int) -> str:
-        """Gives the name that it has once it has been converted to its type."""
+    def symbol_name(self, source: Source) -> str:
+        if isinstance(source, Length):
+            name = self.arrays[source.parameter]
+            return f"reach({name})" if source.parameter in self._pitched else f"{name}.size"
+        if source not in self._symbols:
+            if isinstance(source, Integer):
+                self._symbols[source] = self._field_name(source.parameter, source.field)
+            else:
+                wish = (
+                    f"grid_{'xyz'[source.axis]}" if isinstance(source, GridAxis) else "shared_mem"
+                )
+                self._symbols[source] = self.names.fresh(wish)
+        return self._symbols[source]
+
+    def integers(self) -> list[str]:
+        """Gives the lines that make its sizes Python's integers, which do not overflow."""
+        sources = [x.source for x in self.calls.domain.symbols if x.source in self._symbols]
+        lines, plain = [], []
+        for source in (x for x in sources if isinstance(x, Integer)):
+            if (name := self._symbols[source]) == self.arrays[source.parameter]:
+                plain.append(name)
+            else:
+                lines.append(f"{name} = {self.field_value(source.parameter, source.field)}.item()")
+        names = ", ".join(plain)
+        value = f"map(operator.index, ({names}))" if len(plain) > 1 else f"operator.index({names})"
+        return [f"{names} = {value}"] * bool(plain) + lines
+
+    def _field_name(self, parameter: int, place: int) -> str:
         value = self.calls.parameters[parameter]
         assert isinstance(value, Value)
+        is_struct = len(value.fields) > 1
+        return self.names.fresh(value.fields[place].name) if is_struct else self.arrays[parameter]
+
+    def field(self, parameter: int, place: int) -> str:
+        """Gives the name that it has once it has been converted to its type."""
         if (parameter, place) not in self.fields:
-            own, is_struct = self.arrays[parameter], len(value.fields) > 1
-            name = self.names.fresh(value.fields[place].name) if is_struct else own
-            self.fields[parameter, place] = name
+            self.fields[parameter, place] = self._field_name(parameter, place)
         return self.fields[parameter, place]
 
     def field_value(self, parameter: int, place: int) -> str:
@@ -67,7 +115,7 @@ class Module:
             return f"{dtype}({name})"
         return f"np.frombuffer(np.asarray({name}).tobytes(), {dtype}, 1, {offset})[0]"
 
-    def text(self, heading: str, guards: Sequence[str]) -> str:
+    def text(self, heading: str, options: Sequence[str], guards: Sequence[str]) -> str:
         calls = self.calls
         scalars = [f"{name} = {self.field_value(*at)}" for at, name in self.fields.items()]
         body = indent("\n".join([*guards, *scalars, *self.body] or ["pass"]), "    ")
@@ -77,27 +125,43 @@ class Module:
         nodes = [node for formula in formulas if formula for node in formula.nodes]
         used = {x.operator for x in nodes if isinstance(x, Operation)}
         own = [f"{inspect.getsource(f)}\n" for name, f in functions.OWN.items() if name in used]
+        own += [f"{inspect.getsource(reach)}\n"] * bool(self._pitched)
         values = [f for p in calls.parameters if isinstance(p, Value) for f in p.fields]
-        typed = [*nodes, *values, *calls.temporaries, *(x for c in calls.calls for x in outs_of(c))]
-        imports = ["from typing import Any", ""] * bool(own)
+        typed = [
+            *nodes,
+            *values,
+            *calls.temporaries,
+            *(x for x in calls.parameters if isinstance(x, Array)),
+            *(x for c in calls.calls for x in outs_of(c)),
+        ]
+        has_sizes = any(
+            isinstance(x, Integer) and self._symbols[x] in self.arrays for x in self._symbols
+        )
+        imports = ["import operator"] * has_sizes + ["from typing import Any"] * bool(own)
+        imports += [""] * bool(imports)
         imports += ["import ml_dtypes"] * any(x.dtype == dtypes.BFLOAT16 for x in typed)
         imports += [
             "import numpy as np",
             *["import scipy.special"] * bool(used & operators.SPECIAL),
         ]
-        definition = f"def {self.function}({', '.join(self.arrays[: len(calls.parameters)])}):"
+        declared = [*self.arrays[: len(calls.parameters)], *(f"{name}=None" for name in options)]
+        definition = f"def {self.function}({', '.join(declared)}):"
         parts = [f'"""{heading}"""', "", *imports, "", "import blasify", "", "", *own, definition]
         return "\n".join([*parts, body, ""])
 
     def _temporary(self, number: int, array: Temporary) -> list[str]:
-        name, like = self.arrays[len(self.calls.parameters) + number], self.calls.written[0]
-        layout = [str(array.shape), dtype_name(array.dtype), f"like={self.arrays[like]}"]
+        name, like = self.arrays[len(self.calls.parameters) + number], [*self.calls.written, 0][0]
+        layout = [
+            self.size.shape(array.shape),
+            dtype_name(array.dtype),
+            f"like={self.arrays[like]}",
+        ]
         return _call(f"{name} = np.empty", layout)
 
     def _array(self, leaf: Window | Iota) -> str:
         dense = zip(leaf.shape, leaf.strides, dense_strides(leaf.shape), strict=True)
         is_dense = all(size == 1 or stride == wanted for size, stride, wanted in dense)
-        layout = [str(leaf.shape), *[str(leaf.strides)] * (not is_dense)]
+        layout = [self.size.shape(leaf.shape), *[self.size.shape(leaf.strides)] * (not is_dense)]
         if isinstance(leaf, Iota):
             return f"blasify.iota({', '.join(layout)}, dtype={dtype_name(leaf.dtype)})"
         name, array = (
@@ -105,7 +169,7 @@ class Module:
             (*self.calls.parameters, *self.calls.temporaries)[leaf.array],
         )
         assert not isinstance(array, Value)
-        layout += [f"start={leaf.start}"] * bool(leaf.start)
+        layout += [f"start={self.size(leaf.start)}"] * bool(leaf.start)
         layout += [f"dtype={dtype_name(leaf.dtype)}"] * (array.dtype != leaf.dtype)
         layout += ["padded=True"] * leaf.is_padded
         is_whole = len(layout) == 1 and isinstance(array, Temporary) and array.shape == leaf.shape
@@ -124,6 +188,19 @@ class Module:
         nodes = enumerate(formula.nodes)
         return {at: self.field(x.parameter, x.field) for at, x in nodes if isinstance(x, Argument)}
 
+    def _sizes(self, formula: Formula) -> list[str]:
+        """Gives the names that its numbers use, which no parameter of its function may hide."""
+        numbers = tuple(x.value for x in formula.nodes if isinstance(x, Number))
+        sources = [
+            self.known.symbols[n].source
+            for n in sorted(self.known.closure(*domains.sizes_in(numbers)))
+        ]
+        return [
+            self.arrays[x.parameter] if isinstance(x, Length) else self.symbol_name(x)
+            for x in sources
+            if not isinstance(x, Quotient)
+        ]
+
     def _function(
         self,
         formula: Formula,
@@ -134,7 +211,9 @@ class Module:
     ) -> str:
         """Gives a function of `given`: a lambda, or one that it defines in `lines`."""
         leaves = leaves | self._scalars(formula)
-        printer = Printer(formula, leaves, Names([*self.names.taken, *leaves.values()]), reduced)
+        printer = Printer(
+            formula, leaves, Names([*self.names.taken, *leaves.values()]), self.size, reduced
+        )
         steps, result = printer.lines, ", ".join(printer.results)
         if steps and steps[-1].startswith(f"{result} = "):
             result = steps.pop().removeprefix(f"{result} = ")
@@ -155,8 +234,9 @@ class Module:
                 views[at] = self._named(f"{self._name_of(node)}_view", self._array(node), lines)
             has_sum |= {at} if isinstance(node, Total) or inputs & has_sum else set()
             has_array |= {at} if inputs & {*views, *has_array} else set()
-        self._scalars(formula)
-        s = Names(self.names.taken).fresh("s")
+        s = Names(
+            [*self._scalars(formula).values(), *self._sizes(formula), *self.names.taken]
+        ).fresh("s")
         leaves = {min(has_sum): s, **views}
         if has_array <= has_sum.union(views):
             return self._function(formula, leaves, [s], lines)
@@ -166,7 +246,10 @@ class Module:
 
     def _pass(self, call: Pass) -> list[str]:
         arrays = {at: x for at, x in enumerate(call.formula.nodes) if isinstance(x, Window | Iota)}
-        local, lines = Names(self._scalars(call.formula).values()), list[str]()
+        local, lines = (
+            Names([*self._scalars(call.formula).values(), *self._sizes(call.formula)]),
+            list[str](),
+        )
         leaves = {at: local.fresh(self._name_of(x)) for at, x in arrays.items()}
         function = self._function(call.formula, leaves, [*leaves.values()], lines, call.reduced)
         outs = [self._array(out) for out in call.outs]
@@ -196,53 +279,10 @@ class Module:
                 )
             case Fft():
                 return _call(
-                    f"{out}[...] = np.fft.fft", [self._array(call.signal), str(call.out.shape[-1])]
+                    f"{out}[...] = np.fft.fft",
+                    [self._array(call.signal), self.size(call.out.shape[-1])],
                 )
             case Take():
                 return _call(
                     "np.take", [*map(self._array, (call.source, call.positions)), f"out={out}"]
                 )
-
-
-def module(
-    calls: Calls, launch: Launch, given: Sequence[Any], may_be_longer: Collection[int]
-) -> str:
-    """Gives the module, which checks that its arguments are like `given`."""
-    printed, guards = Module(calls), []
-    if conditions := list(_conditions(printed, launch, given, may_be_longer)):
-        guards = ["if not (", f"    {conditions[0]}", *(f"    and {x}" for x in conditions[1:])]
-        message = f"{printed.function} holds only for the sizes above; rewrite the kernel for these"
-        guards += ["):", f'    raise ValueError("{message}")']
-    idle = "" if calls.calls else " It writes nothing."
-    heading = f"{printed.function}, as launched with grid {launch.grid} and block {launch.block}."
-    return printed.text(heading + idle, guards)
-
-
-def _conditions(
-    printed: Module, launch: Launch, given: Sequence[Any], may_be_longer: Collection[int]
-) -> Iterator[str]:
-    names, buffers, calls = printed.arrays, launch.buffers, printed.calls
-    for number, (name, fixed) in enumerate(zip(names, launch.arguments, strict=False)):
-        if number in buffers:
-            size, dtype = given[number].size, given[number].dtype.name
-            relation = ">=" if number in may_be_longer else "=="
-            yield f"{name} is not None and {name}.size {relation} {size}"
-            yield f'{name}.dtype.name == "{dtype}" and {name}.dtype.isnative'
-        elif fixed is None:
-            yield f"{name} is None"
-        else:
-            if len(fixed) > 1:
-                yield f"np.asarray({name}).nbytes == {given[number].nbytes}"
-            for place, value in enumerate(fixed):
-                if value is not None:
-                    field = name if len(fixed) == 1 else printed.field_value(number, place)
-                    yield f"{field} == {value}"
-    written = {buffers[number].group for number in calls.written}
-    for first, second in itertools.combinations(sorted(buffers, key=lambda n: buffers[n].start), 2):
-        a, b = buffers[first], buffers[second]
-        if a.group != b.group and written & {a.group, b.group}:
-            yield f"not np.may_share_memory({names[first]}, {names[second]})"
-        elif a.group == b.group and (gap := b.start - a.start) < a.nbytes and b.nbytes:
-            places = (names[first], gap), (names[second], 0)
-            ends = (f"blasify.view({x}, (), start={at}, dtype=np.uint8)" for x, at in places)
-            yield f"np.may_share_memory({', '.join(ends)})"

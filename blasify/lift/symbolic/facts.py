@@ -1,8 +1,10 @@
 """What follows from a condition: proofs, bounds, and simpler terms."""
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
-from blasify.lift.symbolic import indices, integers, values
+from blasify.lift.symbolic import assumptions, indices, integers, parametric, sizes, values
+from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.indices import (
     FALSE,
     TRUE,
@@ -12,7 +14,8 @@ from blasify.lift.symbolic.indices import (
     either,
     negation,
 )
-from blasify.lift.symbolic.integers import Row
+from blasify.lift.symbolic.parametric import Row
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
     Affine,
@@ -45,24 +48,48 @@ def _atoms(terms: Iterable[Term]) -> list[Term]:
     return [term for term in found if term.dtype == INDEX and not isinstance(term, Affine)]
 
 
-@memoised
 def possible(condition: Term, unsure: bool = True) -> bool:
     """Whether it can hold, or `unsure` if that is too hard. Tests of data may go either way."""
+    if _search(condition, unsure):
+        return True
+    return unsure and condition.has_sizes and _search(condition, True, False, assumptions.version())
+
+
+def exclude(condition: Term) -> bool:
+    """Makes sure that it cannot hold, by preconditions if need be, or else returns false."""
+    if not possible(condition):
+        return True
+    is_hopeful = condition.has_sizes and not _search(condition, True)
+    return is_hopeful and not _search(condition, True, True, assumptions.version())
+
+
+@memoised
+def _search(
+    condition: Term, unsure: bool, may_assume: bool = False, version: int | None = None
+) -> bool:
+    """Looks for a solution in the example, or, given the preconditions' `version`, at any size."""
     atoms = _atoms([condition])
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
-    definitions, pending = [], [condition]
+    floors = [atom for atom in atoms if isinstance(atom, Floor)]
+    definitions, pending = _definitions(floors, ranges, condition.has_sizes), [condition]
     for atom in atoms:
-        if isinstance(atom, Floor):
-            form, constant = _row(atom.numerator)
-            left = atom.serial + (1 << 60)  # the remainder
-            ranges[left] = 0, atom.divisor - 1
-            definitions.append(({**form, atom.serial: -atom.divisor, left: -1}, constant))
-        elif isinstance(atom, Select):
+        if isinstance(atom, Select):
             test, then, otherwise = atom.args
             pending.append(
                 either(both(test, _is(atom, then)), both(negation(test), _is(atom, otherwise)))
             )
     cases = 0
+    limits = {v: (example(low), example(high)) for v, (low, high) in ranges.items()}
+    is_empty = any(low > high for low, high in limits.values())
+    equalities = list(map(parametric.at_example, definitions))
+
+    def is_solvable(rows: list[Row], is_leaf: bool) -> bool:
+        plain: Any = list(map(parametric.at_example, rows)) if condition.has_sizes else rows
+        if not is_empty and (not rows or integers.solvable(plain, limits, equalities, unsure)):
+            return True
+        return version is not None and not parametric.refutes(
+            rows, ranges, definitions, may_assume and is_leaf
+        )
 
     def search(pending: list[Term], rows: list[Row], given: set[Term]) -> bool:
         nonlocal cases
@@ -80,7 +107,7 @@ def possible(condition: Term, unsure: bool = True) -> bool:
             else:
                 given.add(part)
         cases += 1
-        if rows and not integers.solvable(rows, ranges, definitions, unsure):
+        if not is_solvable(rows, not choices):
             return False
         if not choices or cases > _MOST_CASES:
             return not choices or unsure
@@ -90,36 +117,88 @@ def possible(condition: Term, unsure: bool = True) -> bool:
     return search(pending, [], set())
 
 
+def _definitions(
+    floors: list[Floor], ranges: dict[int, tuple[Size, Size]], as_digits: bool
+) -> list[Row]:
+    """Gives numerator - divisor * floor - remainder for each, and adds the remainder to `ranges`.
+
+    With `as_digits`, t / (m * n) is taken as (t / n) / m, so the remainders are the digits of t.
+    """
+    found = []
+    for atom in floors:
+        (form, constant), divisor = _row(atom.numerator), atom.divisor
+        for other in floors if as_digits else ():
+            ratio = (
+                sizes.ratio(atom.divisor, other.divisor)
+                if other.numerator is atom.numerator
+                else None
+            )
+            if ratio not in (None, 1) and ratio and sizes.ratio(divisor, ratio):
+                form, constant, divisor = {other.serial: 1}, 0, ratio
+        ranges[left := atom.serial + (1 << 60)] = 0, divisor - 1
+        found.append(({**form, atom.serial: -divisor, left: -1}, constant))
+    return found
+
+
 def _is(atom: Term, value: Term) -> Term:
     """An equality that keeps `atom` whole, where `indices.same` would take it apart."""
     gap = indices.minus(atom, value)
     return both(*(Nonneg(side) for side in (gap, indices.scaled(gap, -1))))
 
 
-def bounds(term: Term, facts: Term) -> tuple[int, int]:
+def bounds(term: Term, facts: Term) -> tuple[Size, Size]:
     """Quick bounds of an affine. They are right, and may be loose."""
     known = [p.gap for p in conjuncts(facts) if isinstance(p, Nonneg) and p.free & term.free]
     rows = [_row(part) for part in known]
     atoms = [atom for part in (term, *known) for atom in part.args]
+    floors = [atom for atom in dict.fromkeys(atoms) if isinstance(atom, Floor)]
+    if any(atom.has_sizes for atom in floors):
+        return _bounds_by_digits(term, known, floors)
     for atom in term.args:
         if isinstance(atom, Floor):
             left = indices.plus(atom.numerator, atom, -atom.divisor)
             rows += [_row(left), _row(indices.linear([(-1, left)], atom.divisor - 1))]
             atoms += left.args
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
-    form, constant = _row(term)
+    return -parametric.most(parametric.negate(_row(term)), rows, ranges), parametric.most(
+        _row(term), rows, ranges
+    )
+
+
+def _bounds_by_digits(term: Term, known: list[Term], floors: list[Floor]) -> tuple[Size, Size]:
+    """Changes variables to quotients and remainders, in which a decoded flat index is linear."""
+    atoms = (atom for part in (term, *known, *(x.numerator for x in floors)) for atom in part.args)
+    ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
+    for atom in floors:
+        rows = [_row(part) for part in known if atom not in part.args]
+        high = assumptions.quotient_if_signed(
+            parametric.most(_row(atom.numerator), rows, ranges), atom.divisor
+        )
+        ranges[atom.serial] = atom.low, atom.high if high is None else high
+    definitions = _definitions(floors, ranges, True)
+    own, *rows = parametric.change_variables([_row(x) for x in (term, *known)], definitions, ranges)
+    plain = [_row(part) for part in known]
     return (
-        constant - integers.most(integers.negated(form), rows, ranges),
-        constant + integers.most(form, rows, ranges),
+        -min(
+            (
+                parametric.most(parametric.negate(x), y, ranges)
+                for x, y in ((_row(term), plain), (own, rows))
+            ),
+            key=example,
+        ),
+        min(
+            (parametric.most(x, y, ranges) for x, y in ((_row(term), plain), (own, rows))),
+            key=example,
+        ),
     )
 
 
 def greatest(term: Term, facts: Term) -> int:
-    """The largest value of an affine where `facts` hold, or one above it if that is too hard."""
-    low, high = bounds(term, facts)
+    """The largest value of an affine in the example where `facts` hold, or a bound of it."""
+    low, high = map(example, bounds(term, facts))
     probe = high
     while low < high:
-        if possible(both(facts, indices.at_least(term, probe))):
+        if _search(both(facts, indices.at_least(term, probe)), True):
             low = probe
         else:
             high = probe - 1
@@ -130,17 +209,46 @@ def greatest(term: Term, facts: Term) -> int:
 def implies(facts: Term, claim: Term) -> bool:
     given = conjuncts(facts)
     for part in conjuncts(claim):
-        if part in given or (isinstance(part, Nonneg) and bounds(part.gap, facts)[0] >= 0):
+        if part in given or (isinstance(part, Nonneg) and proves(bounds(part.gap, facts)[0])):
             continue
         if possible(both(_bearing_on(part, facts), negation(part))):
             return False
     return True
 
 
+def require(facts: Term, claim: Term) -> bool:
+    """As `implies`, but it may add preconditions."""
+    if not (facts.has_sizes or claim.has_sizes):
+        return implies(facts, claim)
+    for part in conjuncts(claim):
+        if part in conjuncts(facts):
+            continue
+        if isinstance(part, Nonneg) and _require_bound(facts, part.gap):
+            continue
+        if not exclude(both(_bearing_on(part, facts), negation(part))):
+            return False
+    return True
+
+
+def _require_bound(facts: Term, gap: Term) -> bool:
+    """Takes the quick bound as the precondition, where no other is likely to allow more."""
+    low = bounds(gap, facts)[0]
+    if proves(low):
+        return True
+    guarded = frozenset().union(*(part.free for part in conjuncts(facts) if part.has_sizes))
+    is_launch = any(assumptions.depends_on(v.high, GridAxis) for v in guarded & gap.free)
+    if example(low) < 0 or (is_launch and assumptions.depends_on(low, GridAxis)):
+        return False
+    is_tight = not any(x.has_sizes for x in gap.args if isinstance(x, Select))
+    return (
+        is_tight or example(low) == -greatest(indices.scaled(gap, -1), facts)
+    ) and assumptions.assume(low)
+
+
 def _bearing_on(claim: Term, facts: Term) -> Term:
     """Without the facts that no chain of shared variables links to `claim`."""
     reached, left = claim.free, list(conjuncts(facts))
-    kept = [] if claim.is_index else [part for part in left if not part.is_index]
+    kept = [x for x in left if (not x.free if x.is_index else not claim.is_index)]
     while linked := [part for part in left if part.free & reached]:
         kept += linked
         left = [part for part in left if part not in linked]
@@ -215,7 +323,7 @@ class _Simplifier:
                 ),
                 indices.offset(new),
             )
-        return decide(new, facts) if isinstance(term, Nonneg) else new
+        return indices.settle(decide(new, facts)) if isinstance(term, Nonneg) else new
 
     def select(self, term: Select, facts: Term) -> Term:
         condition = self.term(term.condition, facts)
@@ -223,6 +331,12 @@ class _Simplifier:
             return self.chain(term, facts, TRUE)
         if isinstance(condition, And | Or):
             condition = decide(condition, facts)
+        if (
+            condition.has_sizes
+            and isinstance(term.otherwise, Unknown)
+            and require(facts, condition)
+        ):
+            condition = TRUE  # as where a block has a thread for each element that it shares
         if condition is TRUE or condition is FALSE:
             return self.term(term.then if condition is TRUE else term.otherwise, facts)
         then = self.term(term.then, both(facts, condition))
@@ -254,11 +368,13 @@ def decide(condition: Term, facts: Term) -> Term:
 
 def _floor(atom: Floor, facts: Term) -> Term:
     numerator, divisor = atom.numerator, atom.divisor
-    low, high = (bound // divisor for bound in bounds(numerator, facts))
-    if high - low == 1:
-        test = decide(indices.at_least(numerator, high * divisor), facts)
-        low, high = (high, high) if test is TRUE else (low, low) if test is FALSE else (low, high)
-    return indices.number(low) if low == high else atom
+    low, high = bounds(numerator, facts)
+    first = example(low) // example(divisor)
+    if proves(low - first * divisor) and proves((first + 2) * divisor - 1 - high):
+        test = decide(indices.at_least(numerator, (first + 1) * divisor), facts)
+        if test is TRUE or test is FALSE:
+            return indices.number(first + (test is TRUE))
+    return atom
 
 
 def _gathered(term: Term, facts: Term) -> Term:

@@ -1,8 +1,11 @@
 """Exact integers and conditions on them, simplified as they are built from variables' ranges."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
+from blasify.lift.symbolic import assumptions, sizes
+from blasify.lift.symbolic.assumptions import GridAxis, example, proves
+from blasify.lift.symbolic.parametric import largest
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import FALSE as FALSE
 from blasify.lift.symbolic.terms import (
     INDEX,
@@ -26,9 +29,10 @@ from blasify.problems.dtypes import BOOL
 _SHALLOW = 12
 
 
-def affine(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
+def affine(coefficients: Mapping[Term, Size], constant: Size = 0) -> Term:
     atoms, factors = [], []
-    low = high = 0
+    low: Size = 0
+    high: Size = 0
     for atom in sorted(coefficients, key=lambda atom: atom.serial):
         a = coefficients[atom]
         if atom.low == atom.high:
@@ -36,14 +40,14 @@ def affine(coefficients: Mapping[Term, int], constant: int = 0) -> Term:
         elif a:
             atoms.append(atom)
             factors.append(a)
-            low += a * (atom.low if a > 0 else atom.high)
-            high += a * (atom.high if a > 0 else atom.low)
+            low -= largest(-a, atom.low, atom.high)
+            high += largest(a, atom.low, atom.high)
     term = Affine(tuple(atoms), tuple(factors), constant)
     term.low, term.high = low + constant, high + constant
     return term
 
 
-def number(value: int) -> Term:
+def number(value: Size) -> Term:
     return affine({}, value)
 
 
@@ -51,23 +55,33 @@ def of(atom: Term) -> Term:
     return affine({atom: 1})
 
 
-def coefficients(term: Term) -> dict[Term, int]:
+def coefficients(term: Term) -> dict[Term, Size]:
     assert isinstance(term, Affine)
     return dict(zip(term.atoms, term.factors, strict=True))
 
 
-def offset(term: Term) -> int:
+def weights_of(term: Term) -> dict[Term, int]:
+    """Gives the coefficients in the example, for choices that are right either way."""
+    return {atom: example(a) for atom, a in coefficients(term).items()}
+
+
+def offset(term: Term) -> Size:
     assert isinstance(term, Affine)
     return term.constant
 
 
+def uniform(term: Term) -> Size | None:
+    """Gives its value, if that is the same in every thread and pass."""
+    return term.constant if isinstance(term, Affine) and not term.args else None
+
+
 def known(term: Term) -> int | None:
-    return offset(term) if isinstance(term, Affine) and not term.args else None
+    return value if isinstance(value := uniform(term), int) else None
 
 
-def linear(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
+def linear(parts: Iterable[tuple[Size, Term]], constant: Size = 0) -> Term:
     """The sum of multiples of affines or atoms."""
-    total: dict[Term, int] = {}
+    total: dict[Term, Size] = {}
     for factor, term in parts:
         if isinstance(term, Affine):
             constant += factor * term.constant
@@ -78,58 +92,100 @@ def linear(parts: Iterable[tuple[int, Term]], constant: int = 0) -> Term:
     return affine(total, constant)
 
 
-def plus(a: Term, b: Term | int, times: int = 1) -> Term:
-    return linear([(1, a)], times * b) if isinstance(b, int) else linear([(1, a), (times, b)])
+def plus(a: Term, b: Term | Size, times: Size = 1) -> Term:
+    return linear([(1, a), (times, b)]) if isinstance(b, Term) else linear([(1, a)], times * b)
 
 
-def minus(a: Term, b: Term | int) -> Term:
+def minus(a: Term, b: Term | Size) -> Term:
     return plus(a, b, -1)
 
 
-def scaled(a: Term, factor: int) -> Term:
+def scaled(a: Term, factor: Size) -> Term:
     return linear([(factor, a)])
 
 
-def floor(term: Term, divisor: int) -> Term:
-    """floor(term / divisor), for a positive divisor."""
+def _separate(term: Term, base: Size) -> tuple[Term, Term]:
+    """Gives `whole` and `rest`, where term = base * whole + rest."""
     parts = coefficients(term)
-    whole = affine(
-        {x: a // divisor for x, a in parts.items() if not a % divisor}, offset(term) // divisor
-    )
-    parts = {atom: a for atom, a in parts.items() if a % divisor}
-    rest = affine(parts, offset(term) % divisor)
-    if rest.low // divisor == rest.high // divisor:
-        return plus(whole, rest.low // divisor)
+    ratios = {atom: q for atom, a in parts.items() if (q := sizes.ratio(a, base)) is not None}
+    whole, rest = sizes.divide(offset(term), base)
+    return affine(ratios, whole), affine({x: a for x, a in parts.items() if x not in ratios}, rest)
+
+
+def steady_quotient(low: Size, high: Size, base: Size) -> int | None:
+    """Gives floor(x / base), if that is one number for all x from `low` to `high`."""
+    q = example(low) // example(base)
+    return q if proves(low - q * base) and proves((q + 1) * base - 1 - high) else None
+
+
+def floor(term: Term, divisor: Size) -> Term:
+    """floor(term / divisor), for a divisor that is at least 1."""
+    whole, rest = _separate(term, divisor)
+    if (steady := steady_quotient(rest.low, rest.high, divisor)) is not None:
+        return plus(whole, steady)
+    if not rest.args:
+        return plus(whole, assumptions.quotient(offset(rest), divisor))
     # Digits that stay below a common factor of the others and the divisor never carry.
-    for base in sorted({math.gcd(a, divisor) for a in parts.values()} - {1}, reverse=True):
-        digits = affine({atom: a for atom, a in parts.items() if a % base}, offset(rest))
-        if digits.low // base == digits.high // base:
-            upper = {atom: a // base for atom, a in parts.items() if not a % base}
-            return plus(whole, floor(affine(upper, digits.low // base), divisor // base))
+    parts = coefficients(rest)
+    bases: list[Size] = [sizes.content(a, divisor) for a in parts.values()]
+    bases += [
+        a
+        for a in parts.values()
+        if not isinstance(a, int) and sizes.ratio(divisor, a) and proves(a - 1)
+    ]
+    for base in sorted(dict.fromkeys(bases), key=example, reverse=True):
+        upper, digits = _separate(rest, base)
+        if base != 1 and (steady := steady_quotient(digits.low, digits.high, base)) is not None:
+            return plus(whole, floor(plus(upper, steady), sizes.divide(divisor, base)[0]))
     inner = [atom for atom in parts if isinstance(atom, Floor)]
     if len(inner) == 1 and parts[inner[0]] == 1:
         spread = plus(inner[0].numerator, minus(rest, inner[0]), inner[0].divisor)
         return plus(whole, floor(spread, divisor * inner[0].divisor))
     atom = Floor(rest, divisor)
-    atom.low, atom.high = rest.low // divisor, rest.high // divisor
+    low, high = (assumptions.quotient_if_signed(x, divisor) for x in (rest.low, rest.high))
+    atom.low = -sizes.positive_part(-rest.low) if low is None else low
+    atom.high = sizes.positive_part(rest.high) if high is None else high
     return plus(whole, atom)
 
 
-def remainder(term: Term, divisor: int) -> Term:
+def remainder(term: Term, divisor: Size) -> Term:
     return plus(term, floor(term, divisor), -divisor)
+
+
+def settle(condition: Term) -> Term:
+    """Decides each test that is on sizes alone, by a precondition."""
+    if isinstance(condition, Nonneg) and (gap := uniform(condition.gap)) is not None:
+        return TRUE if assumptions.decide(gap) else FALSE
+    if not (isinstance(condition, And | Or) and condition.has_sizes):
+        return condition
+    spend(condition.depth > _SHALLOW)
+    join, decisive = (both, FALSE) if isinstance(condition, And) else (either, TRUE)
+    # A part that decides the whole needs no precondition on the others.
+    for part in condition.args:
+        gap = uniform(part.gap) if isinstance(part, Nonneg) else None
+        if gap is not None and (example(gap) >= 0) == (decisive is TRUE):
+            return settle(part)
+    return join(*map(settle, condition.args))
 
 
 def choice(condition: Term, then: Term, otherwise: Term) -> Term:
     """One of two affines, by a condition on indices."""
+    if then is not otherwise:
+        condition = settle(condition)
     if condition is TRUE or then is otherwise:
         return then
     if condition is FALSE:
         return otherwise
     atom = Select(INDEX, condition, then, otherwise)
-    atom.low, atom.high = min(then.low, otherwise.low), max(then.high, otherwise.high)
-    if (pick := _extreme(atom)) is not None:
-        atom.low, atom.high = pick(then.low, otherwise.low), pick(then.high, otherwise.high)
+    pick = _extreme(atom)
+    lows, highs = (then.low, otherwise.low), (then.high, otherwise.high)
+    atom.low = max(lows, key=example) if pick is max else assumptions.lower_bound(*lows)
+    atom.high = min(highs, key=_tightness) if pick is min else assumptions.upper_bound(*highs)
     return of(atom)
+
+
+def _tightness(bound: Size) -> tuple[int, bool]:
+    return example(bound), assumptions.depends_on(bound, GridAxis)
 
 
 def _extreme(atom: Term) -> Callable[[int, int], int] | None:
@@ -151,33 +207,42 @@ def greatest(a: Term, b: Term) -> Term:
 
 
 def nonneg(term: Term) -> Term:
-    if term.low >= 0 or term.high < 0:
-        return TRUE if term.low >= 0 else FALSE
+    if proves(term.low):
+        return TRUE
+    if proves(-term.high - 1):
+        return FALSE
     for atom, a in coefficients(term).items():
         if isinstance(atom, Select):
             condition, *sides = atom.args
             first, second = (nonneg(linear([(1, term), (-a, atom), (a, x)])) for x in sides)
-            if (pick := _extreme(atom)) is None:
+            if (pick := _extreme(atom)) is None or not (proves(a) or proves(-a)):
                 return either(both(condition, first), both(negation(condition), second))
-            return (both if (pick is min) == (a > 0) else either)(first, second)
-    if len(term.args) == 1 and isinstance(only := term.args[0], Floor):
-        numerator, divisor, a = only.numerator, only.divisor, coefficients(term)[only]
-        bound = offset(term) // abs(a)
+            return (both if (pick is min) == proves(a) else either)(first, second)
+    if (
+        len(term.args) == 1
+        and isinstance(only := term.args[0], Floor)
+        and isinstance(a := coefficients(term)[only], int)
+    ):
+        numerator, divisor, bound = (
+            only.numerator,
+            only.divisor,
+            assumptions.quotient(offset(term), abs(a)),
+        )
         if a > 0:
             return nonneg(plus(numerator, bound * divisor))
         return nonneg(linear([(-1, numerator)], (bound + 1) * divisor - 1))
     return Nonneg(term)
 
 
-def at_least(a: Term, b: Term | int) -> Term:
+def at_least(a: Term, b: Term | Size) -> Term:
     return nonneg(minus(a, b))
 
 
-def below(a: Term, b: Term | int) -> Term:
+def below(a: Term, b: Term | Size) -> Term:
     return negation(at_least(a, b))
 
 
-def same(a: Term, b: Term | int) -> Term:
+def same(a: Term, b: Term | Size) -> Term:
     gap = minus(a, b)
     return both(nonneg(gap), nonneg(scaled(gap, -1)))
 
@@ -203,9 +268,10 @@ def _joined(kind: type[And | Or], conditions: Iterable[Term], absorbing: Term) -
             if not isinstance(part, Nonneg):
                 parts[part] = part
                 continue
-            key = tuple(coefficients(part.gap).items())
+            constant = sizes.constant_of(offset(part.gap))
+            key = *coefficients(part.gap).items(), offset(part.gap) - constant
             rival = parts.setdefault(key, part)
-            if (offset(part.gap) < offset(rival.args[0])) == (kind is And):
+            if (constant < sizes.constant_of(offset(rival.args[0]))) == (kind is And):
                 parts[key] = part
     if any(part.op == "logical_not" and part.args[0] in parts for part in parts.values()):
         return absorbing
@@ -241,6 +307,11 @@ def on_indices(condition: Term) -> Term:
 
 def on_data(condition: Term) -> Term:
     return both(*(part for part in conjuncts(condition) if not part.is_index))
+
+
+def count_of(variables: Iterable[Term]) -> int:
+    """Gives their volume in the example."""
+    return example(volume(variables))
 
 
 def ranked(variables: Sequence[Term]) -> Term:

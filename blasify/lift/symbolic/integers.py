@@ -15,13 +15,17 @@ Form: TypeAlias = dict[int, int]  # coefficients, by variable
 Row: TypeAlias = tuple[Form, int]  # form + constant >= 0
 Ranges: TypeAlias = dict[int, tuple[int, int]]
 
-_MOST_STEPS = 200
+
 _MOST_ROWS = 80
 _spare = itertools.count(-1, -1)
 
 
 def solvable(
-    rows: list[Row], ranges: Ranges, definitions: Iterable[Row] = (), unsure: bool = True
+    rows: list[Row],
+    ranges: Ranges,
+    definitions: Iterable[Row] = (),
+    unsure: bool = True,
+    most_steps: int = 200,
 ) -> bool:
     """If the search gives up, the answer is `unsure`. `definitions` are equal to 0."""
     ranges, pending = dict(ranges), list(definitions)
@@ -34,7 +38,7 @@ def solvable(
             value = _solved(unit, form, constant)
             rows = _replaced([*rows, *_within(unit, ranges)], unit, value)
             pending = _replaced(pending, unit, value)
-    return _Search(unsure).solvable(rows, ranges)
+    return _Search(unsure, most_steps).solvable(rows, ranges)
 
 
 def most(form: Form, rows: Iterable[Row], ranges: Mapping[int, tuple[int, int]]) -> int:
@@ -155,11 +159,11 @@ def _has_corner(rows: list[Row], ranges: Ranges) -> bool:
 
 
 class _Search:
-    def __init__(self, unsure: bool) -> None:
-        self.steps, self.unsure = 0, unsure
+    def __init__(self, unsure: bool, steps: int) -> None:
+        self.steps, self.unsure = steps, unsure
 
     def solvable(self, rows: list[Row], ranges: Ranges) -> bool:
-        self.steps += 1
+        self.steps -= 1
         spend(1 + len(rows) // 2)
         ranges = dict(ranges)
         found = _tightened(rows, ranges)
@@ -168,7 +172,7 @@ class _Search:
         rows, equalities = found
         if not (rows or equalities):
             return True
-        if self.steps > _MOST_STEPS or len(rows) > _MOST_ROWS:
+        if self.steps < 0 or len(rows) > _MOST_ROWS:
             return self.unsure
         if equalities:
             return self.by_equality(rows, equalities, ranges)

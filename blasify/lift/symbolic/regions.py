@@ -9,8 +9,10 @@ import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, sizes, values
+from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, coefficients, conjuncts, linear, of
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Affine,
     Floor,
@@ -46,7 +48,7 @@ class Region(NamedTuple):
             tuple(map(change, self.tracked)),
         )
 
-    def narrowed(self, old: Term, low: int, high: int) -> "Region":
+    def narrowed(self, old: Term, low: Size, high: Size) -> "Region":
         new = variable("part", high - low + 1)
         return self.changed({old: linear([(1, new)], low)}, [new])
 
@@ -65,7 +67,13 @@ def normalise(region: Region) -> Region | None:
     splits = 0
     while region.guard is not FALSE:
         spend(5)
-        step = _merged(region) or _tightened(region) or _solved(region) or _pruned(region)
+        step = (
+            _merged(region)
+            or _tightened(region)
+            or _solved(region)
+            or _pruned(region)
+            or _settled(region)
+        )
         if step is None and splits < _MOST_SPLITS:
             step, splits = _split(region), splits + 1
         if step is None:
@@ -75,7 +83,7 @@ def normalise(region: Region) -> Region | None:
 
 
 def _merged(region: Region) -> Region | None:
-    uses: dict[Term, list[tuple[int, int]]] = {v: [] for v in region.variables}
+    uses: dict[Term, list[tuple[int, Size]]] = {v: [] for v in region.variables}
     for term in region.parts():
         if isinstance(term, Affine):
             for atom, a in coefficients(term).items():
@@ -96,7 +104,7 @@ def _merged(region: Region) -> Region | None:
     if len(chain) < 2:
         upside_down = next((up for v in by_use.values() if (up := above(v, -1))), None)
         return None if upside_down is None else region.flipped(upside_down)
-    weights = [1]
+    weights: list[Size] = [1]
     for digit in chain:
         weights.append(weights[-1] * extent(digit))
     new = variable("whole", weights[-1])
@@ -104,6 +112,8 @@ def _merged(region: Region) -> Region | None:
     merged = region._replace(tracked=()).changed(changes, [new])
     if not region.tracked:
         return merged
+    if not all(assumptions.assume(extent(digit) - 1) for digit in chain):
+        return None
     digits = {
         digit: indices.remainder(indices.floor(of(new), weight), extent(digit))
         for digit, weight in zip(chain, weights, strict=False)
@@ -113,18 +123,45 @@ def _merged(region: Region) -> Region | None:
 
 def _tightened(region: Region) -> Region | None:
     for v in region.variables:
-        low, high = 0, v.high
-        for part in conjuncts(region.guard) if v in region.guard.free else ():
-            weights = coefficients(part.gap) if isinstance(part, Nonneg) else {}
+        bounds = [
+            (part, a)
+            for part in (conjuncts(region.guard) if v in region.guard.free else ())
+            for weights in [coefficients(part.gap) if isinstance(part, Nonneg) else {}]
             # Under a division it is better split than shifted.
-            if (a := weights.get(v)) and sum(v in atom.free for atom in weights) == 1:
-                reach = part.args[0].high // abs(a)
-                low, high = (max(low, v.high - reach), high) if a > 0 else (low, min(high, reach))
-        if low > high:
-            return region._replace(guard=FALSE)
-        if (low, high) != (0, v.high):
-            return region.narrowed(v, low, high)
+            if example(a := weights.get(v, 0)) and sum(v in atom.free for atom in weights) == 1
+        ]
+        for part, a in sorted(bounds, key=lambda bound: example(bound[1]) > 0):
+            step, is_alone = a if example(a) > 0 else -a, len(part.free) == 1
+            if not (proves(step - 1) or (is_alone and assumptions.assume(step - 1))):
+                continue
+            reach = assumptions.quotient_if_signed(part.args[0].high, step)
+            if reach is None:
+                continue
+            gain = v.high - reach
+            is_launch = assumptions.depends_on(v.high, GridAxis) and not assumptions.depends_on(
+                reach, GridAxis
+            )
+            if is_alone and not proves(-gain) and example(gain) < 0:
+                assumptions.assume(-gain)
+                return region._replace(
+                    guard=both(*(x for x in conjuncts(region.guard) if x is not part))
+                )
+            if proves(-gain) or example(gain) < (not (is_alone or is_launch)):
+                continue
+            if not (is_alone or proves(gain) or not isinstance(v.high, int)):
+                continue
+            assumptions.assume(gain)
+            if reach == -1 or not assumptions.decide(reach + 1):
+                return region._replace(guard=FALSE)
+            return (
+                region.narrowed(v, gain, v.high) if example(a) > 0 else region.narrowed(v, 0, reach)
+            )
     return None
+
+
+def _settled(region: Region) -> Region | None:
+    guard = indices.settle(region.guard)
+    return None if guard is region.guard else region._replace(guard=guard)
 
 
 def _solved(region: Region) -> Region | None:
@@ -136,7 +173,7 @@ def _solved(region: Region) -> Region | None:
         ):
             continue
         for v, a in coefficients(side).items():
-            if v in region.variables and abs(a) == 1:
+            if v in region.variables and a in (1, -1):
                 value = linear([(1, v), (-a, side)])
                 solved = region.changed({v: value})
                 within = both(indices.nonneg(value), indices.below(value, extent(v)))
@@ -155,23 +192,27 @@ def _pruned(region: Region) -> Region | None:
 
 def _split(region: Region) -> Region | None:
     options = [
-        (term.divisor // abs(a), v)
+        (base, v)
         for term in region.parts()
         if isinstance(term, Floor)
         for v, a in coefficients(term.numerator).items()
         if v in region.variables
-        and not term.divisor % a
-        and term.divisor // abs(a) < extent(v)
+        and (base := sizes.ratio(term.divisor, a if example(a) > 0 else -a))
+        and proves(base - 1)
+        and not proves(base - extent(v))
         and (
-            v.high >= 2 * term.divisor // abs(a)
+            example(v.high - 2 * base) >= 0
             or len(term.numerator.args) > 1
             or not indices.offset(term.numerator)
         )
     ]
     if not options:
         return None
-    base, old = min(options, key=lambda option: option[0])
-    upper, lower = variable("part", -(-extent(old) // base)), variable("part", base)
+    base, old = min(options, key=lambda option: example(option[0]))
+    if not isinstance(base, int):
+        assumptions.make_divisible(extent(old), base)
+    count = sizes.ratio(extent(old), base) or assumptions.quotient(extent(old) + base - 1, base)
+    upper, lower = variable("part", count), variable("part", base)
     value = linear([(base, upper), (1, lower)])
     split = region.changed({old: value}, [upper, lower])
     return split._replace(guard=both(split.guard, indices.below(value, extent(old))))
@@ -182,7 +223,7 @@ def _unskewed(region: Region) -> Region | None:
 
     def overhang(found: Region) -> int:
         loads = [term.address for term in found.parts() if isinstance(term, Load)]
-        return sum(x.high for x in [*loads, *found.terms] if isinstance(x, Affine))
+        return sum(example(x.high) for x in [*loads, *found.terms] if isinstance(x, Affine))
 
     for part in conjuncts(region.guard):
         for v, a in coefficients(part.gap).items() if isinstance(part, Nonneg) else ():
@@ -225,17 +266,15 @@ class Boxes:
             if piece is None:
                 continue
             self._room -= 1
-            cut = min(_cuts(piece, is_store), default=None)
-            if self._room <= len(pending) and cut and (cut[0] or not is_store):
+            cut = min(_cuts(piece, is_store), key=lambda cut: cut.rank, default=None)
+            if self._room <= len(pending) and cut and not (cut.is_guard and is_store):
                 cut = None  # only a store's own guard is worth cutting by now
             if cut is None and (upright := _unskewed(piece)):
                 pending.append(upright)
             elif cut is None:
                 pieces.append(piece)
             else:
-                v, edges = piece.variables[cut[2]], cut[3]
-                spans = itertools.pairwise(edges)
-                pending += reversed([piece.narrowed(v, low, stop - 1) for low, stop in spans])
+                pending += reversed(list(cut.pieces(piece)))
         return pieces
 
     def _plain(self, region: Region) -> Region | None:
@@ -250,36 +289,77 @@ class Boxes:
         return region
 
 
-def _cuts(region: Region, is_store: bool) -> Iterator[tuple[bool, int, int, list[int]]]:
-    """Ways to cut one variable so that a condition is decided on most of the box, best first."""
+class _Cut(NamedTuple):
+    """A condition is open from `start` to `stop`, and decided on either side."""
+
+    is_guard: bool
+    stride: int
+    position: int  # of the variable
+    start: Size
+    stop: Size
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        return (
+            not self.is_guard,
+            -self.stride,
+            self.position,
+            example(self.start) or example(self.stop),
+            example(self.stop),
+        )
+
+    def pieces(self, region: Region) -> Iterator[Region]:
+        v = region.variables[self.position]
+        start = assumptions.least(assumptions.greatest(self.start, 0), extent(v))
+        stop = assumptions.least(assumptions.greatest(self.stop, start), extent(v))
+        for low, end in itertools.pairwise([0, start, stop, extent(v)]):
+            if proves(low - end):
+                continue
+            # A piece of at most one value, whose guard says whether there is one, needs no axis.
+            only = region.narrowed(v, low, low)
+            is_single = proves(low + 1 - end) and facts.implies(
+                only.guard, indices.nonneg(indices.number(end - low - 1))
+            )
+            yield only if is_single else region.narrowed(v, low, end - 1)
+
+
+def _clamp(edge: Size, size: Size) -> Size:
+    """Gives what `edge` will be once it has been put within 0 to `size`, and assumes nothing."""
+    if example(edge) < 0 or proves(-edge):
+        return 0
+    return size if example(edge - size) > 0 or proves(edge - size) else edge
+
+
+def _cuts(region: Region, is_store: bool) -> Iterator[_Cut]:
+    """Ways to cut one variable so that a condition is decided on most of the box."""
     own, guarding = frozenset(region.variables), set(subterms([region.guard]))
     strides = coefficients(region.terms[0]) if is_store else {}
     for term in region.parts():
         if isinstance(term, Nonneg):
             test = term.gap
-        elif isinstance(term, Floor) and term.high - term.low <= 2:
+        elif isinstance(term, Floor) and proves(term.low + 2 - term.high):
             test = indices.minus(term.numerator, term.high * term.divisor)
         else:
             continue
         if not is_store and not test.free <= own:
             continue
         for v, a in coefficients(test).items():
-            if v not in own:
+            step = a if example(a) > 0 else -a
+            if v not in own or not proves(step - 1):
                 continue
             rest = indices.plus(test, v, -a)
-            if a > 0:  # false before the zone, and true after it
-                zone = -(rest.high // a), -(rest.low // a)
-            else:
-                zone = rest.low // -a + 1, rest.high // -a + 1
-            start, stop = (min(max(edge, 0), extent(v)) for edge in zone)
-            edges = sorted({0, start, stop, extent(v)})
-            if len(edges) > 2 and 2 * (stop - start) <= extent(v):
-                yield (
-                    term not in guarding,
-                    -abs(strides.get(v, a)),
-                    region.variables.index(v),
-                    edges,
-                )
+            low, high = (assumptions.quotient_if_signed(x, step) for x in (rest.low, rest.high))
+            if low is None or high is None:
+                continue
+            # It is false before the zone and true after it, or the reverse.
+            zone = (-high, -low) if step is a else (low + 1, high + 1)
+            start, stop = (_clamp(edge, extent(v)) for edge in zone)
+            if {start, stop} <= {0, extent(v)}:
+                continue
+            is_tail = not isinstance(extent(v), int) and proves(start + 1 - stop)
+            if is_tail or assumptions.is_worthwhile(extent(v) - 2 * (stop - start)):
+                stride = abs(example(strides.get(v, a)))
+                yield _Cut(term in guarding, stride, region.variables.index(v), *zone)
 
 
 def is_one_to_one(variables: Sequence[Term], address: Term, guard: Term = TRUE) -> bool:
@@ -287,6 +367,4 @@ def is_one_to_one(variables: Sequence[Term], address: Term, guard: Term = TRUE) 
     copies = indices.copies(variables)
     other = values.substitution(copies)
     differ = indices.either(*(indices.below(of(v), copy) for v, copy in copies.items()))
-    return not facts.possible(
-        both(guard, other(guard), indices.same(address, other(address)), differ)
-    )
+    return facts.exclude(both(guard, other(guard), indices.same(address, other(address)), differ))

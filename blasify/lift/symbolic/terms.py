@@ -4,7 +4,6 @@ These classes only hold their fields. `indices` and `values` build them, and sim
 """
 
 import itertools
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +15,8 @@ import numpy as np
 
 from blasify.errors import CannotRewrite
 from blasify.lift.ir import POINTER
+from blasify.lift.symbolic import sizes
+from blasify.lift.symbolic.sizes import Polynomial, Size
 from blasify.problems.dtypes import BOOL, DType
 
 INDEX: DType = np.dtype("V16")  # no C type: an integer that never wraps
@@ -59,22 +60,24 @@ class Term(metaclass=_Interned):
 
     def __init__(self, *fields: Any) -> None:
         vars(self).update(zip(type(self).names, fields, strict=True))
-        self.args: tuple[Term, ...] = tuple(
-            x for field in fields for x in _terms_in(field) if isinstance(x, Term)
-        )
+        self.args: tuple[Term, ...] = tuple(x for field in fields for x in _terms_in(field))
         self.serial = next(_serials)
-        self.low = self.high = 0  # bounds, if it is an integer of type INDEX
+        self.low: Size = 0  # with `high`, its bounds, if it is an integer of type INDEX
+        self.high: Size = 0
         free: frozenset[Term] = frozenset((self,) if isinstance(self, Variable) else ())
         is_index, has_choice, depth = self.is_exact, self.is_choice, 0
+        has_sizes = any(isinstance(x, Polynomial) for field in fields for x in _each(field))
         for argument in self.args:
             free = free | argument.free if free else argument.free
             is_index &= argument.is_index
             has_choice |= argument.has_choice
+            has_sizes |= argument.has_sizes
             depth = max(depth, argument.depth)
         bound = self.variables if isinstance(self, Reduce) else ()
         self.free: frozenset[Term] = free.difference(bound) if bound else free
         self.is_index: bool = is_index  # it depends on no data
         self.has_choice: bool = has_choice  # a known condition might simplify it
+        self.has_sizes: bool = has_sizes
         self.depth: int = depth + 1
         if depth > _MOST_DEPTH:
             raise TooComplex(f"a value is more than {_MOST_DEPTH} operations deep")
@@ -102,10 +105,12 @@ class Term(metaclass=_Interned):
         return f"{type(self).__name__}({', '.join(map(repr, self.fields))})"
 
 
+def _each(field: Any) -> tuple[Any, ...]:
+    return field if type(field) is tuple else (field,)
+
+
 def _terms_in(field: Any) -> tuple[Term, ...]:
-    if type(field) is tuple and field and isinstance(field[0], Term):
-        return field
-    return (field,) if isinstance(field, Term) else ()
+    return each if (each := _each(field)) and isinstance(each[0], Term) else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +129,7 @@ class Allocation:
     name: str
     memory: Memory
     start: int
-    nbytes: int
+    nbytes: Size
 
 
 class Place(NamedTuple):
@@ -135,10 +140,10 @@ class Place(NamedTuple):
 
 
 class Variable(Term):
-    """An integer from 0 to `extent` - 1."""
+    """An integer from 0 to `extent` - 1. An extent that has symbols may be 0."""
 
     name: str
-    extent: int
+    extent: Size
     place: Place
     is_exact = True
 
@@ -147,14 +152,14 @@ class Affine(Term):
     """The exact sum of `constant` and multiples of variables, floors, and selects of affines."""
 
     atoms: tuple[Term, ...]
-    factors: tuple[int, ...]
-    constant: int
+    factors: tuple[Size, ...]
+    constant: Size
     is_exact = True
 
 
 class Floor(Term):
     numerator: Term
-    divisor: int
+    divisor: Size
     is_exact = is_choice = True
 
 
@@ -290,17 +295,22 @@ def spend(steps: int) -> None:
             raise TooComplex("its index arithmetic takes more steps to analyse than the limit")
 
 
+def is_spent() -> bool:
+    return (left := _allowance.get()) is not None and left[0] < 0
+
+
 @contextmanager
 def allowance(steps: int) -> Iterator[None]:
-    """Bounds the work inside by a count, so that the outcome does not depend on the machine."""
-    token = _allowance.set([steps])
+    """Bounds the work inside by a count, so that the outcome does not depend on the machine.
+    Inside another allowance, that one holds."""
+    token = _allowance.set(_allowance.get() or [steps])
     try:
         yield
     finally:
         _allowance.reset(token)
 
 
-def variable(name: str, extent: int, place: Place | None = None) -> Term:
+def variable(name: str, extent: Size, place: Place | None = None) -> Term:
     """A new variable from 0 to `extent` - 1, or the one that has this `place`."""
     term = Variable(name, extent, place or Place(next(_serials)))
     term.high = extent - 1
@@ -318,16 +328,16 @@ def in_order(variables: Iterable[Term]) -> list[Term]:
     return sorted(places, key=lambda v: (places[v].height > 0, -places[v].height, places[v].number))
 
 
-def extent(term: Term) -> int:
+def extent(term: Term) -> Size:
     return term.high + 1
 
 
-def extents(variables: Iterable[Term]) -> tuple[int, ...]:
+def extents(variables: Iterable[Term]) -> tuple[Size, ...]:
     return tuple(map(extent, variables))
 
 
-def volume(variables: Iterable[Term]) -> int:
-    return math.prod(map(extent, variables))
+def volume(variables: Iterable[Term]) -> Size:
+    return sizes.product(map(extent, variables))
 
 
 def subterms(roots: Iterable[Term], enter: Callable[[Term], object] = bool) -> list[Term]:

@@ -5,7 +5,8 @@ from typing import Any, TypeGuard
 
 import numpy as np
 
-from blasify.lift.symbolic import indices
+from blasify.errors import CannotRewrite
+from blasify.lift.symbolic import assumptions, indices
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, either, negation
 from blasify.lift.symbolic.terms import (
     INDEX,
@@ -223,9 +224,11 @@ def reduce(operator: str, variables: Sequence[Term], guard: Term, body: Term) ->
         Reduce(dtype, operator, guard, body, tuple(used)) if used else select(guard, body, nothing)
     )
     times = volume(v for v in variables if v not in used)
-    if times > 1 and operator in ("add", "multiply"):
+    if not assumptions.assume(times - 1):
+        raise CannotRewrite("a reduction has no terms")
+    if times != 1 and operator in ("add", "multiply"):
         repeat = "multiply" if operator == "add" else "power"
-        return apply(repeat, dtype, total, constant(times, dtype))
+        return apply(repeat, dtype, total, cast(typed(indices.number(times), dtypes.INT64), dtype))
     return total
 
 

@@ -1,0 +1,102 @@
+"""The checked rewrites of one source, which are shared in a process and kept on disk."""
+
+import hashlib
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from blasify import backends, disk
+from blasify.cache import Cache
+from blasify.errors import where
+from blasify.lift import ir
+from blasify.lift.calls import domains, storage
+from blasify.lift.calls.runner import Runner
+from blasify.lift.calls.scheduling import rewrite_for
+from blasify.lift.check import checking
+from blasify.lift.check.original import Original
+from blasify.lift.launch.placement import Arguments
+from blasify.lift.launch.shape import Buffer
+
+FORMAT = 1
+_MOST_SOURCES, _MOST_FAMILIES, _MOST_IN_FAMILY, _MOST_ON_DISK = 128, 256, 256, 32
+_MOST_FAILURES = 2  # to generalise, after which a family's launches are analysed one by one
+
+
+class Proved(NamedTuple):
+    runner: Runner
+    checked: str  # what was compared
+    hazards: tuple[str, ...]
+
+
+class _Family:
+    """The rewrites for one block, one set of types and one way of aliasing, the newest first."""
+
+    def __init__(self, key: str) -> None:
+        self._key, self.failures = key, 0
+        self.members = self._read()
+
+    def _read(self) -> list[Proved]:
+        entries = storage.loads(disk.read("rewrites", self._key) or b"[]")
+        return [Proved(Runner(calls), *rest) for calls, *rest in entries]
+
+    def add(self, new: Proved) -> None:
+        self.members = [new, *self.members[: _MOST_IN_FAMILY - 1]]
+        kept = [new, *self._read()][:_MOST_ON_DISK]  # another process may have added some
+        disk.write("rewrites", self._key, storage.dumps([(x.runner.calls, *x[1:]) for x in kept]))
+
+
+@cache
+def _rewriter_digest() -> str:
+    """A corrected rewriter must not be served what the one before it found."""
+    files = sorted(x for x in Path(__file__).parent.rglob("*") if x.suffix in (".py", ".h"))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+class Rewrites:
+    def __init__(self, key: str) -> None:
+        self._key, self._families = key, Cache[Any, _Family](_MOST_FAMILIES)
+
+    def _family(self, given: Arguments) -> _Family:
+        launch = given.launch
+        key = (
+            launch.block,
+            *[x[1:] if isinstance(x, Buffer) else x is None for x in launch.arguments],
+        )
+        if (found := self._families.get((given.device, key))) is None:
+            card = backends.device(given.device).target.name
+            found = _Family(f"{FORMAT}\n{_rewriter_digest()}\n{card}\n{key}\n{self._key}")
+            found = self._families.add((given.device, key), found)
+        return found
+
+    def find(self, given: Arguments, is_own: bool = False) -> Proved | None:
+        """With `is_own`, it must have been made for this very launch."""
+        for proved in self._family(given).members:
+            values = proved.runner.serves(given.launch)
+            symbols = proved.runner.calls.domain.symbols if is_own else ()
+            if values is not None and all(values[x.number] == x.example for x in symbols):
+                return proved
+        return None
+
+    def make(self, kernel: ir.Kernel, original: Original, given: Arguments) -> Proved:
+        """Analyses and checks, for all sizes if it can. Raises CannotRewrite."""
+        family, rewrite = self._family(given), rewrite_for(kernel, given.launch)
+        is_tried = bool(rewrite.calls.calls) and family.failures < _MOST_FAILURES
+        general = domains.generalise(rewrite) if is_tried else None
+        checked = general and checking.check_general(general, original, given)
+        if general and checked:
+            rewrite = general
+        else:
+            family.failures += is_tried
+            rewrite = rewrite._replace(calls=domains.for_one_launch(rewrite))
+            checked = checking.check(rewrite, original, given)
+        hazards = tuple(f"{where(line)}: {note}" for note, line in rewrite.notes.items())
+        family.add(proved := Proved(Runner(rewrite.calls), checked, hazards))
+        return proved
+
+
+_shared = Cache[tuple[Path, str], Rewrites](_MOST_SOURCES)
+
+
+def shared(key: str) -> Rewrites:
+    """`key` says all that the kernel's meaning depends on."""
+    return _shared.add((disk.folder(), key), Rewrites(key))
