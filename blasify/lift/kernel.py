@@ -23,7 +23,7 @@ from blasify.errors import (
 from blasify.lift import ir, rewrites
 from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds
-from blasify.lift.calls.runner import Run, Runner
+from blasify.lift.calls.runner import Binder, Run, Runner
 from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import checking, trials
 from blasify.lift.check.original import Original
@@ -51,13 +51,24 @@ class _Refusal:
     overreads: dict[int, tuple[int, int]] | None
 
 
-class _Bound(NamedTuple):
-    """A launch that has been planned, which serves any arrays that lie as its own did."""
+class _Arrangement(NamedTuple):
+    """How the arrays of a launch lay. Others that lie so may use its plans."""
 
-    run: Run
+    binder: Binder
     # Two values, and the range that the second less the first is, or is not, strictly within.
     gaps: list[tuple[int, int, int, int, bool]]
     written: Sequence[tuple[int, Callable[[Any], None]]]  # tells their library of the write
+
+    def holds(self, values: list[Any]) -> bool:
+        for first, second, low, high, is_within in self.gaps:
+            if (low < values[second] - values[first] < high) is not is_within:
+                return False
+        return True
+
+
+def _remember(table: Cache[Any, list[Any]], key: Any, entry: Any) -> None:
+    entries = table.add(key, [])
+    entries[:] = [entry, *entries[: _MOST_ARRANGEMENTS - 1]]
 
 
 class RewrittenKernel:
@@ -91,7 +102,8 @@ class RewrittenKernel:
         self._read = self._reader.read if self._reader else arguments.undeclared
         self._refusals = Cache[Any, _Refusal](MOST_LAUNCHES)
         self._is_slower = Cache[Any, bool](MOST_LAUNCHES)  # by rewrite, and the size's magnitude
-        self._bound = Cache[Any, list[_Bound]](MOST_LAUNCHES)
+        self._arrangements = Cache[Any, list[_Arrangement]](MOST_LAUNCHES)
+        self._planned = Cache[Any, list[tuple[Run, _Arrangement]]](MOST_LAUNCHES)
         place = Path(source).absolute() if isinstance(source, os.PathLike) else source
         self._arguments = place, self.name, fallback, given.options.words
         # Where the source asks for the card, each other kind of card has a kernel of its own.
@@ -148,37 +160,58 @@ class RewrittenKernel:
 
     def __call__(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> None:
         """Does what the kernel would do to the buffers in `args`."""
-        key = None
         if self._reader is not None:
             try:
-                signatures, values = self._reader.glance(args)
-                known = self._bound.get(key := (grid, block, shared_mem, *signatures))
+                signatures, integers, values = self._reader.glance(args)
+                key = grid, block, shared_mem, *signatures, *integers
+                planned = self._planned.get(key) or ()
             except (NeedsCopy, TypeError, ValueError):  # what is wrong is said below
-                key = known = None
-            for run, gaps, written in known or ():
-                for first, second, low, high, is_within in gaps:
-                    if (low < values[second] - values[first] < high) is not is_within:
-                        break
-                else:
-                    run(values)
-                    for number, tell in written:
-                        tell(args[number])
-                    return None
+                return self._launch_anew(grid, block, args, shared_mem, None)
+            for run, arrangement in planned:  # noqa: B007
+                if arrangement.holds(values):
+                    break
+            else:
+                keys = key, (block, *signatures)
+                if (resized := self._resize(keys, grid, shared_mem, values)) is None:
+                    return self._launch_anew(grid, block, args, shared_mem, keys)
+                run, arrangement = resized
+            run(values)
+            for number, tell in arrangement.written:
+                tell(args[number])
+            return None
+        return self._launch_anew(grid, block, args, shared_mem, None)
+
+    def _resize(
+        self, keys: tuple[Any, Any], grid: Any, shared_mem: Any, values: list[Any]
+    ) -> tuple[Run, _Arrangement] | None:
+        """Plans for new integers or a new grid, where the arrays are like earlier ones."""
+        for arrangement in self._arrangements.get(keys[1]) or ():
+            run = arrangement.holds(values) and arrangement.binder.rebind(grid, shared_mem, values)
+            if run:
+                _remember(self._planned, keys[0], (run, arrangement))
+                return run, arrangement
+        return None
+
+    def _launch_anew(self, grid: Any, block: Any, args: Any, shared_mem: Any, keys: Any) -> None:
         given = self._read(grid, block, args, shared_mem)
         if (kernel := self._for_device(given.device)) is not self:
             return kernel(grid, block, args, shared_mem)
         found = self._found(given, args)
         if isinstance(found, Proved) and not self._is_set_aside(found, given):
+            assert self._source is not None
             changed = found.runner.calls.written
             self._check_writeable(given, changed)
-            bound = self._bind(found.runner, given, args)
-            assert self._source is not None
-            bound.run(arguments.values_of(self._source.parameters, given.values))
-            if key is not None and all(
+            arrangement = _arrangement(found.runner, given, args)
+            run = arrangement.binder.bind()
+            run(arguments.values_of(self._source.parameters, given.values))
+            # A null pointer that is passed as 0 looks like any other integer.
+            if keys and all(
                 x is None for x, y in zip(args, given.values, strict=True) if y is None
             ):
-                arrangements = self._bound.add(key, [])
-                arrangements[:] = [bound, *arrangements[: _MOST_ARRANGEMENTS - 1]]
+                _remember(self._planned, keys[0], (run, arrangement))
+                nbytes = sum(buffer.nbytes for buffer in given.launch.buffers.values())
+                if not self._fallback or 2 * nbytes < _WORTH_TIMING_BYTES:
+                    _remember(self._arrangements, keys[1], arrangement)
         else:
             declared = enumerate(self._source.parameters if self._source else ())
             read = {n for n, p in declared if "const" in p.declared.partition("*")[0].split()}
@@ -188,19 +221,6 @@ class RewrittenKernel:
         for number in changed:
             if kind := arguments.kind_of(type(args[number])):
                 kind.written(args[number])
-
-    def _bind(self, runner: Runner, given: Arguments, args: Any) -> _Bound:
-        buffers, changed, gaps = given.launch.buffers, runner.calls.written, []
-        groups = {buffers[number].group for number in changed}
-        for (m, a), (n, b) in itertools.combinations(buffers.items(), 2):
-            slots, gap = (runner.slots[m], runner.slots[n]), b.start - a.start
-            if a.group == b.group:
-                gaps.append((*slots, gap - 1, gap + 1, True))
-            elif groups & {a.group, b.group}:
-                gaps.append((*slots, -b.nbytes, a.nbytes, False))
-        kinds = {n: kind for n in changed if (kind := arguments.kind_of(type(args[n])))}
-        written = [(n, kind.written) for n, kind in kinds.items() if kind.name == "PyTorch"]
-        return _Bound(runner.bind(given.launch, given.kind, given.device), gaps, written)
 
     def explain(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> str:
         """The formula, the library calls, any hazard, what was checked, and on a GPU the times."""
@@ -214,7 +234,7 @@ class RewrittenKernel:
             return "\n".join([heading, str(found.error), *reading[1:]])
         with placement.current(given.kind, given.device), terms.scope():
             rewrite = self._described(found, given)
-            steps = list(found.runner.steps(given.launch, given.kind, given.device))
+            steps = list(Binder(found.runner, given.launch, given.kind, given.device).describe())
             times = self._timed(rewrite, given)
             text = explanation.explanation(
                 rewrite, reading, steps, found.checked, found.hazards, times
@@ -304,7 +324,7 @@ class RewrittenKernel:
             floor = explanation.least_bytes(rewrite) / limits.bytes_per_second(KIND, given.device)
         except MemoryError:
             return None
-        run = Runner(rewrite.calls).bind(rewrite.launch, given.kind, given.device)
+        run = Binder(Runner(rewrite.calls), rewrite.launch, given.kind, given.device).bind()
         numbers = arguments.values_of(rewrite.kernel.parameters, values)
         runs: dict[str, Callable[[], object]] = {
             "original": partial(self._original.on_gpu, rewrite.launch, given.device, values),
@@ -331,6 +351,20 @@ class RewrittenKernel:
         else:
             allocations = {number: allocation(args[number]) for number in given.launch.buffers}
             self._original.on_host(self._kernel, given.launch, given.values, allocations)
+
+
+def _arrangement(runner: Runner, given: Arguments, args: Any) -> _Arrangement:
+    buffers, changed, gaps = given.launch.buffers, runner.calls.written, []
+    groups = {buffers[number].group for number in changed}
+    for (m, a), (n, b) in itertools.combinations(buffers.items(), 2):
+        slots, gap = (runner.slots[m], runner.slots[n]), b.start - a.start
+        if a.group == b.group:
+            gaps.append((*slots, gap - 1, gap + 1, True))
+        elif groups & {a.group, b.group}:
+            gaps.append((*slots, -b.nbytes, a.nbytes, False))
+    kinds = {n: kind for n in changed if (kind := arguments.kind_of(type(args[n])))}
+    written = [(n, kind.written) for n, kind in kinds.items() if kind.name == "PyTorch"]
+    return _Arrangement(Binder(runner, given.launch, given.kind, given.device), gaps, written)
 
 
 def _may_run(refusal: _Refusal, args: Any) -> bool:

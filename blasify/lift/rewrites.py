@@ -71,9 +71,10 @@ class Rewrites:
     def find(self, given: Arguments, is_own: bool = False) -> Proved | None:
         """With `is_own`, it must have been made for this very launch."""
         for proved in self._family(given).members:
-            values = proved.runner.serves(given.launch)
-            symbols = proved.runner.calls.domain.symbols if is_own else ()
-            if values is not None and all(values[x.number] == x.example for x in symbols):
+            domain = proved.runner.calls.domain
+            values = domains.values_for(domain, given.launch)
+            is_wanted = not is_own or all(values[x.number] == x.example for x in domain.symbols)
+            if is_wanted and proved.runner.serves(values):
                 return proved
         return None
 

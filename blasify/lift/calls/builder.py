@@ -122,8 +122,8 @@ class Builder:
     def temporary(self, name: str, dtype: DType, axes: Sequence[Term]) -> Stored:
         if not self.has_room(nbytes := volume(axes) * dtype.itemsize):
             raise CannotRewrite(
-                f"as library calls it would need a temporary array of {example(nbytes):,} bytes; the "
-                "limit is 1 GiB, or four times the arguments"
+                f"as library calls it would need a temporary array of {example(nbytes):,} bytes; "
+                "the limit is 1 GiB, or four times the arguments"
             )
         return stored(self.allocate(name, dtype, extents(axes)).array, dtype, axes)
 

@@ -220,15 +220,12 @@ def _is_total(symbol: Symbol) -> bool:
     )
 
 
-def evaluate(domain: Domain, given: Mapping[Source, int]) -> dict[int, int]:
-    """Gives the value of every symbol, from those that are not quotients."""
-    values: dict[int, int] = {}
-    for symbol in domain.symbols:
+def complete(symbols: Sequence[Symbol], values: dict[int, int]) -> dict[int, int]:
+    """Adds the values of the quotients among `symbols` to those of the others."""
+    for symbol in symbols:
         if isinstance(source := symbol.source, Quotient):
             divisor = max(sizes.evaluate(source.divisor, values), 1)
             values[symbol.number] = sizes.evaluate(source.numerator, values) // divisor
-        else:
-            values[symbol.number] = given[source]
     return values
 
 
@@ -251,5 +248,5 @@ def conditions(domain: Domain) -> list[Size]:
 
 
 def values_for(domain: Domain, launch: Launch) -> dict[int, int]:
-    sources = (x.source for x in domain.symbols if not isinstance(x.source, Quotient))
-    return evaluate(domain, {source: _value(source, launch) for source in sources})
+    own = (x for x in domain.symbols if not isinstance(x.source, Quotient))
+    return complete(domain.symbols, {x.number: _value(x.source, launch) for x in own})

@@ -16,7 +16,7 @@ from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds, Race
-from blasify.lift.calls.runner import Runner
+from blasify.lift.calls.runner import Binder, Runner
 from blasify.lift.calls.scheduling import Rewrite, rewrite_for
 from blasify.lift.check import differences, other_sizes, trials
 from blasify.lift.check.original import Original
@@ -38,6 +38,7 @@ _MOST_SECONDS = 30.0  # whatever the estimate
 _SAMPLED_BLOCKS, _OTHER_SIZES = 12, 3
 _MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 31  # that a rewrite may work through on a CPU
 _MOST_HOST_BYTES = 1 << 30  # of buffers, for copies of them to be made whole
+_MOST_DOWNLOADED_BYTES = 1 << 25
 _MOST_PART_BYTES = 1 << 32  # that the smallest check may span
 
 
@@ -210,15 +211,29 @@ def _compared(
     what: str,
     each: Sequence[Trial] = (),
 ) -> str:
-    xp, given = np if arguments.device == backends.HOST else sys.modules["cupy"], arguments.values
+    given = arguments.values
     try:
-        run = Runner(rewrite.calls).bind(rewrite.launch, arguments.kind, arguments.device)
+        planned = Binder(
+            Runner(rewrite.calls), rewrite.launch, arguments.kind, arguments.device
+        ).bind()
     except (ArgumentError, ArgumentTypeError) as error:  # such as too many operands for one kernel
         raise CannotRewrite(f"its calls cannot run: {error}") from None
+    # CuPy takes seconds to compile the kernels of a comparison, so a small one is made on the host.
+    on_gpu = arguments.device != backends.HOST
+    xp = sys.modules["cupy"] if on_gpu and _bytes(rewrite.launch) > _MOST_DOWNLOADED_BYTES else np
+
+    def run(function: Callable[[list[Any]], Any], copies: Copies) -> Any:
+        if not on_gpu or xp is not np:
+            return function(copies.arguments)
+        moved = copies.moved_to(sys.modules["cupy"])
+        function(moved.arguments)
+        for group, content in moved.groups.items():
+            content.get(out=copies.groups[group])
+        return None
 
     def perturbed(trial: Trial, seed: int, size: float) -> Copies:
         copies = trials.draw_copies(rewrite, xp, given, trial, (seed, size))
-        original(copies.arguments)
+        run(original, copies)
         return copies
 
     each, worst = each or trials.trials_of(rewrite), 0.0
@@ -226,8 +241,8 @@ def _compared(
         wanted = trials.draw_copies(rewrite, xp, given, trial)
         got = wanted.twin()
         with np.errstate(all="ignore"):
-            written = original(wanted.arguments)
-            run(values_of(rewrite.kernel.parameters, got.arguments))
+            written = run(original, wanted)
+            run(lambda values: planned(values_of(rewrite.kernel.parameters, values)), got)
             try:
                 marks = None if written is None else _by_group(wanted, written)
                 worst = max(

@@ -57,10 +57,10 @@ def draw(domain: Domain) -> Iterator[dict[int, int]]:
 
     def complete(chosen: dict[int, int]) -> dict[int, int]:
         given = {
-            x.source: sizes.evaluate(fixed.get(x.number, chosen.get(x.number, 0)), chosen)
+            x.number: sizes.evaluate(fixed.get(x.number, chosen.get(x.number, 0)), chosen)
             for x in domain.symbols
         }
-        return domains.evaluate(domain, given)
+        return domains.complete(domain.symbols, given)
 
     def repair(chosen: dict[int, int], condition: Size) -> bool:
         involved = [x for x in free if x.number in known.closure(condition)]

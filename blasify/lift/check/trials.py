@@ -47,6 +47,10 @@ class Copies:
         groups = {group: content.copy() for group, content in self.groups.items()}
         return Copies(self.rewrite, self.xp, groups, self.numbers)
 
+    def moved_to(self, xp: Any) -> "Copies":
+        groups = {group: xp.asarray(content) for group, content in self.groups.items()}
+        return Copies(self.rewrite, xp, groups, self.numbers)
+
     def box(self, assignment: Assignment) -> Any:
         return box_in(self.groups[assignment.memory.group], assignment)
 

@@ -109,14 +109,16 @@ class Reader:
         is_float = dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
         return parameter, _LOOSE, (dtype.type, float) if is_float else ()
 
-    def glance(self, args: Any) -> tuple[list[Any], list[Any]]:
-        """Gives what a launch depends on, and an address or a number for each field. It is the hot
-        path, and checks only what the first does not show."""
-        key, found = list[Any](), list[Any]()
+    def glance(self, args: Any) -> tuple[list[Any], list[Any], list[Any]]:
+        """Gives the arrays' signatures, the sizes, and an address or a number for each field.
+        It is the hot path, and checks only what the first two do not show."""
+        signatures: list[Any] = []
+        key: list[Any] = []
+        found: list[Any] = []
         for (parameter, role, plain), value in zip(self._roles, args, strict=True):
             if role == _POINTER:
                 signature, value = (None, 0) if value is None else READERS[type(value)](value)
-                key.append(signature)
+                signatures.append(signature)
             elif role == _STRUCT:
                 numbers = [x.item() for x in fields(parameter, _by_value(parameter, value))]
                 pairs = zip(parameter.fields, numbers, strict=True)
@@ -128,7 +130,7 @@ class Reader:
                 if role == _FIXED:
                     key.append(value)
             found.append(value)
-        return key, found
+        return signatures, key, found
 
     def read(self, grid: Any, block: Any, args: Any, shared_mem: Any) -> Arguments:
         if not isinstance(args, tuple | list) or len(args) != len(self._roles):
