@@ -49,5 +49,7 @@ __all__ = [
 
 # Pickles name a function by its module, and only this one is public.
 for _name in __all__:
-    if getattr(globals()[_name], "__module__", "").startswith("blasify.operations."):
+    if getattr(globals()[_name], "__module__", "").startswith(
+        ("blasify.operations.", "blasify.rewriting")
+    ):
         globals()[_name].__module__ = __name__

@@ -32,7 +32,7 @@ from blasify.lift.frontends import cuda
 from blasify.lift.frontends.cuda import compilers
 from blasify.lift.launch import arguments, placement, slicing
 from blasify.lift.launch.placement import Arguments, allocation
-from blasify.lift.printers import explanation, preconditions
+from blasify.lift.printers import explanation, module
 from blasify.lift.printers.explanation import Times
 from blasify.lift.rewrites import Proved
 from blasify.lift.symbolic import terms
@@ -196,7 +196,7 @@ class RewrittenKernel:
         given = self._read(grid, block, args, shared_mem)
         if (kernel := self._for_device(given.device)) is not self:
             return kernel(grid, block, args, shared_mem)
-        found = self._found(given, args)
+        found = self._find(given, args)
         if isinstance(found, Proved) and not self._is_set_aside(found, given):
             assert self._source is not None
             changed = found.runner.calls.written
@@ -228,14 +228,14 @@ class RewrittenKernel:
         if (kernel := self._for_device(given.device)) is not self:
             return kernel.explain(grid, block, args, shared_mem)
         reading = self._source.notes if self._source else []
-        found = self._found(given, args)
+        found = self._find(given, args)
         if isinstance(found, _Refusal):
             heading = f"{self.name} is not rewritten: with fallback=True the original runs."
             return "\n".join([heading, str(found.error), *reading[1:]])
         with placement.current(given.kind, given.device), terms.scope():
-            rewrite = self._described(found, given)
+            rewrite = self._describe(found, given)
             steps = list(Binder(found.runner, given.launch, given.kind, given.device).describe())
-            times = self._timed(rewrite, given)
+            times = self._time(rewrite, given)
             text = explanation.explanation(
                 rewrite, reading, steps, found.checked, found.hazards, times
             )
@@ -251,12 +251,12 @@ class RewrittenKernel:
         self, grid: Any, block: Any, args: Any, shared_mem: int, may_be_longer: Collection[int]
     ) -> str:
         given = self._read(grid, block, args, shared_mem)
-        found = self._for_device(given.device)._found(given, args, is_own=True)
+        found = self._for_device(given.device)._find(given, args, is_own=True)
         if isinstance(found, _Refusal):
             raise CannotRewrite(*found.error.args)
-        return preconditions.module(found.runner.calls, given.launch, given.values, may_be_longer)
+        return module.text(found.runner.calls, given.launch, given.values, may_be_longer)
 
-    def _found(self, given: Arguments, args: Any, is_own: bool = False) -> Proved | _Refusal:
+    def _find(self, given: Arguments, args: Any, is_own: bool = False) -> Proved | _Refusal:
         """A refusal is returned only if the original may run in its place."""
         if isinstance(self._kernel, CannotRewrite):
             return _Refusal(self._kernel, {})
@@ -265,14 +265,16 @@ class RewrittenKernel:
             if given.is_capturing():
                 raise CaptureError(f"{self.name} has not been rewritten for these arguments")
             with ANALYSING, placement.current(given.kind, given.device), terms.scope():
-                found = self._rewrites.find(given, is_own) or self._rewritten(self._kernel, given)
+                found = self._rewrites.find(given, is_own) or self._rewrite(
+                    self._kernel, given, is_own
+                )
         if isinstance(found, _Refusal) and not _may_run(found, args):
             raise CannotRewrite(*found.error.args)
         return found
 
-    def _rewritten(self, kernel: ir.Kernel, given: Arguments) -> Proved | _Refusal:
+    def _rewrite(self, kernel: ir.Kernel, given: Arguments, is_own: bool) -> Proved | _Refusal:
         try:
-            return self._rewrites.make(kernel, self._original, given)
+            return self._rewrites.make(kernel, self._original, given, is_own)
         except CannotRewrite as error:
             overreads: dict[int, tuple[int, int]] | None = None
             if self._fallback and not isinstance(error, Misaligned):
@@ -284,7 +286,7 @@ class RewrittenKernel:
                 f"there is no room to check {self.name}: {error}; free other arrays"
             ) from None
 
-    def _described(self, found: Proved, given: Arguments) -> Rewrite:
+    def _describe(self, found: Proved, given: Arguments) -> Rewrite:
         """Gives its calls, with the formulas of this launch, which only people and timings need."""
         assert isinstance(self._kernel, ir.Kernel)
         effect = effect_of(self._kernel, given.launch)
@@ -305,12 +307,12 @@ class RewrittenKernel:
                 terms.scope(),
                 suppress(CannotRewrite),
             ):
-                times = self._timed(self._described(found, given), given)
+                times = self._time(self._describe(found, given), given)
             is_slower = times is not None and times.rewrite > explanation.NO_GAIN * times.original
             self._is_slower.add(key, is_slower)
         return bool(is_slower)
 
-    def _timed(self, rewrite: Rewrite, given: Arguments) -> Times | None:
+    def _time(self, rewrite: Rewrite, given: Arguments) -> Times | None:
         if not checking.suits_gpu(rewrite, self._original, given.device):
             return None
         import cupy

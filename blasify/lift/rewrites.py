@@ -26,6 +26,7 @@ class Proved(NamedTuple):
     runner: Runner
     checked: str  # what was compared
     hazards: tuple[str, ...]
+    is_best: bool  # no attempt at a more general one was skipped
 
 
 class _Family:
@@ -69,19 +70,23 @@ class Rewrites:
         return found
 
     def find(self, given: Arguments, is_own: bool = False) -> Proved | None:
-        """With `is_own`, it must have been made for this very launch."""
+        """With `is_own`, it must have been made for this very launch, so that what is printed
+        depends on no other."""
         for proved in self._family(given).members:
             domain = proved.runner.calls.domain
             values = domains.values_for(domain, given.launch)
-            is_wanted = not is_own or all(values[x.number] == x.example for x in domain.symbols)
+            is_wanted = not is_own or (
+                proved.is_best and all(values[x.number] == x.example for x in domain.symbols)
+            )
             if is_wanted and proved.runner.serves(values):
                 return proved
         return None
 
-    def make(self, kernel: ir.Kernel, original: Original, given: Arguments) -> Proved:
+    def make(self, kernel: ir.Kernel, original: Original, given: Arguments, is_own: bool) -> Proved:
         """Analyses and checks, for all sizes if it can. Raises CannotRewrite."""
         family, rewrite = self._family(given), rewrite_for(kernel, given.launch)
-        is_tried = bool(rewrite.calls.calls) and family.failures < _MOST_FAILURES
+        is_best = is_own or family.failures < _MOST_FAILURES
+        is_tried = is_best and bool(rewrite.calls.calls)
         general = domains.generalise(rewrite) if is_tried else None
         checked = general and checking.check_general(general, original, given)
         if general and checked:
@@ -91,7 +96,7 @@ class Rewrites:
             rewrite = rewrite._replace(calls=domains.for_one_launch(rewrite))
             checked = checking.check(rewrite, original, given)
         hazards = tuple(f"{where(line)}: {note}" for note, line in rewrite.notes.items())
-        family.add(proved := Proved(Runner(rewrite.calls), checked, hazards))
+        family.add(proved := Proved(Runner(rewrite.calls), checked, hazards, is_best))
         return proved
 
 

@@ -20,6 +20,21 @@ def integers_of(launch):
     return [n for n, x in given if type(x) is tuple and len(x) == 1 and x[0] is not None]
 
 
+def launches(kernel, call, rng):
+    """Up to four: all its sizes doubled, then moved a little, and twice with 0 and 1 among them."""
+    launch = kernel._read(*call).launch
+    own = {number: launch.arguments[number][0] for number in integers_of(launch)}
+    for draw in (
+        lambda n: 2 * n,
+        lambda n: n + 2 * rng.integers(0, 4) + 1,
+        lambda n: rng.choice([0, 1, 2, n, n, n + 1]),
+        lambda n: rng.choice([1, n, n, 3 * n]),
+    ):
+        values = {number: int(draw(n)) if n > 0 else n for number, n in own.items()}
+        if values != own and (other := resized(kernel, call, values, rng)):
+            yield other
+
+
 @terms.scope()
 def resized(kernel, call, values, rng):
     """The call with these integers, a grid that covers them and arrays that just hold what it

@@ -1,6 +1,7 @@
 """Every kernel of the corpus is rewritten and right, or, where that is allowed, refused."""
 
 import copy
+import inspect
 import json
 import re
 from pathlib import Path
@@ -11,10 +12,12 @@ import pytest
 import blasify
 from tests.kernels.cases import CASES, SHARED, shared_cases
 from tests.kernels.held_out import HELD_OUT
+from tests.rewrite import other_sizes
 from tests.rewrite.support import assert_buffers, launched
 
 ALL = {**shared_cases(), **CASES, **HELD_OUT}
-# Each kernel's number of calls, or "refused". Change an entry only when the change is meant.
+# "refused", or each kernel's calls and whether its kept module runs at other sizes.
+# Change an entry only when the change is meant.
 OUTCOMES = json.loads(Path(__file__).with_name("outcomes.json").read_text())
 HAZARDS = "data race", "out of bounds", "nothing has been stored"
 
@@ -41,13 +44,41 @@ def test_kernel(name, library, rng):
         assert expected is not None or any(hazard in error.reason for hazard in HAZARDS)
         return
     assert expected is not None, "it races or leaves its buffers"
-    text = kernel.to_python(grid, block, args, case.shared_bytes) if library == "numpy" else ""
+    assert OUTCOMES[name] != "refused", "it is understood now"
     assert_buffers(after, args, expected)
     if library == "numpy":
-        assert len(re.findall(r"\bout=|np.fft.fft", text)) == OUTCOMES[name]
-        exec(text, module := {})
-        kept = copy.deepcopy(args)
-        with np.errstate(all="ignore"):
-            module[case.kernel.split("<")[0].split("::")[-1]](*kept)
-        for first, second in zip(after, kept, strict=True):
-            np.testing.assert_array_equal(first, second)
+        assert_kept(name, kernel, (grid, block, args, case.shared_bytes), after, rng)
+
+
+def assert_kept(name, kernel, call, after, rng):
+    """Its module does what the runner did, and at other sizes is right or raises."""
+    text = kernel.to_python(*call)
+    exec(text, module := {})
+    function, kept = module[kernel.name.split("<")[0].split("::")[-1]], copy.deepcopy(call[2])
+    with np.errstate(all="ignore"):
+        function(*kept)
+    for first, second in zip(after, kept, strict=True):
+        np.testing.assert_array_equal(first, second)
+    launch, served = kernel._read(*call).launch, []
+    for other in other_sizes.launches(kernel, call, rng):
+        wanted = dict(enumerate(other_sizes.by_interpreter(kernel, other)))
+        options = zip(("grid_x", "grid_y", "grid_z"), other[0], strict=True)
+        options = {x: size for x, size in options if x in inspect.signature(function).parameters}
+        kept = copy.deepcopy(other[2])
+        try:
+            with np.errstate(all="ignore"):
+                function(*kept, **options)
+        except ValueError as error:
+            assert "holds only" in str(error)
+            wanted = {}
+        served.append(bool(wanted))
+        assert_buffers(kept, other[2], wanted)
+    sizes = "other sizes" if any(served) else "one size" if served else "no other launch"
+    sizes = sizes if other_sizes.integers_of(launch) else "no sizes"
+    count = len(re.findall(r"\bout=|np.fft.fft", text))
+    assert OUTCOMES[name] == f"{count} calls, {sizes}"
+
+
+def test_most_kept_modules_serve_other_sizes():
+    sized = [x for x in OUTCOMES.values() if x.endswith(("other sizes", "one size"))]
+    assert sum(x.endswith("other sizes") for x in sized) >= 0.8 * len(sized) > 150

@@ -557,7 +557,7 @@ def test_it_runs_on_the_current_stream_of_torch_and_in_its_graphs(torch):
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         kernel((16, 16), (16, 16), (a, b, c, 0.0, n))
-        with pytest.raises(blasify.BlasifyError, match="has not been rewritten"):
+        with pytest.raises(blasify.BlasifyError, match="has not been planned"):
             kernel((16, 16), (16, 16), (a, b, c, 0.0, n - 1))
     a += 1
     graph.replay()

@@ -61,7 +61,7 @@ class Arithmetic:
     def __init__(self, given: Term, wraps: bool, line: int) -> None:
         self.given, self.wraps, self.line = given, wraps, line
 
-    def wrapped(self, term: Term, dtype: DType) -> Term:
+    def wrap(self, term: Term, dtype: DType) -> Term:
         if term.dtype != INDEX or not (self.wraps or known(term) is not None):
             return term
         low, size = int(np.iinfo(dtype).min), 256**dtype.itemsize
@@ -90,10 +90,10 @@ class Arithmetic:
             op == "reinterpret"
             and (bits := values.value_of(values.typed(args[0], given))) is not None
         ):
-            return lifted(values.constant(np.array(bits, given).view(dtype).item(), dtype))
+            return as_exact(values.constant(np.array(bits, given).view(dtype).item(), dtype))
         if op == "reinterpret":
-            return self.refused(dtype, "it reads the bits of a number as another type")
-        return lifted(values.apply(op, dtype, *(values.typed(x, given) for x in args)))
+            return self.refuse(dtype, "it reads the bits of a number as another type")
+        return as_exact(values.apply(op, dtype, *(values.typed(x, given) for x in args)))
 
     def as_integers(self, args: Sequence[Term]) -> list[Term] | None:
         """Integers that compare as these floats do, as for `i < ceil(n / 16.0)`."""
@@ -105,7 +105,7 @@ class Arithmetic:
                 and isinstance(index := term.args[0], Index)
                 and term.dtype in _EXACT
             ):
-                exact = self.wrapped(index.exact, index.dtype)
+                exact = self.wrap(index.exact, index.dtype)
                 limit = _EXACT[term.dtype]
                 within = both(indices.at_least(exact, -limit), indices.below(exact, limit + 1))
                 if self.wraps and not facts.require(self.given, within):
@@ -117,7 +117,7 @@ class Arithmetic:
                 return None
         return None if all(known(term) is not None for term in whole) else whole
 
-    def refused(self, dtype: DType, reason: str) -> Term:
+    def refuse(self, dtype: DType, reason: str) -> Term:
         return Unknown(dtype, CannotRewrite(reason, self.line))
 
     def cast(self, term: Term, given: DType, dtype: DType) -> Term:
@@ -129,11 +129,11 @@ class Arithmetic:
         if is_integer and (size := _size_in(term)) is not None and _is_small(size):
             return number(size)
         if term.dtype != INDEX:
-            return lifted(values.cast(term, dtype))
+            return as_exact(values.cast(term, dtype))
         if is_integer:
-            return term if dtype.itemsize <= given.itemsize else self.wrapped(term, given)
+            return term if dtype.itemsize <= given.itemsize else self.wrap(term, given)
         if dtype == BOOL:
-            return negation(indices.same(self.wrapped(term, given), 0))
+            return negation(indices.same(self.wrap(term, given), 0))
         return values.cast(values.typed(term, given), dtype)
 
     def on_pointers(self, op: str, dtype: DType, a: Term, b: Term) -> Term:
@@ -143,19 +143,19 @@ class Arithmetic:
                 then, otherwise = (self.on_pointers(op, dtype, *pair) for pair in pairs)
                 return chosen(x.condition, then, otherwise, dtype)
         if isinstance(a, Pointer) and op == "offset" and b.dtype == INDEX:
-            return Pointer(a.allocation, plus(a.offset, self.wrapped(b, np.dtype(np.int64))))
+            return Pointer(a.allocation, plus(a.offset, self.wrap(b, np.dtype(np.int64))))
         if isinstance(a, Pointer) and isinstance(b, Pointer) and op == "distance":
             if a.allocation is b.allocation:
                 return minus(a.offset, b.offset)
             if a.allocation is None or b.allocation is None:  # any address is far above null
                 return number((1 if b.allocation is None else -1) << 40)
-            return self.refused(dtype, "it compares pointers into different buffers")
+            return self.refuse(dtype, "it compares pointers into different buffers")
         return Unknown(dtype, blame([a, b], "an address", self.line))
 
     def exact(self, op: str, dtype: DType, a: Term, b: Term | None = None) -> Term | None:
         if b is None:
             if op == "absolute":
-                a = self.wrapped(a, dtype)
+                a = self.wrap(a, dtype)
                 return indices.greatest(a, scaled(a, -1))
             return {"positive": a, "negative": scaled(a, -1), "invert": minus(number(-1), a)}.get(
                 op
@@ -177,7 +177,7 @@ class Arithmetic:
                 and max(-example(product.low), example(product.high)) >= 1 << 62
             )
             return None if is_huge else product
-        a, b = self.wrapped(a, dtype), self.wrapped(b, dtype)
+        a, b = self.wrap(a, dtype), self.wrap(b, dtype)
         if op in _COMPARISONS:
             return _COMPARISONS[op](a, b)
         if op in ("minimum", "maximum"):
@@ -189,8 +189,8 @@ class Arithmetic:
         if op in ("quotient", "fmod") and (divisor := indices.uniform(b)) is not None:
             sign = 1 if example(divisor) > 0 else -1
             if not assumptions.assume(sign * divisor - 1):
-                return self.refused(dtype, "it divides an integer by zero")
-            quotient = scaled(self.truncated(a, sign * divisor), sign)
+                return self.refuse(dtype, "it divides an integer by zero")
+            quotient = scaled(self.divide_toward_zero(a, sign * divisor), sign)
             return quotient if op == "quotient" else plus(a, quotient, -divisor)
         if (
             op.endswith("shift")
@@ -200,7 +200,7 @@ class Arithmetic:
             return (scaled if op == "left_shift" else indices.floor)(a, 1 << amount)
         return None
 
-    def truncated(self, a: Term, divisor: Size) -> Term:
+    def divide_toward_zero(self, a: Term, divisor: Size) -> Term:
         sign = indices.nonneg(a)
         sign = (
             TRUE
@@ -239,7 +239,7 @@ def _size_in(term: Term) -> Size | None:
     """Gives the size that a float was converted from."""
     while term.op == "cast" and term.dtype in _EXACT:
         term = term.args[0]
-        if isinstance(term, Index):
+        if isinstance(term, Index) and term.dtype.itemsize >= 4:  # a narrower one may wrap
             return indices.uniform(term.exact)
     return None
 
@@ -266,7 +266,7 @@ def _rounded_ratio(op: str, term: Term) -> Term | None:
     return values.cast(values.typed(number(whole), dtypes.INT64), term.dtype)
 
 
-def lifted(term: Term) -> Term:
+def as_exact(term: Term) -> Term:
     """An integer constant, or an index, as an exact integer again."""
     if isinstance(term, Index):
         return term.exact

@@ -1,4 +1,6 @@
-"""What memory holds: a log of symbolic writes, and reads that solve for the write they see.
+"""Array dataflow: a log of symbolic writes, and reads that solve for the write they see.
+
+    tile[t] = x[32 * b + t];  __syncthreads();  tile[31 - t]    ->    x[32 * b + 31 - t]
 
 The kernel is race-free, or is refused, so any order of its threads gives the same values. The log
 is the order in which all threads take each statement together.
@@ -142,7 +144,7 @@ class Log:
                     value = self._carried(entry, place, given)
                     break
             elif entry.memory is memory:
-                condition, value = self._seen(entry, place, given)
+                condition, value = self._match_write(entry, place, given)
                 if entry.operator is None and condition is TRUE:
                     break
                 layers.append((entry.operator, condition, value))
@@ -170,7 +172,7 @@ class Log:
         cell.guards.append(given)
         return cell.term
 
-    def _seen(self, write: Write, place: Location, given: Term) -> tuple[Term, Term]:
+    def _match_write(self, write: Write, place: Location, given: Term) -> tuple[Term, Term]:
         """When `write` reaches `place`, and what it puts there."""
         _, address, dtype, line = place
         any_thread = write.memory.space != "local" and write.epoch < self.epoch
@@ -227,7 +229,7 @@ def _digits(
         return None
     for v in region.variables:
         if indices.weights_of(region.terms[0]).get(v, 0) < 0:
-            region = region.flipped(v)
+            region = region.flip(v)
     weights = indices.coefficients(region.terms[0])
     hidden = frozenset().union(*(atom.free for atom in weights if not isinstance(atom, Variable)))
     idle = [v for v in region.variables if v not in weights]

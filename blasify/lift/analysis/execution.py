@@ -1,4 +1,9 @@
-"""Executes a kernel once, for all threads at a time, on terms in place of numbers."""
+"""Executes a kernel once, for all threads at a time, on terms in place of numbers.
+
+int i = blockIdx.x * 256 + threadIdx.x;        Write(y, address = 1024 * block + 4 * thread,
+if (i < n) y[i] = 2 * x[i];               ->         guard = n - 1 - 256 * block - thread >= 0,
+                                                     value = 2 * Load(x, the same address))
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -8,7 +13,7 @@ from typing import NamedTuple, TypeVar
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import hazards, loops
-from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, blame, chosen, lifted
+from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access, Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
@@ -79,7 +84,7 @@ class Execution:
     def note(self, text: str, line: int = 0) -> None:
         self.notes.setdefault(text, line or self.line)
 
-    def retried(self, error: CannotRewrite) -> CannotRewrite:
+    def as_retry(self, error: CannotRewrite) -> CannotRewrite:
         """`error`, as a request to unroll a loop if that might help."""
         for counter, loop in self.counters.items() if isinstance(error, Nonlinear) else ():
             if counter in error.free and example(counter.high) < MOST_UNROLLED:  # type: ignore[attr-defined]
@@ -184,7 +189,7 @@ class Execution:
     def choose(self, condition: Term, then: Term, otherwise: Term, dtype: DType) -> Term:
         picked = chosen(condition, then, otherwise, dtype)
         if isinstance(picked, Select) and (operator := extremum(*picked.args)):
-            tree = self.trees.combined(
+            tree = self.trees.combine(
                 operator, picked.then, picked.otherwise, on_indices(self.path)
             )
             if tree is not None:
@@ -204,7 +209,7 @@ class Execution:
             case ir.Apply(operator, dtype, arguments):
                 args, given = [self.evaluate(x) for x in arguments], on_indices(self.path)
                 if operator in values.REDUCERS and self.trees.readings:
-                    tree = self.trees.combined(operator, args[0], args[1], given)
+                    tree = self.trees.combine(operator, args[0], args[1], given)
                     if tree is not None:
                         return tree
                 arithmetic = Arithmetic(given, self.stored_to is None, self.line)
@@ -231,7 +236,7 @@ class Execution:
             if verdict is term.condition:
                 break
             term = term.then if verdict is TRUE else term.otherwise
-        term = lifted(term)
+        term = as_exact(term)
         address = term.offset if isinstance(term, Pointer) else term
         if isinstance(address, Affine) and any(isinstance(atom, Select) for atom in address.args):
             return facts.simplify(term, given)
@@ -284,7 +289,7 @@ class Execution:
             self.races.record(access)
         except CannotRewrite:
             # A guard that is not understood may be what protects it.
-            doubt = self.retried(blame([self.path], "a guard", self.line))
+            doubt = self.as_retry(blame([self.path], "a guard", self.line))
             if isinstance(doubt, loops.Recurrence):
                 raise doubt from None
             raise
@@ -296,7 +301,7 @@ class Execution:
         if isinstance(pointer, Select):
             load = partial(self.load, dtype=dtype, alignment=alignment)
             return self.either(pointer.condition, load, pointer.then, pointer.otherwise, dtype)
-        return lifted(self.read(self.access(pointer, dtype, "reads", alignment)))
+        return as_exact(self.read(self.access(pointer, dtype, "reads", alignment)))
 
     def read(self, place: Location) -> Term:
         given, entries = on_indices(self.path), tuple(self.log.entries)
@@ -356,7 +361,7 @@ class Execution:
         dtype, given = shuffle.result.dtype, on_indices(self.path)
         value = values.typed(self.value(shuffle.value), dtype)
         amount, width = (
-            Arithmetic(given, True, self.line).wrapped(self.evaluate(x), x.dtype)
+            Arithmetic(given, True, self.line).wrap(self.evaluate(x), x.dtype)
             for x in (shuffle.amount, shuffle.width)
         )
         lanes, result = known(width), None
@@ -366,7 +371,7 @@ class Execution:
             and amount.dtype == INDEX
             and lanes in (1, 2, 4, 8, 16, 32)
         ):
-            result = self.trees.shuffled(shuffle, value, amount, lanes, self.threads, given)
+            result = self.trees.read_lane(shuffle, value, amount, lanes, self.threads, given)
         return result or Unknown(
             dtype, blame([self.path, amount, width], "the lane that a shuffle reads", self.line)
         )
@@ -387,7 +392,7 @@ def execute(
                 cause = next(reversed(unrolled.values()), CannotRewrite(reason, execution.line))
                 raise CannotRewrite(*cause.args) from None
             except CannotRewrite as error:
-                cause = execution.retried(error)
+                cause = execution.as_retry(error)
                 if not isinstance(cause, loops.Recurrence) or cause.loop in unrolled:
                     raise error from None
                 unrolled[cause.loop] = cause

@@ -61,7 +61,7 @@ def _address(term: Term) -> Term | None:
     return term if term.dtype == INDEX else term.offset if isinstance(term, Pointer) else None
 
 
-def _advanced(term: Term, amount: Term, step: Size) -> Term:
+def _advance(term: Term, amount: Term, step: Size) -> Term:
     if isinstance(term, Pointer):
         return Pointer(term.allocation, plus(term.offset, amount, step))
     return plus(term, amount, step)
@@ -171,7 +171,7 @@ class _Loop:
                 anything = plus(of(variable("drift", 2 * _ENDLESS)), -_ENDLESS)
                 is_integer = _address(term) is not None
                 starts[v] = (
-                    _advanced(term, anything, 1) if is_integer else Unknown(v.dtype, self.error)
+                    _advance(term, anything, 1) if is_integer else Unknown(v.dtype, self.error)
                 )
             execution.variables.update(starts)
             execution.run(self.loop.body)
@@ -181,7 +181,7 @@ class _Loop:
                 is_same_array = not isinstance(start, Pointer) or start.label == end.label
                 step = indices.uniform(indices.minus(after, before)) if before and after else None
                 if is_same_array and step is not None:
-                    self.forms[v] = _advanced(self.initial[v], of(self.counter), step)
+                    self.forms[v] = _advance(self.initial[v], of(self.counter), step)
 
     def _find_followers(self) -> None:
         """Variables that each pass sets from those that step, as the test in `while (n--)` is."""

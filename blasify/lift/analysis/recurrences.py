@@ -139,7 +139,7 @@ class Recurrences:
         if cell not in self._before:
             self._before[cell] = Unknown(cell.dtype, cell.error)  # if it depends on itself
             self._before[cell] = (
-                self._value(cell, False) if cell in self.cells else self._untouched(cell)
+                self._value(cell, False) if cell in self.cells else self._value_before(cell)
             )
         moved = {v: x for v, x in zip(cell.variables, term.args, strict=True) if x is not of(v)}
         return values.substitute(self._before[cell], moved)
@@ -186,7 +186,7 @@ class Recurrences:
                 runs = both(runs, indices.below(twins.get(k, of(k)), of(k)))
             if is_float and finder.compares:
                 self.note(NAN_NOTE)
-            total = _reduced(operator, initial, counters, runs, step)
+            total = _closed_form(operator, initial, counters, runs, step)
             if is_float and finder.keeps_nan:
                 total = values.select(values.apply("isnan", BOOL, initial), initial, total)
             return total
@@ -212,7 +212,7 @@ class Recurrences:
         place = Location(*cell.place, cell.dtype, self.start.line)
         return self.log.read(place, given, self.log.entries)
 
-    def _untouched(self, cell: Carried) -> Term:
+    def _value_before(self, cell: Carried) -> Term:
         """An element that no earlier pass writes holds what it did before the loop."""
         if any(self._clashes(write, cell) for write in self.writes):
             return Unknown(cell.dtype, cell.error)
@@ -241,7 +241,7 @@ class Recurrences:
                 cell, steady = sums[write]
                 closed.append(write._replace(guard=steady, value=self.after(cell)))
             else:
-                closed.append(self._ended(write))
+                closed.append(self._after_loop(write))
         for position, write in enumerate(self.writes):
             is_final = k not in closed[position].counters
             for earlier, done in zip(self.writes[: position + 1], closed, strict=False):
@@ -279,7 +279,7 @@ class Recurrences:
         meet = indices.same(write.address, twin(write.address))
         return facts.exclude(both(meet, write.guard, twin(write.guard), differ))
 
-    def _ended(self, write: Write) -> Write:
+    def _after_loop(self, write: Write) -> Write:
         k, value = self.counter, self.resolved(write.value)
         if write.operator is None and k not in write.address.free:
             at_last = values.substitution({k: self.last})
@@ -289,7 +289,9 @@ class Recurrences:
         return write._replace(value=value, counters=(*write.counters, k))
 
 
-def _reduced(operator: str, initial: Term, counters: list[Term], runs: Term, step: Term) -> Term:
+def _closed_form(
+    operator: str, initial: Term, counters: list[Term], runs: Term, step: Term
+) -> Term:
     dtype = step.dtype
     if operator == "multiply" and values.is_float(dtype) and dtype != FLOAT64:
         # No part of a sum of logarithms leaves the range, whatever the order.
@@ -303,7 +305,8 @@ def _reduced(operator: str, initial: Term, counters: list[Term], runs: Term, ste
         return values.cast(values.combine(operator, factors, FLOAT64), dtype)
     total = values.reduce(operator, counters, runs, step)
     is_from_zero = operator == "add" and values.is_float(dtype) and values.value_of(initial) == 0
-    if is_from_zero and not assumptions.is_worthwhile(volume(counters) - values.SHORT - 1):
+    count = volume(total.variables if values.is_reduction(total, operator) else counters)
+    if is_from_zero and not assumptions.is_worthwhile(count - values.SHORT - 1):
         return values.apply(operator, dtype, initial, total)  # a start of 0 turns -0 into +0
     return values.combine(operator, (initial, total), dtype)
 

@@ -34,7 +34,7 @@ class Trees:
     def __init__(self) -> None:
         self.readings: dict[Term, Reading] = {}
 
-    def combined(self, operator: str, a: Term, b: Term, given: Term) -> Term | None:
+    def combine(self, operator: str, a: Term, b: Term, given: Term) -> Term | None:
         """operator(a, b) as a reduction, if that is a step of a tree."""
         for own, other in ((a, b), (b, a)):
             reading, mine = self.readings.get(other), self.readings.get(own)
@@ -60,7 +60,7 @@ class Trees:
                 )
         return None
 
-    def shuffled(
+    def read_lane(
         self,
         shuffle: ir.Shuffle,
         value: Term,

@@ -127,7 +127,7 @@ class Runner:
 
 
 class Binder:
-    """Plans the calls for arrays that lie as those of `launch` do, and any sizes that they serve."""
+    """Plans the calls for arrays that lie as those of `launch` do, at any sizes they serve."""
 
     def __init__(self, runner: Runner, launch: Launch, kind: Kind, device: int) -> None:
         self._runner, self._kind, self._device, self._steps = runner, kind, device, runner.steps

@@ -1,4 +1,8 @@
-"""Chooses the calls for the assignments, and an order in which none spoils another's input."""
+"""Chooses the calls for the assignments, and an order in which none spoils another's input.
+
+for i: y[i] = x[i] / sum(x[k] for k);  for i: x[i] = 0
+->  one pass that reduces and stores y, and only then one that fills x
+"""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -108,7 +112,7 @@ class Schedule:
                 for place, group in enumerate(pending)
                 if not any(collide(a, b) for other in pending[:place] for a in other for b in group)
             ]
-            harmless = next((g for g in ready if not self._spoiled(g, pending)), None)
+            harmless = next((g for g in ready if not self._spoilers(g, pending)), None)
             group = harmless or ready[0]
             self.line = group[0].line
             if harmless is None:
@@ -126,10 +130,10 @@ class Schedule:
             for total in _sums([self._known(s.value) for s in other]):
                 if other is not group and total.free < set(other[0].axes):
                     self._materialise(total)
-        for assignment in self._spoiled(group, pending):
+        for assignment in self._spoilers(group, pending):
             self.builder.snapshot(assignment.memory)
 
-    def _spoiled(
+    def _spoilers(
         self, group: list[Assignment], pending: list[list[Assignment]]
     ) -> list[Assignment]:
         """Those of `group` that overwrite what another group has yet to read."""

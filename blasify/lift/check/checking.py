@@ -53,13 +53,13 @@ def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
             what = (
                 f"the whole launch, against the original {original.compiled(arguments.device).how}"
             )
-            return _compared(rewrite, arguments, run, what)
+            return _compare(rewrite, arguments, run, what)
         except MemoryError:
             pass  # no room for the copies; the host has the last word
 
     def interpreted(kernel: Rewrite, chosen: Sequence[Dim3] | None, what: str) -> str:
         run = partial(_interpret, original, kernel, chosen)
-        return _compared(kernel, on_host, run, f"{what}, against the interpreted original")
+        return _compare(kernel, on_host, run, f"{what}, against the interpreted original")
 
     fits = _bytes(launch) <= _MOST_HOST_BYTES
     if fits and _interpreter_seconds(rewrite, blocks) <= _WHOLE_SECONDS:
@@ -67,7 +67,7 @@ def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
     if fits and rewrite.effect.blocks_are_independent and _is_affordable(rewrite):
         for count in (_SAMPLED_BLOCKS, 2):
             if _interpreter_seconds(rewrite, count) <= _PART_SECONDS:
-                chosen = _sampled(launch.grid, count)
+                chosen = _sample_blocks(launch.grid, count)
                 return interpreted(
                     rewrite, chosen, f"what {len(chosen)} of the {blocks:,} blocks write"
                 )
@@ -78,11 +78,11 @@ def check(rewrite: Rewrite, original: Original, arguments: Arguments) -> str:
         if not bits or _interpreter_seconds(rewrite, math.prod(grid), 1 << bits) <= _PART_SECONDS
     )
     long = {loop for nest in rewrite.effect.work for loop, passes in nest if example(passes) > most}
-    kernel = dataclasses.replace(rewrite.kernel, body=_shortened(rewrite.kernel.body, long, most))
+    kernel = dataclasses.replace(rewrite.kernel, body=_shorten(rewrite.kernel.body, long, most))
     try:
-        part = _trimmed(kernel, launch._replace(grid=grid))
+        part = _trim(kernel, launch._replace(grid=grid))
         if _bytes(part) > _MOST_HOST_BYTES:
-            part = _trimmed(kernel, launch._replace(grid=(1, 1, 1)))
+            part = _trim(kernel, launch._replace(grid=(1, 1, 1)))
         if _bytes(part) > _MOST_PART_BYTES:
             raise CannotRewrite(
                 f"one block spans {_bytes(part):,} bytes, where the limit is 4 GiB; use smaller "
@@ -120,7 +120,7 @@ def check_general(rewrite: Rewrite, original: Original, arguments: Arguments) ->
         ):
             try:
                 run = partial(_interpret, original, small, None)
-                _compared(small, on_host, run, "", [Trial("signed"), Trial("positive")])
+                _compare(small, on_host, run, "", [Trial("signed"), Trial("positive")])
             except CannotRewrite:
                 return None
             others[launch] = None
@@ -146,7 +146,7 @@ def _bytes(launch: Launch) -> int:
     return sum(buffer.nbytes for buffer in launch.buffers.values())
 
 
-def _trimmed(kernel: ir.Kernel, launch: Launch) -> Launch:
+def _trim(kernel: ir.Kernel, launch: Launch) -> Launch:
     """With each buffer no longer than the launch needs."""
     accesses, _, refusal = reach.trace(kernel, launch)
     arguments = list(launch.arguments)
@@ -175,20 +175,20 @@ def _is_affordable(rewrite: Rewrite) -> bool:
     return rewrite.work <= _MOST_TERMS and products <= _MOST_PRODUCTS
 
 
-def _sampled(grid: Dim3, count: int) -> list[Dim3]:
+def _sample_blocks(grid: Dim3, count: int) -> list[Dim3]:
     """The first block, the last, and others at random."""
     last = math.prod(grid) - 1
     ranks = {0, last, *map(int, np.random.default_rng(0).integers(0, last + 1, count - 2))}
     return [(r % grid[0], r // grid[0] % grid[1], r // grid[0] // grid[1]) for r in sorted(ranks)]
 
 
-def _shortened(body: ir.Body, loops: set[int], most: int) -> ir.Body:
+def _shorten(body: ir.Body, loops: set[int], most: int) -> ir.Body:
     result: list[ir.Statement] = []
     for statement in body:
         is_long = id(statement) in loops
         for part in ("body", "then", "otherwise"):
             if hasattr(statement, part):
-                inner: Any = {part: _shortened(getattr(statement, part), loops, most)}
+                inner: Any = {part: _shorten(getattr(statement, part), loops, most)}
                 statement = dataclasses.replace(statement, **inner)
         if is_long and isinstance(statement, ir.While):
             count, line = ir.Variable("passes", dtypes.INT64), statement.line
@@ -204,7 +204,7 @@ def _shortened(body: ir.Body, loops: set[int], most: int) -> ir.Body:
     return tuple(result)
 
 
-def _compared(
+def _compare(
     rewrite: Rewrite,
     arguments: Arguments,
     original: Callable[[list[Any]], dict[int, Any] | None],

@@ -70,8 +70,8 @@ def difference(
         rows = max(_CHUNK * count // count_of(assignment.axes), 1)
         for part in (slice(start, start + rows) for start in range(0, count, rows)):
             pick = ... if marks is None else marks[part] != 0
-            select = partial(_selected, assignment, part, pick)
-            worst = max(worst, _compared(got, wanted, perturbed, assignment, select))
+            select = partial(_select, assignment, part, pick)
+            worst = max(worst, _compare(got, wanted, perturbed, assignment, select))
     for assignment in rewrite.effect.assignments:
         bits, group = f"u{assignment.value.dtype.itemsize}", assignment.memory.group
         box_in(got.groups[group], assignment, bits)[...] = box_in(
@@ -84,12 +84,12 @@ def difference(
     return worst
 
 
-def _selected(assignment: Assignment, part: slice, pick: Any, copies: Copies) -> Any:
+def _select(assignment: Assignment, part: slice, pick: Any, copies: Copies) -> Any:
     found = copies.box(assignment)[part][pick]
     return found.astype(np.float32) if found.dtype in dtypes.HALVES else found
 
 
-def _compared(
+def _compare(
     got: Copies,
     wanted: Copies,
     perturbed: Callable[[int, float], Copies],

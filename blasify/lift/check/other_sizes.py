@@ -3,6 +3,7 @@
 import bisect
 import random
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from blasify.lift.calls import domains
@@ -44,61 +45,62 @@ def launch_at(launch: Launch, domain: Domain, values: Mapping[int, int]) -> Laun
 
 
 def draw(domain: Domain) -> Iterator[dict[int, int]]:
+    """Gives values of the symbols for which the calls claim to be right."""
+    search = _Search(domain)
+    return filter(None, (search.attempt(_LIMITS[n % len(_LIMITS)]) for n in range(_ATTEMPTS)))
+
+
+class _Search:
     """Draws the integers at random, and raises whatever a precondition then finds too small."""
-    known, rng, fixed = Assumptions(domain.symbols), random.Random(0), dict(domain.equalities)
-    known.replaced, conditions = fixed, domains.conditions(domain)
-    conditions.sort(
-        key=lambda x: any(isinstance(known.symbols[n].source, Length) for n in known.closure(x))
-    )
-    free = [
-        x for x in domain.symbols
-        if x.number not in fixed and (known.is_argument(x.number) or not isinstance(x.source, Quotient))
-    ]  # fmt: skip
 
-    def complete(chosen: dict[int, int]) -> dict[int, int]:
-        given = {
-            x.number: sizes.evaluate(fixed.get(x.number, chosen.get(x.number, 0)), chosen)
-            for x in domain.symbols
-        }
-        return domains.complete(domain.symbols, given)
+    def __init__(self, domain: Domain) -> None:
+        self._symbols, self._rng = domain.symbols, random.Random(0)
+        self._known = known = Assumptions(domain.symbols)
+        known.replaced = dict(domain.equalities)
+        unbound = (x for x in domain.symbols if x.number not in known.replaced)
+        self._free = [
+            x for x in unbound if known.is_argument(x.number) or not isinstance(x.source, Quotient)
+        ]
+        self._lengths = {x.number for x in self._free if isinstance(x.source, Length)}
+        self._conditions = domains.conditions(domain)
+        self._conditions.sort(key=lambda x: bool(known.closure(x) & self._lengths))
 
-    def repair(chosen: dict[int, int], condition: Size) -> bool:
-        involved = [x for x in free if x.number in known.closure(condition)]
-        rng.shuffle(involved)
+    def _complete(self, chosen: dict[int, int]) -> dict[int, int]:
+        bound = {number: sizes.evaluate(x, chosen) for number, x in self._known.replaced.items()}
+        return domains.complete(self._symbols, chosen | bound)
+
+    def _broken(self, chosen: dict[int, int]) -> Size | None:
+        values = self._complete(chosen)
+        return next((x for x in self._conditions if sizes.evaluate(x, values) < 0), None)
+
+    def _holds(self, condition: Size, chosen: dict[int, int], number: int, value: int) -> bool:
+        return sizes.evaluate(condition, self._complete({**chosen, number: value})) >= 0
+
+    def _repair(self, chosen: dict[int, int], condition: Size) -> bool:
+        involved = [x for x in self._free if x.number in self._known.closure(condition)]
+        self._rng.shuffle(involved)
         for symbol in sorted(involved, key=lambda x: _YIELDING.get(type(x.source), 2)):
-
-            def holds(value: int, number: int = symbol.number) -> bool:
-                return sizes.evaluate(condition, complete({**chosen, number: value})) >= 0
-
-            low = chosen[symbol.number]
-            if high := next((low + 2**n for n in range(21) if holds(low + 2**n)), None):
+            low, holds = (
+                chosen[symbol.number],
+                partial(self._holds, condition, chosen, symbol.number),
+            )
+            steps = (low + (1 << n) for n in range(_MOST_VALUE.bit_length()))
+            if high := next(filter(holds, steps), None):
                 chosen[symbol.number] = low + bisect.bisect(range(low, high), False, key=holds)
-                return True
+                return chosen[symbol.number] <= min(symbol.high, _MOST_VALUE)
         return False
 
-    for attempt in range(_ATTEMPTS):
-        limit = _LIMITS[attempt % len(_LIMITS)]
-        chosen = {x.number: x.low for x in free}
-        for x in free:
-            if known.is_argument(x.number):
-                chosen[x.number] = rng.randint(0, min(limit, 2 * x.example + 1)) | 1
+    def attempt(self, limit: int) -> dict[int, int] | None:
+        chosen = {x.number: x.low for x in self._free}
+        for x in self._free:
+            if self._known.is_argument(x.number):
+                chosen[x.number] = self._rng.randint(0, min(limit, 2 * x.example + 1)) | 1
             elif isinstance(x.source, GridAxis):
-                chosen[x.number] = rng.randint(1, 3)
+                chosen[x.number] = self._rng.randint(1, 3)
         for _ in range(_MOST_REPAIRS):
-            values = complete(chosen)
-            broken = next((x for x in conditions if sizes.evaluate(x, values) < 0), None)
-            if broken is None:
-                spare = {
-                    x.number: chosen[x.number] + _SPARE
-                    for x in free
-                    if isinstance(x.source, Length)
-                }
-                longer = complete(chosen | spare)
-                if all(values[x.number] <= min(x.high, _MOST_VALUE) for x in free):
-                    yield (
-                        longer
-                        if all(sizes.evaluate(x, longer) >= 0 for x in conditions)
-                        else values
-                    )
-            if broken is None or not repair(chosen, broken):
+            if (broken := self._broken(chosen)) is None:
+                longer = chosen | {number: chosen[number] + _SPARE for number in self._lengths}
+                return self._complete(longer if self._broken(longer) is None else chosen)
+            if not self._repair(chosen, broken):
                 break
+        return None

@@ -95,7 +95,7 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     for write in writes:
         execution.line = write.line
         assignments += _boxes_of(write, threads)
-    assignments = _joined(_alive(assignments))
+    assignments = _join(_drop_dead(assignments))
     for assignment in assignments:
         for doubt in terms.find([assignment.value], Unknown):
             raise doubt.error
@@ -162,12 +162,13 @@ def _canonical(assignment: Assignment) -> Assignment:
     order = sorted(assignment.axes, key=lambda v: -abs(weights[v]))
     axes = tuple(variable("axis", extent(v), Place(place)) for place, v in enumerate(order))
     change = values.substitution(
-        {v: reductions.oriented(new, weights[v]) for v, new in zip(order, axes, strict=True)}
+        {v: reductions.orient(new, weights[v]) for v, new in zip(order, axes, strict=True)}
     )
     value = reductions.canonical(change(assignment.value))
     return assignment._replace(axes=axes, address=change(assignment.address), value=value)
 
 
+@terms.memoised
 def may_meet(a: Load | Current, b: Load | Current, may_assume: bool = True) -> bool:
     """Whether two boxes of elements share a byte."""
     first, second, a_size, b_size = a.address, b.address, a.dtype.itemsize, b.dtype.itemsize
@@ -180,10 +181,11 @@ def may_meet(a: Load | Current, b: Load | Current, may_assume: bool = True) -> b
 
 
 def collide(a: Assignment, b: Assignment) -> bool:
-    return may_meet(a.current, b.current)
+    first, second = sorted((a.current, b.current), key=lambda x: x.serial)
+    return may_meet(first, second)
 
 
-def _alive(assignments: list[Assignment]) -> list[Assignment]:
+def _drop_dead(assignments: list[Assignment]) -> list[Assignment]:
     """Without those that a later one overwrites, and with "current" resolved where it can be."""
     kept: list[Assignment] = []
     for assignment in assignments:
@@ -208,20 +210,20 @@ def _alive(assignments: list[Assignment]) -> list[Assignment]:
     return kept
 
 
-def _joined(assignments: list[Assignment]) -> list[Assignment]:
+def _join(assignments: list[Assignment]) -> list[Assignment]:
     """With the copies of an unrolled store rolled up, and adjoining boxes made one."""
     tangled = {
         s for a, b in itertools.combinations(assignments, 2) if collide(a, b) for s in (a, b)
     }
     free = [assignment for assignment in assignments if assignment not in tangled]
     for _ in range(_MOST_ROUNDS):
-        free, before = _abutted(list(_rolled(free))), free
+        free, before = _abut(list(_reroll(free))), free
         if free == before:
             break
     return free + [assignment for assignment in assignments if assignment in tangled]
 
 
-def _rolled(assignments: list[Assignment]) -> Iterator[Assignment]:
+def _reroll(assignments: list[Assignment]) -> Iterator[Assignment]:
     for run, counter, (target, value) in rerolling.reroll(
         [(s.current, s.value) for s in assignments]
     ):
@@ -244,7 +246,7 @@ def _rolled(assignments: list[Assignment]) -> Iterator[Assignment]:
         yield from parts if 0 < len(parts) <= len(run) + 2 else kept
 
 
-def _abutted(assignments: list[Assignment]) -> list[Assignment]:
+def _abut(assignments: list[Assignment]) -> list[Assignment]:
     for a, b in itertools.permutations(assignments, 2):
         for axis, weight in coefficients(a.address).items() if a.memory is b.memory else ():
             more, left = sizes.divide(volume(b.axes) * extent(axis), volume(a.axes))
@@ -252,13 +254,13 @@ def _abutted(assignments: list[Assignment]) -> list[Assignment]:
             if left or gap not in (weight * extent(axis), -weight * more):
                 continue
             first, start = (extent(axis), 0) if gap == weight * extent(axis) else (-more, -more)
-            if _stretched(a, axis, first, more)[:4] == b[:4]:
-                whole = _stretched(a, axis, start, extent(axis) + more)
-                return _abutted([whole if s is a else s for s in assignments if s is not b])
+            if _stretch(a, axis, first, more)[:4] == b[:4]:
+                whole = _stretch(a, axis, start, extent(axis) + more)
+                return _abut([whole if s is a else s for s in assignments if s is not b])
     return assignments
 
 
-def _stretched(assignment: Assignment, axis: Term, first: Size, count: Size) -> Assignment:
+def _stretch(assignment: Assignment, axis: Term, first: Size, count: Size) -> Assignment:
     """With `axis` running on from `first`, for `count` values."""
     new = variable("axis", count)
     change = values.substitution({axis: indices.linear([(1, new)], first)})

@@ -13,7 +13,7 @@ _SHORT_INSIDE = 8  # as `values.SHORT`, inside another reduction
 _MOST_PARTS = 12
 
 
-def oriented(v: Term, weight: int) -> Term:
+def orient(v: Term, weight: int) -> Term:
     return of(v) if weight >= 0 else indices.linear([(-1, v)], v.high)
 
 
@@ -30,17 +30,17 @@ class _Sums:
         change = self.inner if is_inner else self.outer
         if term.op in values.REDUCERS:
             parts = values.operands_of(term, term.op)
-            if len(parts) <= _MOST_PARTS and (fewer := self._abutted(term.op, parts)):
+            if len(parts) <= _MOST_PARTS and (fewer := self._abut(term.op, parts)):
                 return change(values.combine(term.op, fewer, term.dtype))
         if not isinstance(term, Reduce):
             return None
         if isinstance(count := volume(term.variables), int) and count <= (
             _SHORT_INSIDE if is_inner else values.SHORT
         ):
-            return change(_written_out(term))
-        return self._named(term)
+            return change(_write_out(term))
+        return self._name(term)
 
-    def _named(self, term: Reduce) -> Term:
+    def _name(self, term: Reduce) -> Term:
         """With variables named by their depth and their strides."""
         guard, body, *variables = term.args
         body = self.inner(body)
@@ -57,11 +57,11 @@ class _Sums:
             variable("sum", extent(v), Place(place, height)) for place, v in enumerate(variables)
         ]
         change = values.substitution(
-            {v: oriented(n, weights.get(v, 0)) for v, n in zip(variables, new, strict=True)}
+            {v: orient(n, weights.get(v, 0)) for v, n in zip(variables, new, strict=True)}
         )
         return Reduce(term.dtype, term.operator, change(guard), change(body), tuple(new))
 
-    def _abutted(self, operator: str, parts: list[Term]) -> list[Term] | None:
+    def _abut(self, operator: str, parts: list[Term]) -> list[Term] | None:
         """With one part joined to a reduction that it continues, as a first pass or a tail does."""
         for (place, total), (other, part) in itertools.permutations(enumerate(parts), 2):
             if not values.is_reduction(total, operator) or total.guard is not TRUE:
@@ -72,8 +72,8 @@ class _Sums:
                 for first, start in () if left else ((extent(v), 0), (-more, -more)):
                     if not _may_continue(total, v, first, more, part):
                         continue
-                    if self.outer(_stretched(total, v, first, more)) is self.outer(part):
-                        whole = Boxes().within(_stretched(total, v, start, extent(v) + more))
+                    if self.outer(_stretch(total, v, first, more)) is self.outer(part):
+                        whole = Boxes().within(_stretch(total, v, start, extent(v) + more))
                         return [
                             whole if at == place else x for at, x in enumerate(parts) if at != other
                         ]
@@ -91,7 +91,7 @@ def _may_continue(total: Term, v: Term, first: Size, count: Size, part: Term) ->
     return False
 
 
-def _stretched(total: Reduce, v: Term, first: Size, count: Size) -> Term:
+def _stretch(total: Reduce, v: Term, first: Size, count: Size) -> Term:
     new = variable("sum", count)
     body = values.substitute(total.body, {v: indices.linear([(1, new)], first)})
     return values.reduce(
@@ -99,7 +99,7 @@ def _stretched(total: Reduce, v: Term, first: Size, count: Size) -> Term:
     )
 
 
-def _written_out(term: Reduce) -> Term:
+def _write_out(term: Reduce) -> Term:
     guard, body, *variables = term.args
     each = values.select(guard, body, values.identity(term.operator, term.dtype))
     parts = (

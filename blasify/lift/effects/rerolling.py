@@ -38,11 +38,11 @@ def reroll(
             yield (
                 run,
                 counter,
-                _stepped(copies[run[0]], counter, steps) if counter else copies[run[0]],
+                _step(copies[run[0]], counter, steps) if counter else copies[run[0]],
             )
 
 
-def _stepped(terms: tuple[Term, ...], counter: Term, steps: list[Size]) -> tuple[Term, ...]:
+def _step(terms: tuple[Term, ...], counter: Term, steps: list[Size]) -> tuple[Term, ...]:
     done: dict[Term, Term] = {}
     remaining = iter(steps)
     for part in subterms(terms):

@@ -14,7 +14,7 @@ from blasify.lift.calls.model import Argument
 from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.effects.assignments import Assignment
 from blasify.lift.printers.formulas import Names, Printer
-from blasify.lift.printers.python import Module
+from blasify.lift.printers.python import Function
 from blasify.lift.symbolic import indices, terms
 from blasify.lift.symbolic.indices import count_of
 from blasify.lift.symbolic.terms import (
@@ -47,8 +47,12 @@ class Times(NamedTuple):
 class _Elements:
     """Prints elements and sums, where a module has whole arrays."""
 
-    def __init__(self, rewrite: Rewrite, module: Module, assignment: Assignment) -> None:
-        self._launch, self._module, self._names = rewrite.launch, module, Names(module.names.taken)
+    def __init__(self, rewrite: Rewrite, function: Function, assignment: Assignment) -> None:
+        self._launch, self._function, self._names = (
+            rewrite.launch,
+            function,
+            Names(function.names.taken),
+        )
         summed = {v for total in terms.find([assignment.value], Reduce) for v in total.variables}
         letters = [
             *zip(assignment.axes, itertools.cycle("ijabcdefgh")),
@@ -70,7 +74,7 @@ class _Elements:
             formula,
             dict(enumerate(texts.values())),
             self._names,
-            self._module.size,
+            self._function.size,
             longest=longest,
         )
         self.lines += printer.lines
@@ -82,21 +86,21 @@ class _Elements:
             place = indices.minus(term.address, self._launch.buffers[number].start)
             place = indices.floor(place, term.dtype.itemsize)
             index = self.text(place, 999) if place.args else indices.offset(place)
-            return f"{self._module.arrays[number]}[{index}]"
+            return f"{self._function.arrays[number]}[{index}]"
         if isinstance(term, Reduce):
             guards = [self.text(term.guard)] if term.guard is not TRUE else []
             name = {"add": "sum", "multiply": "product"}.get(term.operator, term.operator)
             over = ", ".join([*self.ranges(term.variables), *guards])
             return f"{name.lstrip('f').removesuffix('imum')}({self.text(term.body)} for {over})"
         if isinstance(term, Scalar):
-            return self._module.field(term.parameter, term.field)
+            return self._function.field(term.parameter, term.field)
         return self._letters.get(term)
 
 
-def _formulas(rewrite: Rewrite, module: Module) -> Iterator[str]:
+def _formulas(rewrite: Rewrite, function: Function) -> Iterator[str]:
     assignments = rewrite.effect.assignments
     for assignment in assignments[:_MOST_FORMULAS]:
-        printer = _Elements(rewrite, module, assignment)
+        printer = _Elements(rewrite, function, assignment)
         target, value = map(printer.text, (assignment.current, assignment.value))
         over = ", ".join(printer.ranges(assignment.axes))
         yield f"{where(assignment.line)}{', for ' + over if over else ''}:"
@@ -144,13 +148,13 @@ def _speed(rewrite: Rewrite, times: Times | None) -> str:
     return text
 
 
-def _sizes(module: Module) -> str:
-    domain = module.calls.domain
+def _sizes(function: Function) -> str:
+    domain = function.calls.domain
     if len(domain.equalities) == len(domain.symbols):
         return "it serves these sizes only, and others are analysed anew"
     conditions = domains.necessary(domain.symbols, domains.conditions(domain))
     tests = [
-        module.size.comparison(x, "==" if -x in conditions else ">=")
+        function.size.comparison(x, "==" if -x in conditions else ">=")
         for n, x in enumerate(conditions)
         if -x not in conditions[:n]
     ]
@@ -169,7 +173,7 @@ def explanation(
 ) -> str:
     """`reading` says how the source was read, and `steps` are those of the calls' plans."""
     launch, calls = rewrite.launch, rewrite.calls
-    module = Module(domains.instantiate(calls, domains.values_for(calls.domain, launch)))
+    function = Function(domains.instantiate(calls, domains.values_for(calls.domain, launch)))
 
     listed = [
         step[:160] + (f"  (x {count})" if count > 1 else "")
@@ -180,9 +184,9 @@ def explanation(
         listed[_MOST_STEPS:] = [f"and {len(listed) - _MOST_STEPS} more steps"]
     sections = {
         "Source": "\n".join(reading),
-        "Formula": "\n".join(_formulas(rewrite, module)),
-        "Calls": "\n".join(module.body) or "none",
-        "Sizes": _sizes(module),
+        "Formula": "\n".join(_formulas(rewrite, function)),
+        "Calls": "\n".join(filter(None, function.body)) or "none",
+        "Sizes": _sizes(function),
         "Steps": "\n".join(listed),
         "Hazards": "\n".join(["no data race, and no access outside a buffer", *hazards]),
         "Checked": checked,

@@ -1,4 +1,4 @@
-"""Prints `Calls` as a Python module that uses only blasify's public functions."""
+"""Prints `Calls` as a Python function that uses only blasify's public functions."""
 
 import inspect
 from collections.abc import Collection, Sequence
@@ -54,7 +54,7 @@ def reach(x: Any) -> Any:
     return sum((n - 1) * step for n, step in zip(x.shape, x.strides, strict=True)) // x.itemsize + 1
 
 
-class Module:
+class Function:
     """`pitched` are the parameters whose arrays have gaps."""
 
     def __init__(self, calls: Calls, pitched: Collection[int] = ()) -> None:
@@ -62,7 +62,7 @@ class Module:
         self.known = Assumptions(calls.domain.symbols)
         self.size = SizePrinter(self.known.symbols, self.symbol_name, calls.domain.equalities)
         self._symbols: dict[Source, str] = {}  # the names of those that are used
-        self.function = self.names.fresh(calls.name)
+        self.name = self.names.fresh(calls.name)
         self.arrays = [self.names.fresh(x.name) for x in (*calls.parameters, *calls.temporaries)]
         self.fields: dict[tuple[int, int], str] = {}  # the names of those that are used
         self.body = [line for x in enumerate(calls.temporaries) for line in self._temporary(*x)]
@@ -115,7 +115,7 @@ class Module:
             return f"{dtype}({name})"
         return f"np.frombuffer(np.asarray({name}).tobytes(), {dtype}, 1, {offset})[0]"
 
-    def text(self, heading: str, options: Sequence[str], guards: Sequence[str]) -> str:
+    def module(self, heading: str, options: Sequence[str], guards: Sequence[str]) -> str:
         calls = self.calls
         scalars = [f"{name} = {self.field_value(*at)}" for at, name in self.fields.items()]
         body = indent("\n".join([*guards, *scalars, *self.body] or ["pass"]), "    ")
@@ -145,7 +145,7 @@ class Module:
             *["import scipy.special"] * bool(used & operators.SPECIAL),
         ]
         declared = [*self.arrays[: len(calls.parameters)], *(f"{name}=None" for name in options)]
-        definition = f"def {self.function}({', '.join(declared)}):"
+        definition = f"def {self.name}({', '.join(declared)}):"
         parts = [f'"""{heading}"""', "", *imports, "", "import blasify", "", "", *own, definition]
         return "\n".join([*parts, body, ""])
 
@@ -178,7 +178,7 @@ class Module:
     def _name_of(self, leaf: Window | Iota) -> str:
         return "index" if isinstance(leaf, Iota) else self.arrays[leaf.array]
 
-    def _named(self, wish: str, view: str, lines: list[str]) -> str:
+    def _name(self, wish: str, view: str, lines: list[str]) -> str:
         if view.isidentifier():
             return view
         lines.append(f"{(name := self.names.fresh(wish))} = {view}")
@@ -208,6 +208,7 @@ class Module:
         given: Sequence[str],
         lines: list[str],
         reduced: int = 0,
+        longest: int = 72,
     ) -> str:
         """Gives a function of `given`: a lambda, or one that it defines in `lines`."""
         leaves = leaves | self._scalars(formula)
@@ -218,7 +219,7 @@ class Module:
         if steps and steps[-1].startswith(f"{result} = "):
             result = steps.pop().removeprefix(f"{result} = ")
         short = f"lambda {', '.join(given)}: {result}"
-        if not steps and len(formula.results) == 1 and len(short) < 72 and len(given) < 4:
+        if not steps and len(formula.results) == 1 and len(short) < longest and len(given) < 4:
             return f"blasify.ftz({short})" if formula.flushes else short
         name = self.names.fresh("formula")
         lines += ["", *["@blasify.ftz"] * formula.flushes, f"def {name}({', '.join(given)}):"]
@@ -231,7 +232,7 @@ class Module:
         for at, node in enumerate(formula.nodes):
             inputs = {at, *(node.arguments if isinstance(node, Operation) else ())}
             if isinstance(node, Window | Iota):
-                views[at] = self._named(f"{self._name_of(node)}_view", self._array(node), lines)
+                views[at] = self._name(f"{self._name_of(node)}_view", self._array(node), lines)
             has_sum |= {at} if isinstance(node, Total) or inputs & has_sum else set()
             has_array |= {at} if inputs & {*views, *has_array} else set()
         s = Names(
@@ -241,7 +242,7 @@ class Module:
         if has_array <= has_sum.union(views):
             return self._function(formula, leaves, [s], lines)
         # Arithmetic among closed-over arrays would be a pass of their library's own.
-        inner = self._function(formula, leaves, list(leaves.values()), lines)
+        inner = self._function(formula, leaves, list(leaves.values()), lines, longest=0)
         return f"lambda {s}: blasify.elementwise({', '.join([inner, *leaves.values()])})"
 
     def _pass(self, call: Pass) -> list[str]:
@@ -255,7 +256,7 @@ class Module:
         outs = [self._array(out) for out in call.outs]
         if len(outs) > 1 and sum(map(len, outs)) > 72:
             wishes = (f"new_{self._name_of(out)}" for out in call.outs)
-            outs = [self._named(*x, lines) for x in zip(wishes, outs, strict=True)]
+            outs = [self._name(*x, lines) for x in zip(wishes, outs, strict=True)]
         out = outs[0] if len(outs) == 1 else f"({', '.join(outs)})"
         operation = "blasify.fused" if call.reduced or len(outs) > 1 else "blasify.elementwise"
         return lines + _call(

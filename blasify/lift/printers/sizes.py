@@ -36,6 +36,9 @@ class SizePrinter:
         text, binds = self.bound(size)
         return text if binds >= tightness else f"({text})"
 
+    def factor(self, size: Size) -> str:
+        return self(size, _PRODUCT)
+
     def shape(self, shape: Sequence[Size]) -> str:
         return f"({', '.join(map(self, shape))}{',' * (len(shape) == 1)})"
 

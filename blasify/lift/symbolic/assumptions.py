@@ -231,6 +231,14 @@ def example(size: Size) -> int:
     return size if isinstance(size, int) else sizes.evaluate(size, current().examples)
 
 
+def typical(size: Size) -> int:
+    """As `example`, but a stride that is 0 or 1 there still ranks above a unit stride."""
+    is_product = isinstance(size, Polynomial) and len(size.terms) == 1
+    if not is_product:
+        return example(size)
+    return sizes.evaluate(size, {n: max(current().examples[n], 2) for n in symbols_in(size)})
+
+
 def proves(size: Size) -> bool:
     """Whether `size` is at least 0 wherever the preconditions hold."""
     return size >= 0 if isinstance(size, int) else current().proves(size)

@@ -177,20 +177,9 @@ def _bounds_by_digits(term: Term, known: list[Term], floors: list[Floor]) -> tup
         ranges[atom.serial] = atom.low, atom.high if high is None else high
     definitions = _definitions(floors, ranges, True)
     own, *rows = parametric.change_variables([_row(x) for x in (term, *known)], definitions, ranges)
-    plain = [_row(part) for part in known]
-    return (
-        -min(
-            (
-                parametric.most(parametric.negate(x), y, ranges)
-                for x, y in ((_row(term), plain), (own, rows))
-            ),
-            key=example,
-        ),
-        min(
-            (parametric.most(x, y, ranges) for x, y in ((_row(term), plain), (own, rows))),
-            key=example,
-        ),
-    )
+    forms = (own, rows), (_row(term), [_row(part) for part in known])  # on a tie, the first
+    low = min((parametric.most(parametric.negate(x), y, ranges) for x, y in forms), key=example)
+    return -low, min((parametric.most(x, y, ranges) for x, y in forms), key=example)
 
 
 def greatest(term: Term, facts: Term) -> int:
@@ -341,7 +330,7 @@ class _Simplifier:
             return self.term(term.then if condition is TRUE else term.otherwise, facts)
         then = self.term(term.then, both(facts, condition))
         otherwise = self.term(term.otherwise, both(facts, negation(condition)))
-        return _gathered(values.select(condition, then, otherwise), facts)
+        return _gather(values.select(condition, then, otherwise), facts)
 
     def chain(self, term: Term, facts: Term, given: Term) -> Term:
         """Selects on data, within one another: the branches of an if and its elses."""
@@ -377,7 +366,7 @@ def _floor(atom: Floor, facts: Term) -> Term:
     return atom
 
 
-def _gathered(term: Term, facts: Term) -> Term:
+def _gather(term: Term, facts: Term) -> Term:
     """Nested selects that reach one value by several ways, as a tile and its halo do, made one."""
     ways: dict[Term, list[Term]] = {}
     pending, count = [(term, TRUE)], 0

@@ -61,8 +61,8 @@ def coefficients(term: Term) -> dict[Term, Size]:
 
 
 def weights_of(term: Term) -> dict[Term, int]:
-    """Gives the coefficients in the example, for choices that are right either way."""
-    return {atom: example(a) for atom, a in coefficients(term).items()}
+    """Gives typical values of the coefficients, for choices that are right either way."""
+    return {atom: assumptions.typical(a) for atom, a in coefficients(term).items()}
 
 
 def offset(term: Term) -> Size:
@@ -259,7 +259,7 @@ def negation(condition: Term) -> Term:
     return Apply(BOOL, "logical_not", (condition,))
 
 
-def _joined(kind: type[And | Or], conditions: Iterable[Term], absorbing: Term) -> Term:
+def _join(kind: type[And | Or], conditions: Iterable[Term], absorbing: Term) -> Term:
     parts: dict[object, Term] = {}
     for condition in conditions:
         if condition is absorbing:
@@ -280,11 +280,11 @@ def _joined(kind: type[And | Or], conditions: Iterable[Term], absorbing: Term) -
 
 
 def both(*conditions: Term) -> Term:
-    return _joined(And, conditions, FALSE)
+    return _join(And, conditions, FALSE)
 
 
 def either(*conditions: Term) -> Term:
-    return _joined(Or, conditions, TRUE)
+    return _join(Or, conditions, TRUE)
 
 
 def conjuncts(condition: Term) -> tuple[Term, ...]:

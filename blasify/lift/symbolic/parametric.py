@@ -9,7 +9,7 @@ variables are projected out, and what is left on the sizes may be denied by a pr
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from blasify.lift.symbolic import assumptions, integers, sizes
@@ -112,27 +112,32 @@ def refutes(
     bounded = change_variables(bounded, definitions, ranges)
 
     def needs(allows: Callable[[Size], bool], may_deny: bool) -> list[Size] | None:
-        used: list[Size] = []
-        found = _delinearise(bounded, ranges, lambda x: allows(x) and not used.append(x))  # type: ignore[func-returns-value]
+        """Gives the preconditions with which it is refuted, of those that are allowed."""
+        used: dict[Size, None] = {}
+
+        def use(size: Size) -> bool:
+            used.update({size: None} if allows(size) else {})
+            return size in used
+
+        found = _delinearise(bounded, ranges, use)
         if _is_linearly_refuted(found, ranges):
-            return list(dict.fromkeys(used))
-        is_plain = all(_is_linear(x) and all(len(m) < 2 for m, _ in terms_of(x[1])) for x in found)
+            return list(used)
+        is_plain = all(_is_linear(x) and all(len(m) < 2 for m in _monomials(x[1])) for x in found)
         denials = [-x - 1 for x in _project(found)] if may_deny or not is_plain else []
         if any(map(proves, denials)):
-            return list(dict.fromkeys(used))
+            return list(used)
         return [*used, min(denials, key=_cost)] if denials and may_deny else None
 
     if needs(lambda _: False, False) is not None:
         return True
     if not may_assume:
         return False
-    wanted = needs(lambda _: True, False)
-    for size in sorted(wanted or (), key=_cost, reverse=True):
-        fewer = [x for x in wanted or () if x != size]
-        if fewer and len(fewer) < len(wanted or ()):
-            wanted = needs(fewer.__contains__, False) or wanted
-    wanted = wanted or needs(lambda _: False, True) or needs(lambda _: True, True)
-    return wanted is not None and all(map(assumptions.assume, wanted))
+    wanted = needs(lambda _: True, False) or []
+    for size in sorted(wanted, key=_cost, reverse=True):
+        if size in wanted and len(wanted) > 1:
+            wanted = needs({*wanted}.difference([size]).__contains__, False) or wanted
+    found = wanted or needs(lambda _: False, True) or needs(lambda _: True, True)
+    return found is not None and all(map(assumptions.assume, found))
 
 
 def _cost(precondition: Size) -> tuple[bool, bool, bool, bool, float]:
@@ -191,50 +196,60 @@ def _delinearise(rows: list[Row], ranges: Ranges, allows: Callable[[Size], bool]
                 cuts += _subscripts(row, rows, ranges, allows if is_equality else None)
             elif -row[1] in opposite and not {1, -1}.isdisjoint(row[0].values()):
                 equality = row
-        cuts = [x for x in cuts if x not in rows]
+        cuts = [
+            (dict(form), size)
+            for form, each in _tidy(cuts).items()
+            for size in each
+            if not any(proves(size - known) for known in forms.get(form, ()))
+        ]
         rows += cuts
         if equality is not None:
             rows = _eliminate(
                 rows, max(v for v, a in equality[0].items() if a in (1, -1)), equality
             )
-        if all(map(_is_linear, rows)) or (
-            equality is None and len(_tidy(rows)) == len(forms) and not cuts
-        ):
+        if all(map(_is_linear, rows)) or not (cuts or equality):
             break
     return rows
 
 
 def _subscripts(
     row: Row, rows: Sequence[Row], ranges: Ranges, allows: Callable[[Size], bool] | None
-) -> list[Row]:
+) -> Iterator[Row]:
     """If base * high + low >= 0 and low < (carry + 1) * base, then high + carry >= 0."""
-    found, factors = [], [a for a in row[0].values() if not isinstance(a, int)]
-    primitive = (sizes.divide(a, sizes.content(a))[0] for a in factors)
-    leading = (sizes.size_of({x: 1}) for a in factors for x, _ in terms_of(a) if x)
-    for base in dict.fromkeys([*(x if example(x) >= 0 else -x for x in primitive), *leading]):
+    factors = [a for a in row[0].values() if not isinstance(a, int)]
+    strides = [
+        sizes.divide(a, sizes.content(a) * (1 if example(a) >= 0 else -1))[0] for a in factors
+    ]
+    monomials = [sizes.size_of({x: 1}) for a in factors for x, _ in terms_of(a) if x]
+    for base in dict.fromkeys([*strides, *monomials]):
         if example(base) < 1 or not proves(base):
             continue
         parts = {variable: sizes.divide(a, base) for variable, a in row[0].items()}
         high = {variable: q for variable, (q, _) in parts.items() if q}
         low = {variable: r for variable, (_, r) in parts.items() if r}
-        near = [
-            x
-            for x in rows
-            if len(x[0]) <= len(low) + 1 and x[0].keys() & low.keys() and x is not row
-        ]
-        options: list[tuple[Size, Size]] = []
-        for bound in dict.fromkeys(most((low, row[1]), near, ranges, x) for x in (False, True)):
-            whole, rest = sizes.divide(bound, base)
-            carry = example(rest) // example(base)
-            options += [(whole + x, (x + 1) * base - 1 - rest) for x in (carry, carry + 1)]
-        for extra, room in sorted(
-            options, key=lambda x: (example(x[0]), not proves(x[1]), _cost(x[1]))
-        ):
-            is_digit = isinstance(extra, int) and abs(extra) <= 1
+        near = [x for x in rows if len(x[0]) <= len(low) + 1 and x[0].keys() & low.keys()]
+        for carry, room in _carries((low, row[1]), base, [x for x in near if x is not row], ranges):
+            is_digit = isinstance(carry, int) and abs(carry) <= 1
             if proves(room) or (allows is not None and is_digit and allows(room)):
-                found.append((high, extra))
+                yield high, carry
                 break
-    return found
+
+
+def _carries(low: Row, base: Size, rows: Sequence[Row], ranges: Ranges) -> list[tuple[Size, Size]]:
+    """Gives bounds of floor(low / base), the best first, and what each needs to be at least 0."""
+    found: dict[Size, Size] = {}
+    for guards, is_eager in ((rows, False), (rows, True), ((), False)):
+        whole, rest = sizes.divide(most(low, guards, ranges, is_eager), base)
+        least = example(rest) // example(base)
+        found |= {(x + 1) * base - 1 - rest: whole + x for x in (least, least + 1)}
+        if len(found) == 2 and proves(room := next(iter(found))):
+            return [(found[room], room)]
+    options = [(carry, room) for room, carry in found.items()]
+    return sorted(options, key=lambda x: (example(x[0]), not proves(x[1]), _cost(x[1])))
+
+
+def _monomials(size: Size) -> set[sizes.Monomial]:
+    return {monomial for monomial, _ in terms_of(size) if monomial}
 
 
 def _is_linearly_refuted(rows: Sequence[Row], ranges: Ranges) -> bool:
@@ -243,21 +258,18 @@ def _is_linearly_refuted(rows: Sequence[Row], ranges: Ranges) -> bool:
     constants = [constant for _, constant in linear]
     has_huge = any(abs(sizes.constant_of(constant)) > _HUGE for constant in constants)
     facts = [x for x in known.facts(*constants) if has_huge or abs(sizes.constant_of(x)) < _HUGE]
-    wanted = {x for constant in constants for x, _ in terms_of(constant) if x}
+    wanted = {x for constant in constants for x in _monomials(constant)}
+
+    def is_linked(fact: Size) -> bool:
+        shared = _monomials(fact) & wanted
+        defines = any(
+            len(x) == 1 and isinstance(known.symbols[x[0]].source, Quotient) for x in shared
+        )
+        return defines or len(shared) >= min(len(_monomials(fact)), 2)
+
     for _ in range(2):
-        linked = [
-            fact
-            for fact in facts
-            if sum(x in wanted for x, _ in terms_of(fact))
-            >= min(len(terms_of(fact - sizes.constant_of(fact))), 2)
-            or any(
-                x in wanted
-                and len(x) == 1
-                and isinstance(known.symbols[x[0]].source, assumptions.Quotient)
-                for x, _ in terms_of(fact)
-            )
-        ]
-        wanted |= {x for fact in linked for x, _ in terms_of(fact) if x}
+        linked = list(filter(is_linked, facts))
+        wanted = wanted.union(*map(_monomials, linked))
     numbers = {x: (1 << 61) + number for number, x in enumerate(sorted(wanted))}
     limits = {
         v: (-assumptions.bound_of(-low), assumptions.bound_of(high))
@@ -310,13 +322,15 @@ def _project(rows: list[Row]) -> list[Size]:
         rows = [row for row in rows if v not in row[0]]
         for low, high in itertools.product(*sides[v]):
             a, b = low[0][v], -high[0][v]
-            a, b = (
-                (x, 1)
-                if (x := sizes.ratio(a, b)) and proves(x)
-                else (1, x)
-                if (x := sizes.ratio(b, a)) and proves(x)
-                else (a, b)
-            )
+            for common in (a, b):  # which keeps the degree down
+                if (
+                    (x := sizes.ratio(a, common))
+                    and (y := sizes.ratio(b, common))
+                    and proves(x)
+                    and proves(y)
+                ):
+                    a, b = x, y
+                    break
             form, constant = _combine(b, low, a, high)
             if sum(len(terms_of(x)) for x in (*form.values(), constant)) <= _MOST_TERMS:
                 rows.append((form, constant))

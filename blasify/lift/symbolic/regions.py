@@ -3,6 +3,8 @@
 Variables that occur only as digits of one number merge, as block and thread do. A variable under a
 division splits into quotient and remainder. A condition that holds on one side of a box cuts it.
 Whatever is left stays as a mask or a computed index, which is slower and no less right.
+
+    x[t / n] at t = 256 * block + thread, where t < m * n    ->    x[i] for i < m, j < n
 """
 
 import itertools
@@ -48,11 +50,11 @@ class Region(NamedTuple):
             tuple(map(change, self.tracked)),
         )
 
-    def narrowed(self, old: Term, low: Size, high: Size) -> "Region":
+    def narrow(self, old: Term, low: Size, high: Size) -> "Region":
         new = variable("part", high - low + 1)
         return self.changed({old: linear([(1, new)], low)}, [new])
 
-    def flipped(self, old: Term) -> "Region":
+    def flip(self, old: Term) -> "Region":
         return self.changed({old: linear([(-1, old)], old.high)}, [old])
 
     def parts(self) -> list[Term]:
@@ -68,11 +70,11 @@ def normalise(region: Region) -> Region | None:
     while region.guard is not FALSE:
         spend(5)
         step = (
-            _merged(region)
-            or _tightened(region)
-            or _solved(region)
-            or _pruned(region)
-            or _settled(region)
+            _merge(region)
+            or _tighten(region)
+            or _solve(region)
+            or _prune(region)
+            or _settle(region)
         )
         if step is None and splits < _MOST_SPLITS:
             step, splits = _split(region), splits + 1
@@ -82,7 +84,7 @@ def normalise(region: Region) -> Region | None:
     return None
 
 
-def _merged(region: Region) -> Region | None:
+def _merge(region: Region) -> Region | None:
     uses: dict[Term, list[tuple[int, Size]]] = {v: [] for v in region.variables}
     for term in region.parts():
         if isinstance(term, Affine):
@@ -103,7 +105,7 @@ def _merged(region: Region) -> Region | None:
     chain = max(chains, key=len, default=[])
     if len(chain) < 2:
         upside_down = next((up for v in by_use.values() if (up := above(v, -1))), None)
-        return None if upside_down is None else region.flipped(upside_down)
+        return None if upside_down is None else region.flip(upside_down)
     weights: list[Size] = [1]
     for digit in chain:
         weights.append(weights[-1] * extent(digit))
@@ -121,50 +123,52 @@ def _merged(region: Region) -> Region | None:
     return merged._replace(tracked=tuple(map(values.substitution(digits), region.tracked)))
 
 
-def _tightened(region: Region) -> Region | None:
+def _tighten(region: Region) -> Region | None:
+    """Upper bounds come first, since they replace what the launch gives an index by a size."""
     for v in region.variables:
-        bounds = [
-            (part, a)
-            for part in (conjuncts(region.guard) if v in region.guard.free else ())
-            for weights in [coefficients(part.gap) if isinstance(part, Nonneg) else {}]
-            # Under a division it is better split than shifted.
-            if example(a := weights.get(v, 0)) and sum(v in atom.free for atom in weights) == 1
-        ]
-        for part, a in sorted(bounds, key=lambda bound: example(bound[1]) > 0):
-            step, is_alone = a if example(a) > 0 else -a, len(part.free) == 1
-            if not (proves(step - 1) or (is_alone and assumptions.assume(step - 1))):
-                continue
-            reach = assumptions.quotient_if_signed(part.args[0].high, step)
-            if reach is None:
-                continue
-            gain = v.high - reach
-            is_launch = assumptions.depends_on(v.high, GridAxis) and not assumptions.depends_on(
-                reach, GridAxis
-            )
-            if is_alone and not proves(-gain) and example(gain) < 0:
-                assumptions.assume(-gain)
-                return region._replace(
-                    guard=both(*(x for x in conjuncts(region.guard) if x is not part))
-                )
-            if proves(-gain) or example(gain) < (not (is_alone or is_launch)):
-                continue
-            if not (is_alone or proves(gain) or not isinstance(v.high, int)):
-                continue
-            assumptions.assume(gain)
-            if reach == -1 or not assumptions.decide(reach + 1):
-                return region._replace(guard=FALSE)
-            return (
-                region.narrowed(v, gain, v.high) if example(a) > 0 else region.narrowed(v, 0, reach)
-            )
+        tests = [x for x in conjuncts(region.guard) if isinstance(x, Nonneg) and v in x.free]
+        # Under a division it is better split than shifted.
+        tests = [x for x in tests if [atom for atom in x.gap.args if v in atom.free] == [v]]
+        for test in sorted(tests, key=lambda x: example(coefficients(x.gap)[v]) > 0):
+            if (tighter := _bound_by(region, v, test)) is not None:
+                return tighter
     return None
 
 
-def _settled(region: Region) -> Region | None:
+def _bound_by(region: Region, v: Term, test: Nonneg) -> Region | None:
+    """A test of `v` alone always goes, by a precondition if need be. Any other test only gives a
+    smaller box, which is worth one where it replaces an extent that has symbols."""
+    a, is_alone = coefficients(test.gap)[v], len(test.free) == 1
+    step = a if example(a) > 0 else -a
+    if not (assumptions.assume if is_alone else proves)(step - 1):
+        return None
+    reach = assumptions.quotient_if_signed(test.gap.high, step)
+    if reach is None or proves(reach - v.high):
+        return None
+    gain = v.high - reach
+    if is_alone and example(gain) < 0:
+        assumptions.assume(-gain)
+        return region._replace(guard=both(*(x for x in conjuncts(region.guard) if x is not test)))
+    covers = assumptions.depends_on(v.high, GridAxis) and not assumptions.depends_on(
+        reach, GridAxis
+    )
+    is_gain = example(gain) >= (0 if covers else 1) and (
+        proves(gain) or not isinstance(v.high, int)
+    )
+    if not (is_alone or is_gain):
+        return None
+    assumptions.assume(gain)
+    if reach == -1 or not assumptions.decide(reach + 1):
+        return region._replace(guard=FALSE)
+    return region.narrow(v, gain, v.high) if step is a else region.narrow(v, 0, reach)
+
+
+def _settle(region: Region) -> Region | None:
     guard = indices.settle(region.guard)
     return None if guard is region.guard else region._replace(guard=guard)
 
 
-def _solved(region: Region) -> Region | None:
+def _solve(region: Region) -> Region | None:
     """An equality in the guard gives one variable in terms of the others."""
     sides = [part.gap for part in conjuncts(region.guard) if isinstance(part, Nonneg)]
     for side in sides:
@@ -181,7 +185,7 @@ def _solved(region: Region) -> Region | None:
     return None
 
 
-def _pruned(region: Region) -> Region | None:
+def _prune(region: Region) -> Region | None:
     guard = facts.prune(region.guard)
     return (
         None
@@ -218,7 +222,7 @@ def _split(region: Region) -> Region | None:
     return split._replace(guard=both(split.guard, indices.below(value, extent(old))))
 
 
-def _unskewed(region: Region) -> Region | None:
+def _unskew(region: Region) -> Region | None:
     """Counts a loop from i to n, where a box from 0 to n - i would overhang the arrays."""
 
     def overhang(found: Region) -> int:
@@ -269,7 +273,7 @@ class Boxes:
             cut = min(_cuts(piece, is_store), key=lambda cut: cut.rank, default=None)
             if self._room <= len(pending) and cut and not (cut.is_guard and is_store):
                 cut = None  # only a store's own guard is worth cutting by now
-            if cut is None and (upright := _unskewed(piece)):
+            if cut is None and (upright := _unskew(piece)):
                 pending.append(upright)
             elif cut is None:
                 pieces.append(piece)
@@ -316,11 +320,11 @@ class _Cut(NamedTuple):
             if proves(low - end):
                 continue
             # A piece of at most one value, whose guard says whether there is one, needs no axis.
-            only = region.narrowed(v, low, low)
+            only = region.narrow(v, low, low)
             is_single = proves(low + 1 - end) and facts.implies(
                 only.guard, indices.nonneg(indices.number(end - low - 1))
             )
-            yield only if is_single else region.narrowed(v, low, end - 1)
+            yield only if is_single else region.narrow(v, low, end - 1)
 
 
 def _clamp(edge: Size, size: Size) -> Size:

@@ -1,0 +1,142 @@
+"""Prints a module to keep: a function that tests its preconditions, and then makes its calls."""
+
+import itertools
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+from blasify.lift.calls import domains
+from blasify.lift.calls.model import Calls, Value
+from blasify.lift.launch.shape import Launch
+from blasify.lift.printers.formulas import dtype_name
+from blasify.lift.printers.kept_sizes import Default, KeptSizes
+from blasify.lift.printers.python import Function
+from blasify.lift.symbolic import assumptions, sizes, terms
+from blasify.lift.symbolic.assumptions import GridAxis, Integer, Length, Quotient
+from blasify.lift.symbolic.sizes import Size
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
+
+_WIDTH = 92  # of a line of tests
+
+
+def text(calls: Calls, launch: Launch, given: Sequence[Any], may_be_longer: Collection[int]) -> str:
+    """`launch` is the one that was analysed, and `given` has its arguments."""
+    function = Function(
+        calls, {n for n, x in launch.buffers.items() if given[n].nbytes != x.nbytes}
+    )
+    with terms.scope(), assumptions.using(function.known):
+        kept = KeptSizes(calls, may_be_longer)
+        tests = [
+            *_types(function),
+            *_sizes(function, kept.conditions),
+            *_aliasing(function, launch),
+        ]
+    options = [function.symbol_name(x.source) for x in kept.options]
+    defaults = [line for default in kept.defaults for line in _default(function, default)]
+    guards = [*function.integers(), *defaults, *_guard(function.name, tests)]
+    idle = "" if calls.calls else " It writes nothing."
+    return function.module(f"{function.name}, {_launch(kept, launch)}.{idle}", options, guards)
+
+
+def _launch(kept: KeptSizes, launch: Launch) -> str:
+    if any(isinstance(x.source, GridAxis) for x in kept.covering):
+        return f"as launched with block {launch.block} and a grid that covers its guards"
+    own = {x.source.axis for x in kept.options if isinstance(x.source, GridAxis)}
+    grid = (f"grid_{'xyz'[n]}" if n in own else str(size) for n, size in enumerate(launch.grid))
+    return f"as launched with grid ({', '.join(grid)}) and block {launch.block}"
+
+
+def _guard(name: str, tests: Sequence[str]) -> list[str]:
+    if not tests:
+        return []
+    rows = [tests[0]]
+    for test in tests[1:]:
+        if len(joined := f"{rows[-1]} and {test}") <= _WIDTH:
+            rows[-1] = joined
+        else:
+            rows.append(f"and {test}")
+    error = f'    raise ValueError("{name} holds only for the sizes and arrays above")'
+    return ["if not (", *(f"    {row}" for row in rows), "):", error]
+
+
+def _default(function: Function, default: Default) -> Iterator[str]:
+    size, (symbol, value, divisor, is_exact) = function.size, default
+    name, doubt = function.symbol_name(symbol.source), ""
+    if value is None:
+        others = [
+            x for x in function.known.symbols.values() if isinstance(x.source, Integer | Length)
+        ]
+        now = size.shape([sizes.symbol(x.number) for x in others])
+        chosen, doubt = str(symbol.example), f"{now} != {size.shape([x.example for x in others])}"
+    elif divisor == 1:
+        chosen = size(value) if is_exact else f"max({size(value)}, 1)"
+    else:
+        step = size(divisor) if isinstance(divisor, int) else f"max({size(divisor)}, 1)"
+        chosen = f"{size.factor(value)} // {step}"
+        doubt = f"{size(value)} != {size(divisor * sizes.symbol(symbol.number))}"
+    yield from (f"if {name} is None:", f"    {name} = {chosen}")
+    if doubt:
+        yield f"    if {doubt}:"
+        yield f'        raise ValueError("{name} does not follow from these sizes; give it")'
+
+
+def _sizes(function: Function, conditions: Sequence[Size]) -> Iterator[str]:
+    """Divisors are tested first, so that no later test divides by zero."""
+    known, compare, every = function.known, function.size.comparison, [*dict.fromkeys(conditions)]
+    sources = (known.symbols[n].source for n in sorted(known.closure(*every)))
+    first = [
+        x.divisor - 1 for x in sources if isinstance(x, Quotient) and not isinstance(x.divisor, int)
+    ]
+    unequal = [x for x in every if -x not in every]
+    rest = [x for x in domains.necessary(tuple(known.symbols.values()), every) if x in unequal]
+    for symbol in known.symbols.values():  # every proof takes these for granted
+        least = sizes.symbol(symbol.number) - symbol.low
+        if least in unequal and (symbol.low or known.is_argument(symbol.number)):
+            first += [least] * (not any(isinstance(x - least, int) for x in first + rest))
+    tests = [compare(x) for x in dict.fromkeys(first)]
+    tests += [compare(x, "==") for place, x in enumerate(every) if -x in every[place + 1 :]]
+    tests += sorted((compare(x) for x in rest if x not in first), key=lambda test: test[1])
+    alike: dict[tuple[str, str, str], list[str]] = {}
+    for left, relation, right in tests:
+        is_shared = (
+            relation != "=="
+            and right[0].isdigit()
+            and "/" not in left + right
+            and "%" not in left + right
+        )
+        alike.setdefault((relation, right, "" if is_shared else left), []).append(left)
+    for (relation, right, _), lefts in alike.items():
+        several = f"{'min' if relation == '>=' else 'max'}({', '.join(lefts)})"
+        yield f"{several if lefts[1:] else lefts[0]} {relation} {right}"
+
+
+def _types(function: Function) -> Iterator[str]:
+    by_dtype: dict[DType, list[str]] = {}
+    for name, parameter in zip(function.arrays, function.calls.parameters, strict=False):
+        if isinstance(parameter, Value):
+            if len(parameter.fields) > 1:
+                yield f"np.asarray({name}).nbytes == {parameter.nbytes}"
+        elif parameter.dtype is None:
+            yield f"{name} is None"
+        else:
+            yield from [f"{name} is not None"] * parameter.is_optional
+            by_dtype.setdefault(parameter.dtype, []).append(name)
+    for dtype, names in by_dtype.items():
+        if dtype.name in dtypes.SUPPORTED:
+            yield " == ".join([*(f"{name}.dtype" for name in names), dtype_name(dtype)])
+        else:
+            yield from (f"{x}.itemsize == {dtype.itemsize} and {x}.dtype.isnative" for x in names)
+
+
+def _aliasing(function: Function, launch: Launch) -> Iterator[str]:
+    names, buffers = function.arrays, launch.buffers
+    written = {buffers[number].group for number in function.calls.written}
+    for pair in itertools.combinations(buffers, 2):
+        first, second = sorted(pair, key=lambda number: buffers[number].start)
+        a, b = buffers[first], buffers[second]
+        if a.group != b.group and written & {a.group, b.group}:
+            yield f"not np.may_share_memory({names[pair[0]]}, {names[pair[1]]})"
+        elif a.group == b.group and (gap := b.start - a.start) < a.nbytes and b.nbytes:
+            places = (names[first], gap), (names[second], 0)
+            ends = (f"blasify.view({x}, (), start={at}, dtype=np.uint8)" for x, at in places)
+            yield f"np.may_share_memory({', '.join(ends)})"
