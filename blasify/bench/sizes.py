@@ -134,18 +134,15 @@ def _changing(xp: Any) -> dict[str, Callable[[int], None]]:
 
 
 def _new_integers(name: str, launch: Callable[[int], None]) -> Figure:
-    """The first sizes compile the kernels of their class, and are left out."""
-    warm = 16
-    for k in [*range(warm), *range(warm)]:
-        launch(k)
+    """Gives medians, which leave out the few sizes that compile the kernel of their class."""
 
     def seconds_each() -> float:
         wait(None)
-        start = time.perf_counter()
-        for k in range(warm, _NEW_SIZES):
+        times = [time.perf_counter()]
+        for k in range(_NEW_SIZES):
             launch(k)
-        wait(None)
-        return (time.perf_counter() - start) / (_NEW_SIZES - warm)
+            times.append(time.perf_counter())
+        return float(np.median(np.diff(times)))
 
     new, repeated = seconds_each(), min(seconds_each() for _ in range(3))
     return Figure(name, {"blasify": new, "repeated": repeated}, f"{new / repeated:.1f} x")

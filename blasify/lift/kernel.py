@@ -67,8 +67,8 @@ class _Arrangement(NamedTuple):
 
 
 def _remember(table: Cache[Any, list[Any]], key: Any, entry: Any) -> None:
-    entries = table.add(key, [])
-    entries[:] = [entry, *entries[: _MOST_ARRANGEMENTS - 1]]
+    if (entries := table.add(key, [entry]))[0] is not entry:
+        entries[:] = [entry, *entries[: _MOST_ARRANGEMENTS - 1]]
 
 
 class RewrittenKernel:

@@ -74,7 +74,7 @@ class Rewrites:
         depends on no other."""
         for proved in self._family(given).members:
             domain = proved.runner.calls.domain
-            values = domains.values_for(domain, given.launch)
+            values = proved.runner.values_for(given.launch)
             is_wanted = not is_own or (
                 proved.is_best and all(values[x.number] == x.example for x in domain.symbols)
             )

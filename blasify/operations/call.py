@@ -8,7 +8,7 @@ from blasify import backends
 from blasify.arrays import AnySpec, numpy_kind
 from blasify.arrays.kind import Kind, Spec
 from blasify.arrays.scalars import ScalarSpec
-from blasify.backends import Executable, current
+from blasify.backends import Executable, Runner, current
 from blasify.backends.cuda import streams
 from blasify.cache import Cache
 from blasify.errors import (
@@ -64,7 +64,7 @@ class Call:
         """`like` lends its solution, if it has the same problem. `prepared` has `relations`."""
         self.specs, self._out_specs = specs, out_specs
         self.kind, self.device_index = _place(specs, out_specs)
-        self.problem, self.title, self._bounds, shape = posed(request, specs, out_specs)
+        self.problem, self.title, self.bounds, shape = posed(request, specs, out_specs)
         self._route, self._options = request[1], options
         self.device = backends.device(self.device_index)
         self.stream = self.kind.stream_getter(self.device_index)
@@ -87,7 +87,7 @@ class Call:
         self._is_scalar = out.rank == 0
         self._by_gaps = Cache[tuple[Gap, ...], Solution](MOST_ARRANGEMENTS)
         self._leaner: dict[tuple[Task, int], Solution] = {}
-        check_bounds(self._bounds, values)
+        check_bounds(self.bounds, values)
         self._keeps_memory = self.device_index != backends.HOST and not self.kind.knows_graphs
         task = aliasing.task_for(self.problem, self._proved)
         self.solution: Solution
@@ -111,8 +111,8 @@ class Call:
                 return self.run(values, out)
             finally:
                 self.device.leave()
-        if self._bounds:
-            check_bounds(self._bounds, values)
+        if self.bounds:
+            check_bounds(self.bounds, values)
         solution = self.solution
         if out is None:
             try:
@@ -162,10 +162,14 @@ class Call:
     def on_addresses(self) -> Callable[[list[Any]], object]:
         """Gives `run` for outs that are only addresses, without the steps that it does not need."""
         executable = self.solution.executable
-        if self._pairs or self._bounds or executable.workspace_bytes or executable.freeze is None:
+        if self._pairs or self.bounds or executable.workspace_bytes or executable.freeze is None:
             return partial(self.run, out=True)
-        enter, leave = self.device.enter, self.device.leave
-        launch, stream = executable.run, self.stream
+        return self.launcher(executable.run)
+
+    def launcher(self, launch: Runner) -> Callable[[list[Any]], None]:
+        """Runs a kernel that has no workspace on the call's device and current stream."""
+        device, stream = self.device, self.stream
+        enter = device.enter
 
         def run(values: list[Any]) -> None:
             values.append(0)
@@ -174,7 +178,7 @@ class Call:
                 launch(values, stream())
             finally:
                 if entered:
-                    leave()
+                    device.leave()
 
         return run
 

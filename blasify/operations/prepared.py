@@ -34,11 +34,14 @@ from blasify.operations.filtering import pose_replica, pose_spectrum
 from blasify.operations.fused import pose_fused
 from blasify.operations.maps import pose_map
 from blasify.operations.request import Request
+from blasify.operations.resizing import MapClass
 from blasify.problems.problem import Problem
 
 __all__ = [
     "DISJOINT",
     "UNKNOWN",
+    "MapClass",
+    "map_class",
     "pose_einsum",
     "pose_fused",
     "pose_map",
@@ -71,6 +74,18 @@ def prepare(
     values = [0] * (len(operands) + len(outs))
     call = DEFAULT.resizer.call(request, (*operands,), (*outs,), values, (*relations,), True)
     return call.on_addresses()
+
+
+def map_class(
+    request: Request, operands: Sequence[AnySpec], outs: Sequence[Spec], relations: Sequence[int]
+) -> MapClass | None:
+    """Gives the class of a map that has been prepared, if a run of it has nothing to test.
+
+    A caller that knows the operands to broadcast and keep their relations at other sizes may then
+    skip their specs, and pass what the class's `bind` gives to its `first.launcher`.
+    """
+    found = DEFAULT.resizer.class_of(request, operands, outs, relations)
+    return None if found is None or found.unknown or found.first.bounds else found
 
 
 def problem_of(request: Request, operands: Sequence[AnySpec], outs: Sequence[Spec]) -> Problem:

@@ -33,7 +33,7 @@ class Resizer:
     """Makes calls, and remembers the first of each class of maps."""
 
     def __init__(self) -> None:
-        self.classes = Cache[Hashable, _Class](_MOST_CLASSES)
+        self.classes = Cache[Hashable, MapClass](_MOST_CLASSES)
 
     def call(
         self,
@@ -51,8 +51,17 @@ class Resizer:
         if call is None:
             call = Call(request, specs, outs, values, _OPTIONS, relations=relations)
             if key is not None and known is None and len(call.solution.plan.steps) == 1:
-                self.classes.add(key, _Class(self, request, call, relations))
+                self.classes.add(key, MapClass(self, request, call, relations))
         return call
+
+    def class_of(
+        self,
+        request: Request,
+        specs: Sequence[AnySpec],
+        outs: Sequence[Spec],
+        relations: Sequence[int],
+    ) -> "MapClass | None":
+        return self.classes.get(_class_of(request, specs, outs, relations))
 
 
 def _class_of(
@@ -75,7 +84,7 @@ def _class_of(
     return tuple(key)
 
 
-class _Class:
+class MapClass:
     """Its lists number the arrays as the operands are numbered, with `out` at -1."""
 
     def __init__(
@@ -85,7 +94,7 @@ class _Class:
         assert isinstance(step, Map)
         self.resizer, self.request, self.first, self.relations = resizer, request, first, relations
         self._step = step
-        self._used = [max(view.buffer, -1) for view in (step.out, *step.inputs)]
+        self.used = [max(view.buffer, -1) for view in (step.out, *step.inputs)]
         self._arrays = [n for n, spec in enumerate(first.specs) if type(spec) is not ScalarSpec]
         self._stored = [n for n, spec in enumerate(first.specs) if type(spec) is Spec]
         self._same = [n for n, relation in enumerate(relations or ()) if relation >= 0]
@@ -106,17 +115,24 @@ class _Class:
         for number in self._same:
             if rows[number] != own or specs[number].residue != out.residue:
                 return None
-        axes = _merged(shape, list(zip(*[rows[n] for n in self._used], strict=True)))
+        columns = list(zip(*[rows[n] for n in self.used], strict=True))
+        arrays = (*specs, out)
+        residues = tuple([getattr(arrays[n], "residue", 0) for n in self.used])
+        executable = self.bind(shape, columns, residues, may_borrow)
+        return executable and _ResizedCall(self, specs, outs, out, executable)
+
+    def bind(
+        self, shape: Shape, columns: list[Shape], residues: Shape, may_borrow: bool
+    ) -> Executable | None:
+        """Takes a shape with no 0, and for each axis a column of the `used` arrays' strides."""
+        axes, device = _merged(shape, columns), self.first.device
         if axes is None:
             return None
-        arrays = (*specs, out)
-        residues = tuple([getattr(arrays[n], "residue", 0) for n in self._used])
-        device = self.first.device
         entered = device.enter()
         try:
             if device.capture(self.first.stream()) is not None:
                 return None
-            return _ResizedCall(self, specs, outs, out, self._bind(*axes, residues, may_borrow))
+            return self._bind(*axes, residues, may_borrow)
         finally:
             if entered:
                 device.leave()
@@ -150,7 +166,7 @@ class _Class:
         rows = list(zip(*columns, strict=True))
 
         def resized(view: View) -> View:
-            place = self._used.index(max(view.buffer, -1))
+            place = self.used.index(max(view.buffer, -1))
             return view.with_layout(shape, rows[place], base_residue=residues[place])
 
         return self._step.with_views(resized)
@@ -207,9 +223,15 @@ def _merged(shape: Shape, columns: list[Shape]) -> tuple[Shape, list[Shape]] | N
 
     A column has each array's stride along one axis, starting with that of `out`.
     """
-    axes = sorted([(abs(c[0]), n, c) for n, c in zip(shape, columns, strict=True) if n > 1])
+    if len(shape) == 1 and shape[0] > 1:
+        return (shape, columns) if columns[0][0] else None
+    axes = []
+    for axis, column in enumerate(columns):
+        if shape[axis] > 1:
+            axes.append((abs(column[0]), shape[axis], column))
+    axes.sort()
     if not axes:
-        return (1,), columns[:1]
+        return (1,), [(0,) * len(columns[0])]
     extents: list[int] = []
     kept: list[Shape] = []
     covered = 0
@@ -234,7 +256,7 @@ class _ResizedCall(Call):
 
     def __init__(
         self,
-        known: _Class,
+        known: MapClass,
         specs: Sequence[Any],
         outs: Sequence[Spec],
         out: Any,
@@ -243,7 +265,7 @@ class _ResizedCall(Call):
         first = known.first
         self._class, self.specs, self._out_specs = known, specs, outs
         self.kind, self.device, self.device_index = first.kind, first.device, first.device_index
-        self.title, self.stream, self._bounds = first.title, first.stream, first._bounds
+        self.title, self.stream, self.bounds = first.title, first.stream, first.bounds
         self._written, self._keeps_memory = first._written, first._keeps_memory
         self._is_scalar, self._pairs = False, []
         self._in_full: Call | None = None

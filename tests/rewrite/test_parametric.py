@@ -118,13 +118,13 @@ def test_boxes_and_bounds_keep_every_point(value, test, width, height, example):
 @given(tree, size, tree, size, size, example)
 def test_addresses_that_are_proved_distinct_are(low, stride, test, width, height, example):
     address = ("+", ("*", "y", stride), ("+", "x", low))
-    with terms.scope(), assumptions.using(known := fresh(example)):
+    with terms.scope(), terms.allowance(20_000), assumptions.using(known := fresh(example)):
         variables = {"x": terms.variable("x", width), "y": terms.variable("y", height)}
         try:
             term, guard = symbolic(address, variables), indices.nonneg(symbolic(test, variables))
             if not regions.is_one_to_one([*variables.values()], term, guard):
                 return
-        except assumptions.Specialised:
+        except (assumptions.Specialised, terms.TooComplex):
             return
         served = list(sizes_served(known))
     for values in served:
@@ -143,3 +143,11 @@ def test_a_pitch_becomes_a_precondition():
 def test_division_of_polynomials(a, b, c):
     whole, rest = sizes.divide(a * b + c, b)
     assert whole * b + rest == a * b + c and sizes.ratio(a * b, b) == a
+
+
+@given(st.lists(st.tuples(size, size, st.integers(-9, 9), size), max_size=6), example)
+def test_sizes_that_are_evaluated_together(parts, example):
+    wanted, evaluator = [a * b + c * d - a for a, b, c, d in parts], sizes.Evaluator(2)
+    places = list(map(evaluator.place, wanted))
+    numbers = evaluator(list(example))
+    assert [numbers[x] for x in places] == [sizes.evaluate(x, list(example)) for x in wanted]

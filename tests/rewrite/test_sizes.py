@@ -316,6 +316,33 @@ def test_a_host_loop_with_a_new_pivot_is_analysed_once(rng, library, checks):
     assert len(checks) == 1
 
 
+WINDOWS = """
+__global__ void add(const float *x, const float *row, float *y, int m, int n, int pitch, int at) {
+    int i = blockIdx.y * blockDim.y + threadIdx.y, j = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < m && j < n) y[at + i * pitch + j] += x[i * n + j] * row[j + at] + (i * n + j) + m;
+}
+"""
+
+
+def test_new_integers_on_the_same_arrays_move_every_window(rng, library, checks):
+    kernel, (x, row, y) = blasify.rewrite(WINDOWS), floats(rng, 200 * 200, 210, 200 * 210)
+    drawn = rng.choice([0, 1, 2, 5, 64, 131, 200], (40, 2)).tolist()
+    launches = [(m, n, n + int(rng.choice([0, 0, 1, 4])), int(rng.integers(6))) for m, n in drawn]
+    launches, expected = [(9, 7, 11, 3), *launches, *launches], y.copy()
+    for m, n, pitch, at in launches:
+        flat = np.arange(m * n).reshape(m, n)
+        places = at + pitch * np.arange(m)[:, None] + np.arange(n)
+        expected[places] += x[flat] * row[at : at + n] + flat.astype(f32) + m
+
+    def loop(grid, block, args, shared_mem):
+        for integers in launches:
+            kernel(grid, block, (*args, *integers))
+
+    got = launched(loop, (25, 25), (8, 8), [x, row, y], 0, library)
+    np.testing.assert_allclose(got[2], expected, rtol=1e-5, atol=1e-4)
+    assert len(checks) <= 3
+
+
 def test_a_rewrite_that_was_chosen_for_small_sizes_gives_way_at_large_ones(rng):
     kernel = blasify.rewrite(GEMM.replace("a[i * k + l] *", "expf(a[i * k + l]) *"))
     assert "einsum" not in kernel.explain(*product_call(rng, 2, 3, 40))

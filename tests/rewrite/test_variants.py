@@ -206,4 +206,4 @@ def test_every_tree_is_one_reduction_of_each_row(tree, threads, operator, rng):
     if tree == "two levels":  # the first warp stands apart from the rest
         assert module.count("blasify.view(x") <= 3, module
     else:
-        assert module.count("blasify.view(x") == 1 and "(3, 2503)" in module, module
+        assert module.count("blasify.view(x") == 1 and "(grid_x, n)" in module, module

@@ -106,17 +106,20 @@ class CudaDevice:
             return self._filter_launcher(step, kernel)
         return self._launcher(kernel)
 
+    # Threads that meet in one of these must all get the first one's result, hence `setdefault`.
     @cached_property
     def _cublas_handles(self) -> "cublas.Handles":
         from blasify.backends.cuda import cublas
 
-        return cublas.Handles(self)
+        handles: cublas.Handles = vars(self).setdefault("_cublas_handles", cublas.Handles(self))
+        return handles
 
     @cached_property
     def _fft_plans(self) -> "cufft.PlanCache":
         from blasify.backends.cuda import cufft
 
-        return cufft.PlanCache(self)
+        plans: cufft.PlanCache = vars(self).setdefault("_fft_plans", cufft.PlanCache(self))
+        return plans
 
     def _function(self, kernel: Kernel, variant: object, build: Callable[[], bytes]) -> Any:
         key = kernel.body, variant

@@ -7,7 +7,7 @@ a symbol becomes the number that it is in this launch, and it runs again.
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -37,6 +37,8 @@ from blasify.lift.symbolic.sizes import Polynomial, Size
 _MOST_RESTARTS, _MOST_FAILURES, _MOST_STEPS = 12, 3, 80_000
 _MOST_BYTES = 1 << 56
 _MOST_EXTRA, _LITTLE_WORK = 2, 1 << 16  # calls, and elements
+
+Values = TypeVar("Values", dict[int, int], list[int])  # by the symbols' numbers
 
 
 def _sources(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[Source, int, int]]:
@@ -220,7 +222,7 @@ def _is_total(symbol: Symbol) -> bool:
     )
 
 
-def complete(symbols: Sequence[Symbol], values: dict[int, int]) -> dict[int, int]:
+def complete(symbols: Sequence[Symbol], values: Values) -> Values:
     """Adds the values of the quotients among `symbols` to those of the others."""
     for symbol in symbols:
         if isinstance(source := symbol.source, Quotient):

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
 from operator import itemgetter
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from blasify import arrays, backends, locks
+from blasify import arrays, backends
 from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Kind, Padding, Spec
 from blasify.arrays.scalars import ScalarSpec
@@ -23,14 +23,13 @@ from blasify.lift.calls.model import (
     Fft,
     Iota,
     Number,
-    Shape,
     Value,
     Window,
 )
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import sizes
 from blasify.lift.symbolic.assumptions import GridAxis, Integer, Quotient, SharedBytes, Symbol
-from blasify.lift.symbolic.sizes import Polynomial, Size, evaluate
+from blasify.lift.symbolic.sizes import Evaluator, Polynomial, Size, evaluate
 from blasify.operations import prepared
 from blasify.operations.request import Request
 from blasify.planning import planner
@@ -38,18 +37,34 @@ from blasify.problems import dtypes
 from blasify.problems.layout import VECTOR_BYTES, reach, round_up
 
 _ALIGNMENT_BYTES, _WHOLE = 256, (int, np.integer)
-_NUMBERING = locks.fork_safe()
 
 # It takes a list, which it may change, with an address or a number for each field of a parameter.
 Run = Callable[[list[Any]], object]
+
+
+Getter = Callable[[list[int]], tuple[int, ...]]
+# For each array: the value that is its address, the bytes past that, its residue and its size.
+_Arrays = dict[int, tuple[int, int, int, int]]
+# A place among a call's values, the launch's value that goes there, and the bytes to add to it.
+_Taken = tuple[int, int, int]
+
+
+def _getter(evaluator: Evaluator, shape: Sequence[Size]) -> Getter:
+    return _picker(list(map(evaluator.place, shape)))
+
+
+def _picker(places: Sequence[int]) -> Getter:
+    if len(places) == 1:
+        return lambda numbers: (numbers[places[0]],)
+    return itemgetter(*places) if places else lambda _: ()
 
 
 class _Layout(NamedTuple):
     """Where an operand's sizes are among a binding's numbers."""
 
     leaf: Any
-    shape: Callable[[list[int]], tuple[int, ...]]
-    strides: Callable[[list[int]], tuple[int, ...]]
+    shape: Getter
+    strides: Getter
     start: int
 
 
@@ -58,61 +73,74 @@ class _Step(NamedTuple):
     request: Request | None
     layouts: list[_Layout]  # of the operands, and then of the outs
     relations: list[int]  # one for each operand
+    spread: dict[int, list[int]] | None  # for a map, each array's strides along its out's axes
+
+
+def _step(call: Call, evaluator: Evaluator) -> _Step:
+    request, operands, outs = posing.pose(call)
+    layouts = []
+    for leaf in (*operands, *outs):
+        shape, strides = (leaf.shape, leaf.strides) if isinstance(leaf, Window | Iota) else ((), ())
+        value = leaf.value if isinstance(leaf, Number) and isinstance(leaf.value, Polynomial) else 0
+        start = evaluator.place(leaf.start if isinstance(leaf, Window) else value)
+        layouts.append(_Layout(leaf, _getter(evaluator, shape), _getter(evaluator, strides), start))
+    is_map = request is not None and request[0] is prepared.pose_map
+    spread = _spread([*operands, *outs], evaluator) if is_map else None
+    return _Step(call, request, layouts, [posing.relation(x, outs) for x in operands], spread)
+
+
+def _spread(leaves: list[Any], evaluator: Evaluator) -> dict[int, list[int]] | None:
+    """Gives None unless the arrays broadcast to the last, and lie in memory, at every size."""
+    shape, found = leaves[-1].shape, {}
+    for number, leaf in enumerate(leaves):
+        if isinstance(leaf, Window | Iota):
+            missing = len(shape) - len(leaf.shape)
+            axes = [(1, 0)] * missing + list(zip(leaf.shape, leaf.strides, strict=True))
+            fits = len(axes) == len(shape) > 0 and not getattr(leaf, "is_padded", False)
+            if not fits or any(n not in (1, own) for (n, _), own in zip(axes, shape, strict=True)):
+                return None
+            found[number] = [evaluator.place(0 if n == 1 else stride) for n, stride in axes]
+    return found
 
 
 class Runner:
     """It numbers every size that the calls need, so that a launch computes each only once."""
 
     def __init__(self, calls: Calls) -> None:
-        self.calls, self.sizes = calls, dict[Size, int]()
+        self.calls, domain = calls, calls.domain
         counts = (len(p.fields) if isinstance(p, Value) else 1 for p in calls.parameters)
         self.slots = list(accumulate(counts, initial=0))  # where each parameter's values start
-        self._conditions = domains.conditions(calls.domain)
-
-    def place(self, size: Size) -> int:
-        return self.sizes.setdefault(size, len(self.sizes))
-
-    def _getter(self, shape: Shape) -> Callable[[list[int]], tuple[int, ...]]:
-        places = list(map(self.place, shape))
-        return itemgetter(*places) if len(places) > 1 else lambda x: tuple([x[n] for n in places])
-
-    def _layout(self, leaf: Any) -> _Layout:
-        shape, strides = (leaf.shape, leaf.strides) if isinstance(leaf, Window | Iota) else ((), ())
-        value = leaf.value if isinstance(leaf, Number) and isinstance(leaf.value, Polynomial) else 0
-        start = self.place(leaf.start if isinstance(leaf, Window) else value)
-        return _Layout(leaf, self._getter(shape), self._getter(strides), start)
+        self._symbols = 1 + max((x.number for x in domain.symbols), default=0)
+        self._margins = Evaluator(self._symbols)
+        self._conditions = _getter(self._margins, [0, *domains.conditions(domain)])
+        self._thresholds = [_getter(self._margins, [0, *each]) for each in domain.thresholds]
 
     @cached_property
-    def steps(self) -> list[_Step]:
-        found = []
-        with _NUMBERING:
-            for call in self.calls.calls:
-                request, operands, outs = posing.pose(call)
-                layouts = list(map(self._layout, (*operands, *outs)))
-                found.append(
-                    _Step(call, request, layouts, [posing.relation(x, outs) for x in operands])
-                )
-        return found
+    def program(self) -> tuple[list[_Step], list[Getter], Evaluator]:
+        """Gives the steps, the temporaries' shapes, and what computes the numbers of both."""
+        evaluator = Evaluator(self._symbols)
+        shapes = [_getter(evaluator, array.shape) for array in self.calls.temporaries]
+        return [_step(call, evaluator) for call in self.calls.calls], shapes, evaluator
 
-    def serves(self, values: Mapping[int, int]) -> bool:
+    def values_for(self, launch: Launch) -> list[int]:
+        """Gives each symbol's value at its number."""
+        values = domains.values_for(self.calls.domain, launch)
+        return [values.get(number, 0) for number in range(self._symbols)]
+
+    def serves(self, values: list[int]) -> bool:
         """Whether the calls are right for these values of the symbols, and suit them."""
-        for size in self._conditions:
-            if evaluate(size, values) < 0:
+        numbers = self._margins(values)
+        for margins in self._thresholds:
+            if min(margins(numbers)) >= 0:
                 return False
-        for margins in self.calls.domain.thresholds:
-            for margin in margins:
-                if evaluate(margin, values) < 0:
-                    break
-            else:
-                return False
-        return True
+        return min(self._conditions(numbers)) >= 0
 
     def least_bytes(self, launch: Launch) -> int:
         """Estimates the bytes of the arguments that it reads, and that it writes."""
-        values, touched = domains.values_for(self.calls.domain, launch), Counter[tuple[int, bool]]()
+        values, touched = self.values_for(launch), Counter[tuple[int, bool]]()
         for x, is_out in {
             (x.leaf, n >= len(step.relations))
-            for step in self.steps
+            for step in self.program[0]
             for n, x in enumerate(step.layouts)
         }:
             if isinstance(x, Window):
@@ -130,10 +158,11 @@ class Binder:
     """Plans the calls for arrays that lie as those of `launch` do, at any sizes they serve."""
 
     def __init__(self, runner: Runner, launch: Launch, kind: Kind, device: int) -> None:
-        self._runner, self._kind, self._device, self._steps = runner, kind, device, runner.steps
-        self._values = domains.values_for(runner.calls.domain, launch)
-        # For each array: the value that is its address, the bytes past that, its residue and size.
-        self._arrays = {
+        self._runner, self._kind, self._device = runner, kind, device
+        self._steps, self._temporaries, self._evaluate = runner.program
+        self._resized: dict[int, _Resized] = {}  # by step
+        self._values = runner.values_for(launch)
+        self._arrays: _Arrays = {
             n: (runner.slots[n], 0, x.start, x.nbytes) for n, x in launch.buffers.items()
         }
         self._varying: list[tuple[Symbol, int]] = []  # and where each is among a launch's numbers
@@ -157,19 +186,27 @@ class Binder:
             return None
         numbers, values = [*(*grid, 1, 1)[:3], shared_bytes, *given], self._values.copy()
         for symbol, place in self._varying:
-            if not isinstance(value := numbers[place], _WHOLE):
+            value = numbers[place]
+            if type(value) is not int:
+                if not isinstance(value, _WHOLE):
+                    return None
+                value = int(value)
+            if not symbol.low <= value <= symbol.high and value != symbol.example:
                 return None
-            value = values[symbol.number] = int(value)
-            if value != symbol.example and not symbol.low <= value <= symbol.high:
-                return None
-        domains.complete(self._quotients, values)
+            values[symbol.number] = value
+        if self._quotients:
+            domains.complete(self._quotients, values)
         return self._bind(values) if self._runner.serves(values) else None
 
     def describe(self) -> Iterator[str]:
         """Says what the calls are planned as. It touches no memory, whatever the sizes."""
         target = backends.device(self._device).target
-        for step, specs, _, _ in self._resolve(self._values)[0]:
-            count = len(step.relations)
+        numbers = self._evaluate(self._values)
+        known, _ = self._with_temporaries(numbers)
+        for step in self._steps:
+            specs, count = self._resolve(step, numbers, known)[0], len(step.relations)
+            if all(0 in out.shape for out in specs[count:]):
+                continue
             if step.request is not None:
                 problem = prepared.problem_of(step.request, specs[:count], specs[count:])
                 plan = planner.plans_for(problem, target)[0]
@@ -177,54 +214,75 @@ class Binder:
             elif isinstance(step.call, Fft):
                 yield f"cufft: Fft {step.call.out.dtype}{list(specs[-1].shape)}"
 
-    def _resolve(self, values: Mapping[int, int]) -> tuple[list[Any], int]:
-        """For each call that writes anything, gives its specs, its values, and which of those a
-        launch supplies. The temporaries lie in one block, whose bytes it gives too."""
-        runner, known, found, block_bytes = self._runner, self._arrays, [], 0
-        numbers = [x if type(x) is int else evaluate(x, values) for x in runner.sizes]
-        for number, array in enumerate(runner.calls.temporaries, len(runner.calls.parameters)):
-            nbytes = math.prod([evaluate(x, values) for x in array.shape]) * array.dtype.itemsize
-            known = {**known, number: (-1, block_bytes, 0, nbytes)}
+    def _with_temporaries(self, numbers: list[int]) -> tuple[_Arrays, int]:
+        """The temporaries lie in one block, whose bytes it gives too."""
+        calls, known, block_bytes = self._runner.calls, self._arrays.copy(), 0
+        for number, array in enumerate(calls.temporaries):
+            nbytes = math.prod(self._temporaries[number](numbers)) * array.dtype.itemsize
+            known[len(calls.parameters) + number] = -1, block_bytes, 0, nbytes
             block_bytes += round_up(nbytes + 1, _ALIGNMENT_BYTES)
-        for step in self._steps:
-            specs, constants, taken = list[Any](), list[Any](), list[tuple[int, int, int]]()
-            for leaf, shape_in, strides_in, start in step.layouts:
-                kind, value = type(leaf), 0
-                if kind is Window:
-                    slot, offset, residue, nbytes = known[leaf.array]
-                    shape, strides, start = shape_in(numbers), strides_in(numbers), numbers[start]
-                    size, padding = leaf.dtype.itemsize, None
-                    if leaf.is_padded:
-                        low, high = reach(shape, strides)
-                        if start + low < 0 or (start + high) * size > nbytes:
-                            start, padding = 0, Padding(start, nbytes // size)
-                    residue = (residue + start * size) % VECTOR_BYTES
-                    spec: Any = Spec(
-                        self._kind, self._device, leaf.dtype, shape, strides, residue, True, padding
-                    )
-                    taken.append((len(specs), slot, offset + start * size))
-                elif kind is Iota:
-                    spec = IotaSpec(leaf.dtype, shape_in(numbers), strides_in(numbers))
-                elif kind is Argument:
-                    spec = ScalarSpec(leaf.dtype, None)
-                    taken.append((len(specs), runner.slots[leaf.parameter] + leaf.field, 0))
-                elif kind is Number:
-                    spec = ScalarSpec(leaf.dtype, None)
-                    value = numbers[start] if type(leaf.value) is Polynomial else leaf.value
-                else:  # a number that one of `functions` has brought in
-                    signature, value = arrays.READERS[kind](leaf)
-                    spec = arrays.describe(signature)
-                specs.append(spec)
-                constants.append(value)
-            for out in specs[len(step.relations) :]:
-                if 0 not in out.shape:
-                    found.append((step, specs, constants, taken))
-                    break
-        return found, block_bytes
+        return known, block_bytes
 
-    def _bind(self, values: Mapping[int, int]) -> Run:
-        resolved, nbytes = self._resolve(values)
-        steps = [_prepare(*each) for each in resolved]
+    def _resolve(
+        self, step: _Step, numbers: list[int], known: _Arrays
+    ) -> tuple[list[Any], list[Any], list[_Taken]]:
+        """Gives the call's specs, its values, and which of those a launch supplies."""
+        specs, constants, taken = list[Any](), list[Any](), list[_Taken]()
+        for leaf, shape_in, strides_in, start in step.layouts:
+            kind, value = type(leaf), 0
+            if kind is Window:
+                slot, offset, residue, nbytes = known[leaf.array]
+                shape, strides, start = shape_in(numbers), strides_in(numbers), numbers[start]
+                size, padding = leaf.dtype.itemsize, None
+                if leaf.is_padded:
+                    low, high = reach(shape, strides)
+                    if start + low < 0 or (start + high) * size > nbytes:
+                        start, padding = 0, Padding(start, nbytes // size)
+                residue = (residue + start * size) % VECTOR_BYTES
+                spec: Any = Spec(
+                    self._kind, self._device, leaf.dtype, shape, strides, residue, True, padding
+                )
+                taken.append((len(specs), slot, offset + start * size))
+            elif kind is Iota:
+                spec = IotaSpec(leaf.dtype, shape_in(numbers), strides_in(numbers))
+            elif kind is Argument:
+                spec = ScalarSpec(leaf.dtype, None)
+                taken.append((len(specs), self._runner.slots[leaf.parameter] + leaf.field, 0))
+            elif kind is Number:
+                spec = ScalarSpec(leaf.dtype, None)
+                value = numbers[start] if type(leaf.value) is Polynomial else leaf.value
+            else:  # a number that one of `functions` has brought in
+                signature, value = arrays.READERS[kind](leaf)
+                spec = arrays.describe(signature)
+            specs.append(spec)
+            constants.append(value)
+        return specs, constants, taken
+
+    def _prepare(self, number: int, numbers: list[int], known: _Arrays) -> Run | None:
+        """Gives None for a call that writes nothing."""
+        step = self._steps[number]
+        specs, constants, taken = self._resolve(step, numbers, known)
+        operands, outs = specs[: len(step.relations)], specs[len(step.relations) :]
+        if all(0 in out.shape for out in outs):
+            return None
+        if step.request is None:
+            return _filling(partial(posing.by_own_library, step.call, specs), constants, taken)
+        run = prepared.prepare(step.request, operands, outs, step.relations)
+        if step.spread and (
+            like := prepared.map_class(step.request, operands, outs, step.relations)
+        ):
+            self._resized[number] = _Resized(step, like, constants, taken)
+        return _filling(run, constants, taken)
+
+    def _bind(self, values: list[int]) -> Run:
+        numbers, steps = self._evaluate(values), []
+        known, nbytes = self._with_temporaries(numbers) if self._temporaries else (self._arrays, 0)
+        for number in range(len(self._steps)):
+            resized = self._resized.get(number)
+            if step := (resized and resized(numbers, known)) or self._prepare(
+                number, numbers, known
+            ):
+                steps.append(step)
         if len(steps) == 1 and not nbytes:
             return steps[0]
         calls, kind = self._runner.calls, self._kind
@@ -250,15 +308,44 @@ class Binder:
         return run
 
 
-def _prepare(
-    step: _Step, specs: list[Any], constants: list[Any], taken: list[tuple[int, int, int]]
-) -> Run:
-    count = len(step.relations)
-    if step.request is None:
-        run: Run = partial(posing.by_own_library, step.call, specs)
-    else:
-        run = prepared.prepare(step.request, specs[:count], specs[count:], step.relations)
+class _Resized:
+    """Prepares a map at new sizes straight from the numbers, with no specs between."""
 
+    def __init__(
+        self, step: _Step, like: prepared.MapClass, constants: list[Any], taken: list[_Taken]
+    ) -> None:
+        assert step.spread is not None
+        layouts, self._like, self._constants = step.layouts, like, constants
+        used = [number % len(layouts) for number in like.used]
+        self._shape = layouts[-1].shape
+        self._columns = [_picker(x) for x in zip(*(step.spread[n] for n in used), strict=True)]
+        self._residues = _picker(used)
+        self._arguments = [x for x in taken if type(layouts[x[0]].leaf) is Argument]
+        self._windows, self._sizes = [], []
+        for place, (leaf, _, _, start) in enumerate(layouts):
+            if type(leaf) is Window:
+                self._windows.append((place, leaf.array, start, leaf.dtype.itemsize))
+            elif type(leaf) is Number and type(leaf.value) is Polynomial:
+                self._sizes.append((place, start))
+
+    def __call__(self, numbers: list[int], known: _Arrays) -> Run | None:
+        if 0 in (shape := self._shape(numbers)):
+            return None
+        constants, taken = self._constants.copy(), self._arguments.copy()
+        residues = [0] * len(constants)
+        for place, array, start, size in self._windows:
+            slot, offset, residue, _ = known[array]
+            start = numbers[start] * size
+            residues[place] = (residue + start) % VECTOR_BYTES
+            taken.append((place, slot, offset + start))
+        for place, start in self._sizes:
+            constants[place] = numbers[start]
+        columns = [column(numbers) for column in self._columns]
+        bound = self._like.bind(shape, columns, self._residues(residues), True)
+        return bound and _filling(self._like.first.launcher(bound.run), constants, taken)
+
+
+def _filling(run: Run, constants: list[Any], taken: list[_Taken]) -> Run:
     def launch(given: list[Any]) -> None:
         values = constants.copy()
         for place, slot, offset in taken:

@@ -85,7 +85,7 @@ def product(sizes: Iterable[Size]) -> Size:
     return total
 
 
-def evaluate(size: Size, values: Mapping[int, int]) -> int:
+def evaluate(size: Size, values: Mapping[int, int] | list[int]) -> int:
     if isinstance(size, int):
         return size
     total = 0
@@ -94,6 +94,37 @@ def evaluate(size: Size, values: Mapping[int, int]) -> int:
             a *= values[number]
         total += a
     return total
+
+
+class Evaluator:
+    """Computes many sizes at once, and each part that they share only once.
+
+    Its numbers start with the symbols' values. Each later one is a constant, or `a * b + c` of
+    three others.
+    """
+
+    def __init__(self, symbols: int) -> None:
+        self._places: dict[Size, int] = {symbol(n): n for n in range(symbols)}
+        self._constants: list[int] = []
+        self._steps: list[tuple[int, int, int, int]] = []
+
+    def place(self, size: Size) -> int:
+        """Says where `size` will be among the numbers."""
+        if size not in self._places:
+            if isinstance(size, Polynomial):
+                factor = symbol(size.terms[-1][0][-1])
+                whole, rest = divide(size, factor)
+                parts = self.place(factor), self.place(whole), self.place(rest)
+                self._steps.append((len(self._places), *parts))
+            self._places[size] = len(self._places)
+            self._constants.append(constant_of(size))
+        return self._places[size]
+
+    def __call__(self, values: list[int]) -> list[int]:
+        numbers = values + self._constants
+        for place, a, b, c in self._steps:
+            numbers[place] = numbers[a] * numbers[b] + numbers[c]
+        return numbers
 
 
 def substitute(size: Size, changes: Mapping[int, Size]) -> Size:

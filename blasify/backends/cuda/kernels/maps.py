@@ -4,6 +4,7 @@ import math
 import struct
 from collections.abc import Callable, Hashable, Sequence
 from itertools import repeat
+from operator import eq
 from typing import Generic, TypeVar
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, access
@@ -139,10 +140,9 @@ def _size_class(shape: Shape, columns: Sequence[Shape], residues: Shape) -> Hash
 
     It is None unless the kernel is sure to be the direct one, with 32-bit indices.
     """
-    size, reach = 1, 1
-    for extent, column in zip(shape, columns, strict=True):
-        size *= extent
-        reach += extent * max(map(abs, column))
+    size, reach = math.prod(shape), 1
+    for axis, column in enumerate(columns):
+        reach += shape[axis] * max(map(abs, column))
     if size >= _NARROW or reach >= _NARROW:
         return None
     rank, last = len(shape), columns[-1]
@@ -152,8 +152,9 @@ def _size_class(shape: Shape, columns: Sequence[Shape], residues: Shape) -> Hash
         return residues, *[stride if stride in (0, 1) else 2 for stride in last]
     if max(map(abs, last)) > 1 or (rank > 2 and shape[-1] <= 64):
         return None
-    pairs = zip(shape[1:], columns, columns[1:], strict=False)
-    runs_on = [a == b * n for n, outer, inner in pairs for a, b in zip(outer, inner, strict=True)]
+    runs_on: list[bool] = []
+    for axis in range(1, rank):
+        runs_on += map(eq, columns[axis - 1], map(shape[axis].__mul__, columns[axis]))
     aligned = map(math.gcd, repeat(math.gcd(shape[-1], VECTOR_BYTES)), *columns[:-1])
     return rank, residues, last, *aligned, *runs_on
 
