@@ -216,6 +216,26 @@ def test_a_test_on_a_size_is_kept_or_is_a_precondition(body, first, rng):
     assert served - {first}
 
 
+@pytest.mark.parametrize(
+    ("declared", "test", "value"),
+    [
+        ("bool more", "more", np.True_),
+        ("bool more", "more", True),
+        ("Size size", "size.more", np.array((1,), [("more", "i4")])[()]),
+        ("Size size", "size.more", 1),
+        ("unsigned char more", "more", np.uint8(1)),
+    ],
+)
+def test_a_kept_function_takes_the_values_that_its_kernel_takes(declared, test, value, rng):
+    kernel = blasify.rewrite(f"""struct Size {{ int more; }};
+        __global__ void f(const float *x, float *y, int n, {declared}) {{
+            if (threadIdx.x < n) y[threadIdx.x] = x[{test} ? threadIdx.x + 1 : threadIdx.x];
+        }}""")
+    x, y = floats(rng, 9, 8)
+    kept(kernel, 1, 8, (x, y, 7, value))(x, y, 7, value)
+    np.testing.assert_array_equal(y[:7], x[1:8])
+
+
 def test_a_size_that_is_narrowed_wraps():
     kernel = line_kernel("y[i] = (int)(float)(signed char)n; if (n > 9) y[i] += x[i];")
     for n, narrowed in ((100, 100), (200, -56)):

@@ -87,13 +87,21 @@ class Function:
         sources = [x.source for x in self.calls.domain.symbols if x.source in self._symbols]
         lines, plain = [], []
         for source in (x for x in sources if isinstance(x, Integer)):
-            if (name := self._symbols[source]) == self.arrays[source.parameter]:
+            name = self._symbols[source]
+            if self._is_index(source):
                 plain.append(name)
             else:
                 lines.append(f"{name} = {self.field_value(source.parameter, source.field)}.item()")
         names = ", ".join(plain)
         value = f"map(operator.index, ({names}))" if len(plain) > 1 else f"operator.index({names})"
         return [f"{names} = {value}"] * bool(plain) + lines
+
+    def _is_index(self, source: Source) -> bool:
+        """Whether it is a whole parameter that `operator.index` takes, as no NumPy bool is."""
+        value = self.calls.parameters[source.parameter] if isinstance(source, Integer) else None
+        if not isinstance(value, Value) or len(value.fields) > 1:
+            return False
+        return value.fields[0].dtype.kind in "iu" and value.fields[0].name == value.name
 
     def _field_name(self, parameter: int, place: int) -> str:
         value = self.calls.parameters[parameter]
@@ -134,9 +142,7 @@ class Function:
             *(x for x in calls.parameters if isinstance(x, Array)),
             *(x for c in calls.calls for x in outs_of(c)),
         ]
-        has_sizes = any(
-            isinstance(x, Integer) and self._symbols[x] in self.arrays for x in self._symbols
-        )
+        has_sizes = any(map(self._is_index, self._symbols))
         imports = ["import operator"] * has_sizes + ["from typing import Any"] * bool(own)
         imports += [""] * bool(imports)
         imports += ["import ml_dtypes"] * any(x.dtype == dtypes.BFLOAT16 for x in typed)
