@@ -236,6 +236,32 @@ def test_a_kept_function_takes_the_values_that_its_kernel_takes(declared, test, 
     np.testing.assert_array_equal(y[:7], x[1:8])
 
 
+@pytest.mark.parametrize("name", ["sum", "max", "map", "reach", "truncate", "Any", "zip"])
+@pytest.mark.parametrize("is_kernel", [True, False])
+def test_a_kept_function_has_the_kernel_s_names_whatever_python_means_by_them(name, is_kernel, rng):
+    own, width = (name, "n") if is_kernel else ("f", name)
+    kernel = blasify.rewrite(f"""__global__ void {own}(const float *x, int *y, int {width}, int min) {{
+        int i = blockIdx.y, j = blockIdx.x * blockDim.x + threadIdx.x;
+        if (j < {width}) y[i * {width} + j] = x[i * min + j] * 9;
+    }}""")
+    x, y = rng.standard_normal((3, 8), f32)[:, :7], np.zeros((3, 7), np.int32)
+    kept(kernel, (1, 3), 8, (x, y, 7, 8))(x, y, **{width: 7, "min": 8})
+    np.testing.assert_array_equal(y, (x * 9).astype(np.int32))
+
+
+def test_a_kept_grid_stride_sum_serves_any_length(rng):
+    kernel = blasify.rewrite("""__global__ void f(const float *x, float *y, size_t n) {
+        float s = 0;
+        for (int i = blockIdx.x * blockDim.x + threadIdx.x; i < n; i += gridDim.x * blockDim.x) s += x[i];
+        atomicAdd(y, s);
+    }""")
+    x, y = floats(rng, 900, 1)
+    function = kept(kernel, 4, 128, (x, y, 512))
+    for n in (512, 0, 1, 301, 900):
+        function(x, y := np.zeros(1, f32), n)
+        np.testing.assert_allclose(y, x[:n].sum(), atol=1e-4)
+
+
 def test_a_size_that_is_narrowed_wraps():
     kernel = line_kernel("y[i] = (int)(float)(signed char)n; if (n > 9) y[i] += x[i];")
     for n, narrowed in ((100, 100), (200, -56)):

@@ -4,7 +4,7 @@ import keyword
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from blasify.lift.calls import functions
 from blasify.lift.calls.model import Formula, Number, Operation
@@ -21,14 +21,29 @@ _SYMBOLS = {
     "subtract": ("-", 6), "multiply": ("*", 7), "divide": ("/", 7), "floor_divide": ("//", 7),
 }  # fmt: skip
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
-_RESERVED = "blasify ml_dtypes np scipy Any ValueError float map max min operator reach sum zip"
+_RESERVED = "blasify", "ml_dtypes", "np", "operator", "scipy", "ValueError"
+# A module uses these too, but under an alias where the kernel or a parameter has the name.
+_YIELDED = "map", "max", "min", "reach", *functions.OWN
 
 
 class Names:
     """Gives out Python names. Whatever the source called a thing, the name is only a name."""
 
-    def __init__(self, taken: Iterable[str] = ()) -> None:
-        self.taken = {*_RESERVED.split(), *functions.OWN, *taken}
+    def __init__(self, taken: Iterable[str] = (), aliases: Mapping[str, str] = {}) -> None:
+        self.aliases = dict(aliases)
+        self.taken = {*_RESERVED, *_YIELDED, *taken, *aliases.values()}
+
+    def declared(self, wishes: Sequence[str]) -> list[str]:
+        """Gives the names of the kernel and its parameters, which callers may rely on."""
+        self.taken -= set(_YIELDED)
+        names = list(map(self.fresh, wishes))
+        self.taken |= set(_YIELDED)
+        self.aliases = {name: self.fresh(f"_{name}") for name in _YIELDED if name in names}
+        return names
+
+    def outer(self, name: str) -> str:
+        """Says what a builtin, or one of the module's own functions, goes by."""
+        return self.aliases.get(name, name)
 
     def fresh(self, wish: str) -> str:
         stem = re.sub(r"[^A-Za-z0-9_]", "_", wish)
@@ -120,9 +135,11 @@ class Printer:
             return f"{self._typed(args[0], ATOM)}.astype({dtype})", ATOM
         if op == "truncate":
             nan = functions.integer_of_nan(self._nodes[args[0]].dtype, node.dtype)
-            return f"{op}({self._typed(args[0])}, {dtype}{f', {nan:#x}' * bool(nan)})", ATOM
+            rest = f", {nan:#x}" * bool(nan)
+            return f"{self._names.outer(op)}({self._typed(args[0])}, {dtype}{rest})", ATOM
         if op in functions.OWN or op == "fma":
-            return f"{'blasify.' * (op == 'fma')}{op}({', '.join(map(self._typed, args))})", ATOM
+            function = "blasify.fma" if op == "fma" else self._names.outer(op)
+            return f"{function}({', '.join(map(self._typed, args))})", ATOM
         last = self._typed if all(map(self._is_bare, args[op == "where" :])) else self._text
         if op in ("negative", "invert"):
             return f"{'-' if op == 'negative' else '~'}{last(args[0], ATOM)}", 8

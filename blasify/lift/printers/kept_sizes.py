@@ -75,6 +75,7 @@ class KeptSizes:
             assumptions.quotient(a - 1 - b, a)
             for a, b in self._linear(symbol, others)
             if isinstance(a, int) and a > 0 and not assumptions.depends_on(b, Length)
+            if isinstance(b, int) or isinstance(sizes.positive_part(-b), Polynomial)  # it grows
         ]
         return max(bounds, key=lambda x: (not isinstance(x, int), example(x)), default=None)
 

@@ -62,6 +62,7 @@ def _guard(name: str, tests: Sequence[str]) -> list[str]:
 def _default(function: Function, default: Default) -> Iterator[str]:
     size, (symbol, value, divisor, is_exact) = function.size, default
     name, doubt = function.symbol_name(symbol.source), ""
+    greater = function.names.outer("max")
     if value is None:
         others = [
             x for x in function.known.symbols.values() if isinstance(x.source, Integer | Length)
@@ -69,9 +70,9 @@ def _default(function: Function, default: Default) -> Iterator[str]:
         now = size.shape([sizes.symbol(x.number) for x in others])
         chosen, doubt = str(symbol.example), f"{now} != {size.shape([x.example for x in others])}"
     elif divisor == 1:
-        chosen = size(value) if is_exact else f"max({size(value)}, 1)"
+        chosen = size(value) if is_exact else f"{greater}({size(value)}, 1)"
     else:
-        step = size(divisor) if isinstance(divisor, int) else f"max({size(divisor)}, 1)"
+        step = size(divisor) if isinstance(divisor, int) else f"{greater}({size(divisor)}, 1)"
         chosen = f"{size.factor(value)} // {step}"
         doubt = f"{size(value)} != {size(divisor * sizes.symbol(symbol.number))}"
     yield from (f"if {name} is None:", f"    {name} = {chosen}")
@@ -106,7 +107,9 @@ def _sizes(function: Function, conditions: Sequence[Size]) -> Iterator[str]:
         )
         alike.setdefault((relation, right, "" if is_shared else left), []).append(left)
     for (relation, right, _), lefts in alike.items():
-        several = f"{'min' if relation == '>=' else 'max'}({', '.join(lefts)})"
+        several = (
+            f"{function.names.outer('min' if relation == '>=' else 'max')}({', '.join(lefts)})"
+        )
         yield f"{several if lefts[1:] else lefts[0]} {relation} {right}"
 
 

@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from textwrap import indent
 from typing import Any
 
+import numpy as np
+
 from blasify.lift.calls import domains, functions
 from blasify.lift.calls.model import (
     Argument,
@@ -51,7 +53,7 @@ def _call(function: str, arguments: Sequence[str]) -> list[str]:
 
 def reach(x: Any) -> Any:
     """Counts the elements from the first of a pitched array to its last."""
-    return sum((n - 1) * step for n, step in zip(x.shape, x.strides, strict=True)) // x.itemsize + 1
+    return int(np.dot(np.subtract(x.shape, 1), x.strides)) // x.itemsize + 1
 
 
 class Function:
@@ -62,8 +64,8 @@ class Function:
         self.known = Assumptions(calls.domain.symbols)
         self.size = SizePrinter(self.known.symbols, self.symbol_name, calls.domain.equalities)
         self._symbols: dict[Source, str] = {}  # the names of those that are used
-        self.name = self.names.fresh(calls.name)
-        self.arrays = [self.names.fresh(x.name) for x in (*calls.parameters, *calls.temporaries)]
+        self.name, *self.arrays = self.names.declared([x.name for x in (calls, *calls.parameters)])
+        self.arrays += [self.names.fresh(x.name) for x in calls.temporaries]
         self.fields: dict[tuple[int, int], str] = {}  # the names of those that are used
         self.body = [line for x in enumerate(calls.temporaries) for line in self._temporary(*x)]
         self.body += [line for call in calls.calls for line in self._call(call)]
@@ -71,7 +73,8 @@ class Function:
     def symbol_name(self, source: Source) -> str:
         if isinstance(source, Length):
             name = self.arrays[source.parameter]
-            return f"reach({name})" if source.parameter in self._pitched else f"{name}.size"
+            is_pitched = source.parameter in self._pitched
+            return f"{self.names.outer('reach')}({name})" if is_pitched else f"{name}.size"
         if source not in self._symbols:
             if isinstance(source, Integer):
                 self._symbols[source] = self._field_name(source.parameter, source.field)
@@ -93,7 +96,10 @@ class Function:
             else:
                 lines.append(f"{name} = {self.field_value(source.parameter, source.field)}.item()")
         names = ", ".join(plain)
-        value = f"map(operator.index, ({names}))" if len(plain) > 1 else f"operator.index({names})"
+        each = self.names.outer("map")
+        value = (
+            f"{each}(operator.index, ({names}))" if len(plain) > 1 else f"operator.index({names})"
+        )
         return [f"{names} = {value}"] * bool(plain) + lines
 
     def _is_index(self, source: Source) -> bool:
@@ -132,8 +138,8 @@ class Function:
         ]
         nodes = [node for formula in formulas if formula for node in formula.nodes]
         used = {x.operator for x in nodes if isinstance(x, Operation)}
-        own = [f"{inspect.getsource(f)}\n" for name, f in functions.OWN.items() if name in used]
-        own += [f"{inspect.getsource(reach)}\n"] * bool(self._pitched)
+        own = [inspect.getsource(f) for name, f in functions.OWN.items() if name in used]
+        own += [inspect.getsource(reach)] * bool(self._pitched)
         values = [f for p in calls.parameters if isinstance(p, Value) for f in p.fields]
         typed = [
             *nodes,
@@ -151,6 +157,8 @@ class Function:
             *["import scipy.special"] * bool(used & operators.SPECIAL),
         ]
         declared = [*self.arrays[: len(calls.parameters)], *(f"{name}=None" for name in options)]
+        aliases = [f"{new} = {old}" for old, new in self.names.aliases.items() if f"{new}(" in body]
+        own = [f"{part}\n" for part in ([*own, "\n".join(aliases) + "\n"] if aliases else own)]
         definition = f"def {self.name}({', '.join(declared)}):"
         parts = [f'"""{heading}"""', "", *imports, "", "import blasify", "", "", *own, definition]
         return "\n".join([*parts, body, ""])
@@ -218,9 +226,8 @@ class Function:
     ) -> str:
         """Gives a function of `given`: a lambda, or one that it defines in `lines`."""
         leaves = leaves | self._scalars(formula)
-        printer = Printer(
-            formula, leaves, Names([*self.names.taken, *leaves.values()]), self.size, reduced
-        )
+        names = Names([*self.names.taken, *leaves.values()], self.names.aliases)
+        printer = Printer(formula, leaves, names, self.size, reduced)
         steps, result = printer.lines, ", ".join(printer.results)
         if steps and steps[-1].startswith(f"{result} = "):
             result = steps.pop().removeprefix(f"{result} = ")
@@ -253,10 +260,8 @@ class Function:
 
     def _pass(self, call: Pass) -> list[str]:
         arrays = {at: x for at, x in enumerate(call.formula.nodes) if isinstance(x, Window | Iota)}
-        local, lines = (
-            Names([*self._scalars(call.formula).values(), *self._sizes(call.formula)]),
-            list[str](),
-        )
+        captured = [*self._scalars(call.formula).values(), *self._sizes(call.formula)]
+        local, lines = Names(captured, self.names.aliases), list[str]()
         leaves = {at: local.fresh(self._name_of(x)) for at, x in arrays.items()}
         function = self._function(call.formula, leaves, [*leaves.values()], lines, call.reduced)
         outs = [self._array(out) for out in call.outs]
