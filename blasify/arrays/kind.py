@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from blasify.errors import ArgumentError, OutOfMemoryError
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import PaddedView, Shape, View
+from blasify.problems.layout import PaddedView, Shape, View, reach
 
 # Everything about an operand that a plan depends on, in its library's own terms, and so cheap to
 # read. The first item is what can describe the rest.
@@ -46,6 +46,12 @@ class Spec(NamedTuple):
     residue: int
     writeable: bool = True
     padding: Padding | None = None
+
+    @property
+    def span(self) -> tuple[int, int]:
+        """The half-open range of its bytes, from its first element, if it has no padding."""
+        low, high = reach(self.shape, self.strides)
+        return low * self.dtype.itemsize, high * self.dtype.itemsize
 
     def view(self, buffer: int) -> View:
         layout = buffer, self.dtype, self.shape, self.strides

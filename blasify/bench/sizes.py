@@ -121,8 +121,8 @@ def _eliminate() -> tuple[dict[str, float], float, bool]:
 def _changing(xp: Any) -> dict[str, Callable[[int], None]]:
     """Gives functions that launch small kernels, at sizes that follow from their argument."""
     source, side = hand_source("to_resize"), _NEW_SIZES + 32
-    scale_add, eliminate, product = (
-        blasify.rewrite(source, x) for x in ("scale_add", "eliminate", "product")
+    scale_add, eliminate, product, shares = (
+        blasify.rewrite(source, x) for x in ("scale_add", "eliminate", "product", "shares")
     )
     x, y, z = (xp.zeros(side * side, np.float32) for _ in range(3))
     a = xp.eye(side, dtype=np.float32)
@@ -130,6 +130,7 @@ def _changing(xp: Any) -> dict[str, Callable[[int], None]]:
         "a length": lambda k: scale_add((8,), (256,), (x, y, 2.0, 1000 + k, 0)),
         "a pivot": lambda k: eliminate((8, 32), (32, 8), (a, side, k)),
         "a GEMM's rows": lambda k: product((2, 32), (32, 8), (x, y, z, 16 + k, 64, 64)),
+        "a reduction's length": lambda k: shares((1,), (32,), (a, y, 32, 16 + k)),
     }
 
 

@@ -18,3 +18,11 @@ extern "C" __global__ void product(const float *a, const float *b, float *c, int
     for (int k = 0; k < l; k++) sum += a[i * l + k] * b[k * n + j];
     c[i * n + j] = sum;
 }
+
+extern "C" __global__ void shares(const float *x, float *y, int rows, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i >= rows) return;
+    float sum = 1;
+    for (int j = 0; j < n; j++) sum += x[i * n + j];
+    for (int j = 0; j < n; j++) y[i * n + j] = x[i * n + j] / sum;
+}

@@ -13,6 +13,7 @@ from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters
 from blasify.operations.adapters import is_compiling
 from blasify.operations.call import Call, Outs
+from blasify.operations.products import Products
 from blasify.operations.request import Request
 from blasify.operations.resizing import Resizer
 
@@ -28,6 +29,7 @@ class Dispatcher:
 
     def __init__(self) -> None:
         self.resizer = Resizer()
+        self.products = Products(self.resizer)
         self.calls = Cache[tuple[Any, ...], Call](MOST_CALLS)
 
     def run(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
@@ -80,6 +82,7 @@ class Dispatcher:
     def clear(self) -> None:
         self.calls.clear()
         self.resizer.classes.clear()
+        self.products.classes.clear()
 
     def _run_adapted(self, request: Request, operands: Sequence[Any], out: Any) -> Any:
         if isinstance(out, Intercept):

@@ -18,12 +18,14 @@ operation itself.
 
 Preparing a map whose class has been seen costs little: `resizing` says what a class is. If
 it would need a kernel compiled, its first run borrows one of its class, and its second compiles,
-unless a CUDA graph is being captured. Both kernels give the same bits.
+unless a CUDA graph is being captured. Both kernels give the same bits. `products` says when a
+matrix product is not planned either.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+from blasify import backends
 from blasify.arrays import AnySpec
 from blasify.arrays.kind import Spec
 from blasify.operations.aliasing import DISJOINT, UNKNOWN
@@ -35,13 +37,16 @@ from blasify.operations.fused import pose_fused
 from blasify.operations.maps import pose_map
 from blasify.operations.request import Request
 from blasify.operations.resizing import MapClass
+from blasify.planning import planner
 from blasify.problems.problem import Problem
+from blasify.steps import Plan
 
 __all__ = [
     "DISJOINT",
     "UNKNOWN",
     "MapClass",
     "map_class",
+    "plan_of",
     "pose_einsum",
     "pose_fused",
     "pose_map",
@@ -71,9 +76,24 @@ def prepare(
     residue. It runs on the current stream of the specs' library, and does not tell that library of
     the write: for PyTorch, call `Kind.written`.
     """
-    values = [0] * (len(operands) + len(outs))
-    call = DEFAULT.resizer.call(request, (*operands,), (*outs,), values, (*relations,), True)
+    if request[0] is pose_einsum:
+        call = DEFAULT.products.call(request, (*operands,), outs[0], (*relations,))
+    else:
+        values = [0] * (len(operands) + len(outs))
+        call = DEFAULT.resizer.call(request, (*operands,), (*outs,), values, (*relations,), True)
     return call.on_addresses()
+
+
+def plan_of(
+    request: Request, operands: Sequence[AnySpec], outs: Sequence[Spec], relations: Sequence[int]
+) -> Plan:
+    """Gives the plan that `prepare` would choose for outs that are apart. It compiles nothing."""
+    if request[0] is pose_einsum and (
+        plan := DEFAULT.products.plan(request, (*operands,), outs[0], (*relations,))
+    ):
+        return plan
+    target = backends.device(outs[0].device).target
+    return planner.plans_for(problem_of(request, operands, outs), target, only_best=True)[0]
 
 
 def map_class(

@@ -21,11 +21,11 @@ from blasify.operations.call import MOST_ARRANGEMENTS, Call, Options, Solution, 
 from blasify.operations.maps import axis_order, pose_map
 from blasify.operations.request import Request, result
 from blasify.problems import overlap
-from blasify.problems.layout import OUT, Shape, View, reach
+from blasify.problems.layout import OUT, Shape, View
 from blasify.problems.problem import Map, Problem
 from blasify.steps import Plan
 
-_MOST_CLASSES = 512
+MOST_CLASSES = 512
 _OPTIONS = Options()
 
 
@@ -33,7 +33,7 @@ class Resizer:
     """Makes calls, and remembers the first of each class of maps."""
 
     def __init__(self) -> None:
-        self.classes = Cache[Hashable, MapClass](_MOST_CLASSES)
+        self.classes = Cache[Hashable, MapClass](MOST_CLASSES)
 
     def call(
         self,
@@ -72,16 +72,18 @@ def _class_of(
 ) -> Hashable | None:
     if request[0] is not pose_map:
         return None
-    key: list[Any] = [request, relations and tuple(relations), len(outs)]
-    for spec in (*specs, *outs):
-        if type(spec) is not Spec:
-            key.append(spec if type(spec) is ScalarSpec else (spec.dtype,))
-        elif spec.padding is None:
-            excess = spec.residue % spec.dtype.itemsize  # which a GPU refuses
-            key.append((spec.kind, spec.device, spec.dtype, excess, spec.writeable))
-        else:  # its guard depends on where it starts
-            return None
-    return tuple(key)
+    types = [type_of(spec) for spec in (*specs, *outs)]
+    return None if None in types else (request, relations and tuple(relations), len(outs), *types)
+
+
+def type_of(spec: AnySpec) -> Hashable | None:
+    """Gives what the members of a class have in common, or None for an operand that has none."""
+    if type(spec) is not Spec:
+        return spec if type(spec) is ScalarSpec else (spec.dtype,)
+    if spec.padding is not None:  # its guard depends on where it starts
+        return None
+    excess = spec.residue % spec.dtype.itemsize  # which a GPU refuses
+    return spec.kind, spec.device, spec.dtype, excess, spec.writeable
 
 
 class MapClass:
@@ -119,7 +121,7 @@ class MapClass:
         arrays = (*specs, out)
         residues = tuple([getattr(arrays[n], "residue", 0) for n in self.used])
         executable = self.bind(shape, columns, residues, may_borrow)
-        return executable and _ResizedCall(self, specs, outs, out, executable)
+        return executable and _ResizedMap(self, specs, outs, out, executable)
 
     def bind(
         self, shape: Shape, columns: list[Shape], residues: Shape, may_borrow: bool
@@ -251,9 +253,46 @@ def _merged(shape: Shape, columns: list[Shape]) -> tuple[Shape, list[Shape]] | N
     return tuple(extents[::-1]), kept[::-1]
 
 
-class _ResizedCall(Call):
-    """It has only what `run` reads. The plan in its solution has the first call's sizes."""
+class ResizedCall(Call):
+    """It has only what `run` reads. The plan in its solution is that of `first`."""
 
+    def __init__(
+        self,
+        first: Call,
+        request: Request,
+        specs: Sequence[Any],
+        outs: Sequence[Spec],
+        relations: Sequence[int] | None,
+        executable: Executable,
+    ) -> None:
+        self._request, self.specs, self._out_specs = request, specs, outs
+        self.kind, self.device, self.device_index = first.kind, first.device, first.device_index
+        self.title, self.stream, self.bounds = first.title, first.stream, first.bounds
+        self._written, self._keeps_memory = first._written, first._keeps_memory
+        self._is_scalar, self._pairs, self._relations = False, [], relations
+        self._planned: Call | None = None
+        nbytes = executable.workspace_bytes
+        allocate = self._bytes_allocator(nbytes) if nbytes else None
+        self.solution = Solution(
+            first.solution.plan, executable, allocate, False, first.solution.task
+        )
+
+    @property
+    def problem(self) -> Problem:  # type: ignore[override]
+        return posed(self._request, self.specs, self._out_specs).problem
+
+    def _in_full(self, values: list[Any]) -> Call:
+        if self._planned is None:
+            layouts = self._request, self.specs, self._out_specs
+            self._planned = Call(*layouts, values, _OPTIONS, relations=self._relations)
+        return self._planned
+
+    def leaner(self, solution: Solution, values: list[Any], limit: int) -> Solution:
+        call = self._in_full(values)
+        return call.leaner(call.solution if solution is self.solution else solution, values, limit)
+
+
+class _ResizedMap(ResizedCall):
     def __init__(
         self,
         known: MapClass,
@@ -262,45 +301,24 @@ class _ResizedCall(Call):
         out: Any,
         executable: Executable,
     ) -> None:
-        first = known.first
-        self._class, self.specs, self._out_specs = known, specs, outs
-        self.kind, self.device, self.device_index = first.kind, first.device, first.device_index
-        self.title, self.stream, self.bounds = first.title, first.stream, first.bounds
-        self._written, self._keeps_memory = first._written, first._keeps_memory
-        self._is_scalar, self._pairs = False, []
-        self._in_full: Call | None = None
-        self.solution = Solution(first.solution.plan, executable, None, False, first.solution.task)
+        super().__init__(known.first, known.request, specs, outs, known.relations, executable)
+        self._resizer = known.resizer
         if not outs:
             self.allocate = self._allocator(out, None)
         elif known.unknown:
-            spans = {n: _span(specs[n]) for n in known.unknown} | {OUT: _span(out)}
+            spans = {n: specs[n].span for n in known.unknown} | {OUT: out.span}
             self._pairs = aliasing.pairs_to_test([OUT], known.unknown, spans, None)
             self._by_gaps = Cache(MOST_ARRANGEMENTS)
 
-    @property
-    def problem(self) -> Problem:  # type: ignore[override]
-        return posed(self._class.request, self.specs, self._out_specs).problem
-
     def _arranged(self, gaps: Sequence[Gap], values: list[Any]) -> Solution:
         """An input that proves to be `out`, or apart from it, puts the call in another class."""
-        known, out = self._class, self._out_specs[0].view(OUT)
-        relations = [max(r, DISJOINT) for r in known.relations or [DISJOINT] * len(self.specs)]
-        layouts = known.request, self.specs, self._out_specs
+        out = self._out_specs[0].view(OUT)
+        relations = [max(r, DISJOINT) for r in self._relations or [DISJOINT] * len(self.specs)]
         for _, number, gap in gaps:
             view = self.specs[number].view(number)  # type: ignore[union-attr]
             if overlap.coincide(out, view, gap):
                 relations[number] = 0
             elif overlap.share_bytes(out, view, gap) is not False:
-                if self._in_full is None:
-                    self._in_full = Call(*layouts, values, _OPTIONS, relations=known.relations)
-                return self._in_full.solution_for(values)
-        return known.resizer.call(*layouts, values, relations).solution
-
-    def leaner(self, solution: Solution, values: list[Any], limit: int) -> Solution:
-        assert self._in_full is not None  # no other solution has a workspace
-        return self._in_full.leaner(solution, values, limit)
-
-
-def _span(spec: Spec) -> tuple[int, int]:
-    low, high = reach(spec.shape, spec.strides)
-    return low * spec.dtype.itemsize, high * spec.dtype.itemsize
+                return self._in_full(values).solution_for(values)
+        layouts = self._request, self.specs, self._out_specs
+        return self._resizer.call(*layouts, values, relations).solution

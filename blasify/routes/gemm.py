@@ -80,6 +80,23 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
     yield Deferred(floors.of_gemm(work, roles, target) + floors.of_map(0, target), with_copies)
 
 
+def in_place(views: Sequence[View], roles: Roles) -> Gemm | None:
+    """Gives the one call that multiplies the first two views into the third, if there is one."""
+    a, b, c = views
+    folding = next(_foldings(views, roles, [True] * 3), None)
+    if folding is None or len(folding.rest) > len(roles.batch):
+        return None
+    rest, m, n, k = folding
+    if not (_leading(a, m, k) and _leading(b, k, n)):
+        return None
+    if not _leading(c, m, n, transposable=False):  # a row-major C is B'A' by columns
+        a, b, folding = b, a, _Folding(rest, n, m, k)
+        if not _leading(c, n, m, transposable=False):
+            return None
+    step = _gemm(a, b, c, folding, False)
+    return None if step.loops else step
+
+
 def _is_askew(view: View, roles: Roles, dtype: DType) -> bool:
     """Whether its columns would start between vectors, if it is a matrix of just two axes."""
     ld = max([view.strides[axis] for axis in roles.m + roles.n + roles.k], default=0)

@@ -16,7 +16,7 @@ from blasify.backends.cuda.kernels import kernel_for, maps
 from blasify.errors import ArgumentError
 from blasify.operations.call import Call, Options
 from blasify.operations.prepared import DISJOINT, UNKNOWN, pose_map, prepare
-from blasify.operations.resizing import Resizer, _ResizedCall
+from blasify.operations.resizing import ResizedCall, Resizer
 from blasify.problems.layout import dense_strides
 from tests.support.emulator import H100Plans
 
@@ -81,7 +81,7 @@ def test_the_kernel_and_its_launch_are_the_same(monkeypatch, seed):
         expected = outcome(lambda: Call(*call, values, Options(), relations=relations))  # noqa: B023
         assert outcome(lambda: resizer.call(*call, values, relations)) == expected  # noqa: B023
         if not isinstance(expected, str):
-            resized += isinstance(resizer.call(*call, values, relations), _ResizedCall)
+            resized += isinstance(resizer.call(*call, values, relations), ResizedCall)
     assert resized > 100
 
 

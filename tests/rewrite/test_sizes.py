@@ -479,3 +479,36 @@ def test_what_the_first_release_stored_still_runs(rng):
     x, y = floats(rng, 12, 12)
     module["f"](x, y, 12)
     np.testing.assert_allclose(y, np.convolve(x, [1, 1, 1], "same") + np.arange(12), atol=1e-5)
+
+
+SCALED_GEMM = GEMM.replace("c[i * n + j] = sum", "c[i * n + j] = 2 * sum - c[i * n + j]")
+
+
+@pytest.mark.parametrize("source", [GEMM, SCALED_GEMM], ids=["plain", "scaled"])
+def test_a_product_that_shrinks_is_right(source, rng, library):
+    kernel = blasify.rewrite(source)
+    for side in range(62, 40, -1):
+        call = product_call(rng, side, side + 1, 33)
+        sums = product_of(call[2])[2]
+        expected = {2: sums if source is GEMM else 2 * sums - call[2][2]}
+        assert_buffers(launched(kernel, *call, 0, library), call[2], expected)
+
+
+def test_a_product_that_was_not_planned_can_be_captured(cupy, rng):
+    kernel, stream = blasify.rewrite(SCALED_GEMM), cupy.cuda.Stream(non_blocking=True)
+    with stream:
+        a, b, c = map(cupy.asarray, floats(rng, 4096, 4096, 4096))
+        for rows in range(33, 41):
+            kernel(*(launch := ((8, 8), (8, 8), (a, b, c, rows, 64, 64))))
+        assert "cuBLAS Gemm" in kernel.explain(*launch)
+        expected = c.get()
+        stream.begin_capture()
+        kernel(*launch)
+        graph = stream.end_capture()
+        bystander = cupy.full(40 * 64, 7, f32)
+        graph.launch(stream)
+        stream.synchronize()
+        sums = (a.get().reshape(64, 64)[:40] @ b.get().reshape(64, 64)).ravel()
+        expected[: sums.size] = 2 * sums - expected[: sums.size]
+        np.testing.assert_allclose(c.get(), expected, atol=1e-3)
+        assert (bystander == 7).all()

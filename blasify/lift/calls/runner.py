@@ -32,7 +32,6 @@ from blasify.lift.symbolic.assumptions import GridAxis, Integer, Quotient, Share
 from blasify.lift.symbolic.sizes import Evaluator, Polynomial, Size, evaluate
 from blasify.operations import prepared
 from blasify.operations.request import Request
-from blasify.planning import planner
 from blasify.problems import dtypes
 from blasify.problems.layout import VECTOR_BYTES, reach, round_up
 
@@ -200,7 +199,6 @@ class Binder:
 
     def describe(self) -> Iterator[str]:
         """Says what the calls are planned as. It touches no memory, whatever the sizes."""
-        target = backends.device(self._device).target
         numbers = self._evaluate(self._values)
         known, _ = self._with_temporaries(numbers)
         for step in self._steps:
@@ -208,8 +206,7 @@ class Binder:
             if all(0 in out.shape for out in specs[count:]):
                 continue
             if step.request is not None:
-                problem = prepared.problem_of(step.request, specs[:count], specs[count:])
-                plan = planner.plans_for(problem, target)[0]
+                plan = prepared.plan_of(step.request, specs[:count], specs[count:], step.relations)
                 yield from (f"{plan.route}: {part}" for part in plan.steps)
             elif isinstance(step.call, Fft):
                 yield f"cufft: Fft {step.call.out.dtype}{list(specs[-1].shape)}"
