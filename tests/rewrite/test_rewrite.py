@@ -393,6 +393,19 @@ def test_the_module_is_views_and_calls_and_refuses_what_is_not_proved(rng):
     np.testing.assert_array_equal(c, done)
 
 
+@pytest.mark.parametrize(
+    ("result", "sums"),
+    [
+        ("y[i] = s < 0 ? 0.1f * s : s;", 1),
+        ("s /= n; float v = 0; for (int k = 0; k < n; k++) v += fabsf(x[i * n + k] - s); y[i] = v / s;", 2),
+    ],
+)  # fmt: skip
+def test_a_formula_spells_out_each_sum_once(result, sums, rng):
+    kernel = line_kernel(f"float s = 0; for (int k = 0; k < n; k++) s += x[i * n + k]; {result}")
+    text = kernel.explain(1, 8, [*floats(rng, 800, 8), 100])
+    assert text.split("Calls:")[0].count("sum(") == sums
+
+
 def test_explain_changes_nothing_and_says_what_it_found(rng):
     args = [*floats(rng, 81, 81, 81), 0.5, 9]
     before = args[2].copy()

@@ -1,8 +1,8 @@
 """The text of `explain`."""
 
-import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from textwrap import fill, indent
 from typing import NamedTuple
@@ -59,8 +59,20 @@ class _Elements:
             *zip(in_order(summed), itertools.cycle("klmnpq")),
         ]
         self._letters = {v: self._names.fresh(letter) for v, letter in letters}
-        self._leaf = functools.cache(self._print_leaf)
+        self._leaves: dict[Term, str | None] = {}
         self.lines: list[str] = []
+        self._name_shared_sums(subterms([assignment.value]))
+
+    def _name_shared_sums(self, parts: Sequence[Term]) -> None:
+        """A sum's body is printed apart, so no `Printer` sees all the uses of what it reads."""
+        uses = Counter(x for part in parts for x in part.args)
+        for part in parts:
+            if uses[part] > 1 and terms.find([part], Reduce):
+                if not (text := self.text(part)).isidentifier():
+                    name = self._names.fresh(f"t{len(self.lines) + 1}")
+                    self.lines.append(f"{name} = {text}")
+                    text = name
+                self._leaves[part] = text
 
     def ranges(self, variables: Sequence[Term]) -> list[str]:
         return [f"{self._letters[v]} < {extent(v)}" for v in variables]
@@ -76,9 +88,15 @@ class _Elements:
             self._names,
             self._function.size,
             longest=longest,
+            lines=self.lines,
         )
-        self.lines += printer.lines
+        self.lines = printer.lines
         return printer.results[0]
+
+    def _leaf(self, term: Term) -> str | None:
+        if term not in self._leaves:
+            self._leaves[term] = self._print_leaf(term)
+        return self._leaves[term]
 
     def _print_leaf(self, term: Term) -> str | None:
         if isinstance(term, Load | Current):

@@ -79,6 +79,7 @@ class Printer:
         size: SizePrinter,
         reduced: int = 0,
         longest: int = 64,
+        lines: Sequence[str] = (),
     ) -> None:
         self._nodes, self._names, self._longest = formula.nodes, names, longest
         self._size = size
@@ -86,7 +87,7 @@ class Printer:
         self._done = {position: (text, ATOM) for position, text in leaves.items()}
         used = (x for node in formula.nodes if isinstance(node, Operation) for x in node.arguments)
         self._uses = Counter([*used, *formula.results])
-        self.lines: list[str] = []  # they come first, and name what is shared or long
+        self.lines = list(lines)  # they come first, and name what is shared or long
         self.results = [self._typed(position) for position in formula.results]
 
     def _is_bare(self, position: int) -> bool:
