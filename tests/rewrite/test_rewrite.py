@@ -397,6 +397,7 @@ def test_the_module_is_views_and_calls_and_refuses_what_is_not_proved(rng):
     ("result", "sums"),
     [
         ("y[i] = s < 0 ? 0.1f * s : s;", 1),
+        ("int t = 0; for (int k = 0; k < n; k++) t += (int)x[i * n + k]; y[i] = t / n;", 1),
         ("s /= n; float v = 0; for (int k = 0; k < n; k++) v += fabsf(x[i * n + k] - s); y[i] = v / s;", 2),
     ],
 )  # fmt: skip

@@ -19,10 +19,12 @@ from blasify.lift.symbolic import indices, terms
 from blasify.lift.symbolic.indices import count_of
 from blasify.lift.symbolic.terms import (
     TRUE,
+    Apply,
     Current,
     Load,
     Reduce,
     Scalar,
+    Select,
     Term,
     extent,
     in_order,
@@ -61,13 +63,14 @@ class _Elements:
         self._letters = {v: self._names.fresh(letter) for v, letter in letters}
         self._leaves: dict[Term, str | None] = {}
         self.lines: list[str] = []
-        self._name_shared_sums(subterms([assignment.value]))
+        self._name_shared(subterms([assignment.value]))
 
-    def _name_shared_sums(self, parts: Sequence[Term]) -> None:
+    def _name_shared(self, parts: Sequence[Term]) -> None:
         """A sum's body is printed apart, so no `Printer` sees all the uses of what it reads."""
-        uses = Counter(x for part in parts for x in part.args)
+        # C's division is printed with its remainder, which reads both operands again.
+        uses = Counter(x for part in parts for x in part.args * (1 + (part.op == "quotient")))
         for part in parts:
-            if uses[part] > 1 and terms.find([part], Reduce):
+            if uses[part] > 1 and isinstance(part, Apply | Reduce | Select) and not part.is_exact:
                 if not (text := self.text(part)).isidentifier():
                     name = self._names.fresh(f"t{len(self.lines) + 1}")
                     self.lines.append(f"{name} = {text}")
