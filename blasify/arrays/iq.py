@@ -38,7 +38,7 @@ class IQ:
 
 def iq(raw: Any, *, swap: bool = False) -> IQ:
     """Integers with a last axis of 2, seen as complex64: I then Q, or Q then I with `swap`."""
-    if isinstance(raw, Iota | Padded):
+    if isinstance(raw, (Iota, Padded)):  # PyTorch 2.5 cannot compile a union
         raise ArgumentTypeError(
             "iq() got an iota or a padded view, and takes only integers in memory; make an array "
             "of it with elementwise(lambda v: v, raw)"

@@ -4,8 +4,8 @@ A reader refuses them, so they cost plain arrays nothing. An adapter then turns 
 calls on plain arrays.
 """
 
+import sys
 from collections.abc import Callable, Sequence
-from sys import modules
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -30,10 +30,21 @@ class Hooks(NamedTuple):
 hooks = cast(Hooks, None)  # until `frameworks` is imported, as `blasify` does
 
 
+class _Imported:
+    """`sys.modules`, as attributes. torch.compile copies a whole dictionary that it traces, which
+    fails if another thread is importing, as its own compiler's threads do."""
+
+    torch: Any = None
+
+
+_imported = _Imported()
+_imported.__dict__ = sys.modules
+
+
 def is_compiling() -> bool:
     """Whether torch.compile is tracing this very code."""
     try:
-        return "torch" in modules and modules["torch"].compiler.is_dynamo_compiling()
+        return (torch := _imported.torch) is not None and torch.compiler.is_dynamo_compiling()
     except AttributeError:  # another thread is still importing it
         return False
 
@@ -55,7 +66,7 @@ def changed(operand: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:
-    return isinstance(value, getattr(modules.get(module), name, ()))
+    return isinstance(value, getattr(getattr(_imported, module, None), name, ()))
 
 
 def is_number(operand: Any) -> bool:

@@ -1,5 +1,9 @@
 """torch.compile, and PyTorch's other ways of recording a program."""
 
+import sys
+import threading
+import types
+
 import numpy as np
 import pytest
 
@@ -62,7 +66,7 @@ def test_sizes_stay_symbolic(noise):
     options = {"dtype": torch.float64, "requires_grad": True}
     for number, (k, i, j) in enumerate([(7, 4, 5), (8, 6, 3), (9, 3, 4)]):
         inputs = noise(k, i, j, **options), noise(k, j, **options), noise(j, **options)
-        with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
+        with torch._dynamo.config.patch(error_on_recompile=number > 0):
             assert_same(compiled, both, *inputs)
 
 
@@ -94,6 +98,32 @@ def test_functions_and_plans_run_outside_the_graph(noise):
         assert torch.equal(compiled(x), function(x))
     with pytest.raises(ValueError, match="gradient"):
         compiled(x.requires_grad_())
+
+
+def test_another_thread_may_import_while_it_is_traced(noise):
+    done, names, interval = threading.Event(), [], sys.getswitchinterval()
+
+    def keep_importing():
+        while not done.wait(0.001):
+            names.append(name := f"imported_meanwhile_{len(names)}")
+            sys.modules[name] = types.ModuleType(name)
+
+    def both(a, b, slope):
+        return filters(contractions(a, b, slope), b[0])
+
+    inputs = noise(7, 4, 5), noise(7, 5), noise(5)
+    compiled = torch.compile(both, fullgraph=True, backend="eager")
+    sys.setswitchinterval(1e-4)
+    (thread := threading.Thread(target=keep_importing)).start()
+    try:
+        result = compiled(*inputs)
+    finally:
+        done.set()
+        thread.join()
+        sys.setswitchinterval(interval)
+        for name in names:
+            del sys.modules[name]
+    torch.testing.assert_close(result, both(*inputs))
 
 
 def test_export_records_the_call_and_jit_trace_is_refused(noise):
