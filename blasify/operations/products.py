@@ -11,7 +11,7 @@ from operator import itemgetter
 from typing import Any, TypeAlias
 
 from blasify.arrays.kind import Spec
-from blasify.backends import Executable
+from blasify.backends import Executable, current
 from blasify.cache import Cache
 from blasify.errors import OutOfMemoryError, UnavailableError
 from blasify.operations.aliasing import DISJOINT, UNKNOWN
@@ -185,15 +185,12 @@ class ProductClass:
         spans = {0: specs[0].span, 1: specs[1].span, step.c.start.buffer: sums.span}
         plan = Plan("cublas", (step,), spans.get(WORKSPACE, (0, 0))[1], 0)
         device = self._first.device
-        entered = device.enter()
-        try:
-            is_capturing = device.capture(self._first.stream()) is not None
-            return None if is_capturing else device.bind(plan, spans)
-        except (OutOfMemoryError, UnavailableError):  # planning knows what to do about these
-            return None
-        finally:
-            if entered:
-                device.leave()
+        with current(device):
+            try:
+                is_capturing = device.capture(self._first.stream()) is not None
+                return None if is_capturing else device.bind(plan, spans)
+            except (OutOfMemoryError, UnavailableError):  # planning knows what to do about these
+                return None
 
 
 def _in_workspace(view: View) -> View:
