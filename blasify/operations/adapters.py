@@ -32,7 +32,7 @@ hooks = cast(Hooks, None)  # until `frameworks` is imported, as `blasify` does
 
 class _Imported:
     """`sys.modules`, as attributes. torch.compile copies a whole dictionary that it traces, which
-    fails if another thread is importing, as its own compiler's threads do."""
+    fails if another thread is importing."""
 
     torch: Any = None
 
