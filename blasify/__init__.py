@@ -11,10 +11,12 @@ from blasify.errors import BlasifyError, CannotRewrite
 from blasify.measuring.agreement import compare
 from blasify.measuring.timing import benchmark
 from blasify.operations.contraction import einsum, leaky_contract, tensordot, transpose
+from blasify.operations.correlation import correlate
 from blasify.operations.elementwise import abs, add, ceil, elementwise, fma, ftz, multiply
 from blasify.operations.filtering import fft_filter, lags, pulse_compress
 from blasify.operations.fused import fused
 from blasify.operations.planned import clear_caches, plan
+from blasify.operations.transforms import fft, ifft, irfft, rfft
 from blasify.rewriting import rewrite
 
 __version__ = "0.1.0"
@@ -30,15 +32,19 @@ __all__ = [
     "ceil",
     "clear_caches",
     "compare",
+    "correlate",
     "dropin",
     "einsum",
     "elementwise",
+    "fft",
     "fft_filter",
     "fma",
     "ftz",
     "fused",
+    "ifft",
     "iota",
     "iq",
+    "irfft",
     "jit",
     "lags",
     "leaky_contract",
@@ -47,6 +53,7 @@ __all__ = [
     "pulse_compress",
     "reference",
     "rewrite",
+    "rfft",
     "tensordot",
     "transpose",
     "view",

@@ -6,6 +6,7 @@ Options that only choose how to compute, such as `route`, are accepted and ignor
 
 from . import dropin
 from .contraction import einsum, leaky_contract, tensordot, transpose
+from .correlation import correlate
 from .dropin import (
     abs_complex,
     add_ints,
@@ -16,6 +17,7 @@ from .dropin import (
 from .filtering import fft_filter, iq, lags, pulse_compress
 from .fusion import fused
 from .pointwise import abs, add, ceil, elementwise, fma, multiply
+from .transforms import fft, ifft, irfft, rfft
 
 __all__ = [
     "abs",
@@ -24,18 +26,23 @@ __all__ = [
     "add_ints",
     "ceil",
     "ceil_tensor",
+    "correlate",
     "dropin",
     "einsum",
     "elementwise",
+    "fft",
     "fft_filter",
     "fma",
     "fused",
+    "ifft",
     "iq",
+    "irfft",
     "lags",
     "leaky_contract",
     "leaky_triple_loop",
     "multiply",
     "pulse_compress",
+    "rfft",
     "tensordot",
     "transpose",
     "unpack_pulse_compress_transpose",

@@ -17,7 +17,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from blasify import backends
 from blasify.arrays import numpy_kind
 from blasify.errors import CannotRewrite
-from blasify.steps import Fft, FusedFilter, Gemm, Plan
+from blasify.steps import LibraryStep, Plan
+from blasify.steps.products import Gemm
+from blasify.steps.transforms import Fft, FusedFilter
 from blasify.target import Target
 
 if TYPE_CHECKING:
@@ -111,7 +113,7 @@ def _compile(plans: Sequence[Plan], target: Target) -> None:
         if isinstance(step, FusedFilter):
             kernel = kernel_for(step)
             cufftdx.cubin(kernel.name, kernel.source, step.fft, step.dtype, target.capability)
-        elif not isinstance(step, Gemm | Fft):
+        elif not isinstance(step, LibraryStep):
             compiler.compiled(kernel_for(step).source, target.capability)
 
 

@@ -16,7 +16,7 @@ from blasify import backends, reference
 from blasify.bench.harness import Case
 from blasify.bench.peers import hand_source, noise, peers
 from blasify.problems import dtypes
-from blasify.steps import BlockFft
+from blasify.steps.transforms import BlockFft
 
 _FORUM: dict[str, Any] = {"axis": 1, "transpose": (2, 1, 0)}
 

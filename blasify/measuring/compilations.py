@@ -12,7 +12,7 @@ from blasify.operations.fused import fused
 from blasify.planning import planner
 from blasify.problems.dtypes import FLOAT32
 from blasify.problems.problem import Map
-from blasify.steps import Sweep
+from blasify.steps.sweeps import Sweep
 from blasify.target import H100, Target
 
 

@@ -24,8 +24,9 @@ from blasify.operations.request import Operand, Posed, Request
 from blasify.planning import planner, tuning, wisdom
 from blasify.problems import dtypes
 from blasify.problems.formula import Bound
+from blasify.problems.fusion import Fusion
 from blasify.problems.layout import OUT, Scalar, Shape, View, by_stride, dense_strides
-from blasify.problems.problem import Contraction, Filter
+from blasify.problems.problem import Map
 from blasify.steps import Plan
 
 MOST_ARRANGEMENTS = 256
@@ -251,7 +252,7 @@ class Call:
             planner.plans_for, problem, self.device.target, self._route, limit, overlapping
         )
         terms = f"route={self._route} workspace_limit={limit} overlapping={overlapping}"
-        has_choice = isinstance(problem, Contraction | Filter)
+        has_choice = not isinstance(problem, Map | Fusion)
         winner = None
         if has_choice and (options.tune or wisdom.knows(problem, self.device, terms)):
             plans = propose()

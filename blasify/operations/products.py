@@ -23,8 +23,10 @@ from blasify.problems import dtypes, subscripts
 from blasify.problems.layout import OUT, WORKSPACE, Shape, View, by_stride, dense_strides
 from blasify.problems.problem import Contraction, Map
 from blasify.routes import costs, gemm
+from blasify.routes.costs import machine
 from blasify.routes.roles import Roles
-from blasify.steps import Gemm, Plan, Step
+from blasify.steps import Plan, Step
+from blasify.steps.products import Gemm
 
 Specs: TypeAlias = tuple[Any, ...]
 
@@ -130,7 +132,7 @@ class ProductClass:
         if isinstance(last, Map) and any(x.dtype in dtypes.HALVES for x in last.expression.nodes):
             return False
         best = self._first.solution.plan.seconds
-        return plan.seconds <= _MOST_SLOWDOWN * best + costs.LIBRARY_CALL_SECONDS
+        return plan.seconds <= _MOST_SLOWDOWN * best + machine.LIBRARY_CALL_SECONDS
 
     def is_plain(self, specs: Specs, out: Spec) -> bool:
         planned = self._planned

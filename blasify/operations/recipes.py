@@ -12,7 +12,7 @@ from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Padding, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.errors import ArgumentError
-from blasify.operations import contraction, filtering, fused, maps
+from blasify.operations import contraction, correlation, filtering, fused, maps, transforms
 from blasify.operations.request import Request
 
 FORMAT = 1
@@ -22,6 +22,8 @@ POSES: dict[str, Any] = {
     "elementwise": maps.pose_map,
     "fft_filter": filtering.pose_spectrum,
     "pulse_compress": filtering.pose_replica,
+    "fft": transforms.pose_transform,
+    "correlate": correlation.pose_correlation,
     "fused": fused.pose_fused,
 }
 

@@ -6,10 +6,26 @@ from functools import partial
 from typing import Any, TypeAlias
 
 from blasify.errors import ArgumentError
+from blasify.problems.correlation import Correlation
 from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.problem import Contraction, Filter, Map, Problem, check_in_memory
-from blasify.routes import cufft, cufftdx, floors, gemm, pairwise, reduce, split_gemm, sweep, tiled
+from blasify.problems.transform import Transform
+from blasify.routes import (
+    correlation_fft,
+    cufft,
+    cufftdx,
+    floors,
+    gemm,
+    pairwise,
+    reduce,
+    split_gemm,
+    stencil,
+    sweep,
+    tiled,
+    transform_cufft,
+    transform_cufftdx,
+)
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Deferred, Proposal
 from blasify.steps import Plan, Refusal
@@ -19,9 +35,20 @@ _Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Proposal]]
 
 CONTRACTION_ROUTES: _Routes = {
     "cublas": (gemm.propose, split_gemm.propose, pairwise.propose),
-    "fused": (reduce.propose, tiled.propose, pairwise.propose),
+    "fused": (reduce.propose, tiled.propose, pairwise.propose, stencil.propose_contraction),
 }
 FILTER_ROUTES: _Routes = {"cufft": (cufft.propose,), "fused": (cufftdx.propose,)}
+TRANSFORM_ROUTES: _Routes = {
+    "cufft": (transform_cufft.propose,),
+    "fused": (transform_cufftdx.propose,),
+}
+CORRELATION_ROUTES: _Routes = {"cufft": (correlation_fft.propose,), "fused": (stencil.propose,)}
+_TABLES: dict[type, tuple[str, _Routes]] = {
+    Contraction: ("a contraction", CONTRACTION_ROUTES),
+    Filter: ("a filter", FILTER_ROUTES),
+    Transform: ("a transform", TRANSFORM_ROUTES),
+    Correlation: ("a correlation", CORRELATION_ROUTES),
+}
 _FLOORS: dict[object, Callable[[Any, Target], float]] = {
     reduce.propose: floors.of_reduce,
     tiled.propose: floors.of_product,
@@ -85,14 +112,13 @@ def _rank(problem: Problem, search: Search, only_best: bool = True) -> list[Plan
 
 def _proposals(problem: Problem, search: Search) -> list[Proposal]:
     if isinstance(problem, Fusion):
-        return list(sweep.propose(problem, search))
-    if isinstance(problem, Contraction):
-        _check_route(search.route, list(CONTRACTION_ROUTES), "a contraction")
-        if problem.depth == 0:
-            zero = Expression.of(0.0, problem.dtype)
-            problem = Map(problem.expression.after(zero), problem.out)
-    elif isinstance(problem, Filter):
-        _check_route(search.route, list(FILTER_ROUTES), "a filter")
+        return [*stencil.propose_fusion(problem, search)] or [*sweep.propose(problem, search)]
+    what, table = _TABLES.get(type(problem), ("", {}))
+    if table:
+        _check_route(search.route, list(table), what)
+    if isinstance(problem, Contraction) and problem.depth == 0:
+        zero = Expression.of(0.0, problem.dtype)
+        problem = Map(problem.expression.after(zero), problem.out)
     if problem.out.size == 0:
         return [Draft(search)]
     if isinstance(problem, Map):
@@ -100,7 +126,6 @@ def _proposals(problem: Problem, search: Search) -> list[Proposal]:
         draft.add(problem)
         return [draft]
 
-    table = CONTRACTION_ROUTES if isinstance(problem, Contraction) else FILTER_ROUTES
     chosen = [table[search.route]] if search.route else table.values()
     simplified = problem.simplified()
     proposals: list[Proposal] = []

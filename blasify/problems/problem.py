@@ -1,4 +1,4 @@
-"""The kinds of problem, apart from Fusion. Each casts its result to the dtype of `out`."""
+"""The simpler kinds of problem, and what all share. Each casts its result to the dtype of `out`."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -7,11 +7,13 @@ from typing import Self, TypeAlias
 
 from blasify.errors import ArgumentTypeError
 from blasify.problems import dtypes
+from blasify.problems.correlation import Correlation
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
 from blasify.problems.overlap import coincide
+from blasify.problems.transform import Transform
 
 
 @dataclass(frozen=True)
@@ -159,12 +161,12 @@ class Filter:
         return self.with_batch(merge(views, by_stride(self.out, range(self.out.rank - 1))))
 
 
-Problem: TypeAlias = Map | Contraction | Filter | Fusion
+Problem: TypeAlias = Map | Contraction | Filter | Fusion | Transform | Correlation
 
 
 def check_in_memory(problem: Problem) -> None:
     """The libraries read plain memory, so only an expression can have the other kinds of view."""
-    if isinstance(problem, Contraction | Filter):
+    if not isinstance(problem, Map | Fusion):
         for view in problem.inputs[: len(problem.inputs) - len(problem.expression.views)]:
             if type(view) is not View:
                 raise ArgumentTypeError(

@@ -15,7 +15,8 @@ from blasify.problems.problem import Filter, Map
 from blasify.routes import spectra
 from blasify.routes.draft import Draft, Search
 from blasify.routes.spectra import Framing
-from blasify.steps import Fft, Refusal
+from blasify.steps import Refusal
+from blasify.steps.transforms import Fft
 
 GPU_CHUNK_BYTES = 256 << 20
 CPU_CHUNK_BYTES = 2 << 20

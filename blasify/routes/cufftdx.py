@@ -16,10 +16,12 @@ from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
 from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride, ceil_div
 from blasify.problems.problem import Filter, Map
-from blasify.routes import costs, spectra
+from blasify.routes import spectra
+from blasify.routes.costs.transforms import fft_instructions
 from blasify.routes.draft import Draft, Search
 from blasify.routes.spectra import Framing
-from blasify.steps import BlockFft, FusedFilter, Refusal
+from blasify.steps import Refusal
+from blasify.steps.transforms import BlockFft, FusedFilter
 from blasify.target import Target
 
 CHUNK_BYTES = 512 << 20
@@ -81,9 +83,7 @@ def _framings(work: Filter, ffts: dict[int, BlockFft]) -> list[Framing]:
         return [Framing(work.length, count)]
     found = [framing for length in ffts if (framing := spectra.framing(work, length))]
     found = [f for f in found if f.hop == count or 4 * f.hop >= f.length]
-    found.sort(
-        key=lambda f: ceil_div(count, f.hop) * f.length * costs.fft_instructions(ffts[f.length])
-    )
+    found.sort(key=lambda f: ceil_div(count, f.hop) * f.length * fft_instructions(ffts[f.length]))
     return found[:4]
 
 

@@ -8,7 +8,9 @@ from blasify.problems.dtypes import DType
 from blasify.problems.layout import ALIGNMENT_BYTES, WORKSPACE, Shape, View, dense_strides, round_up
 from blasify.problems.problem import Map, Problem
 from blasify.routes import costs
-from blasify.steps import Fft, FusedFilter, Gemm, Plan, Step
+from blasify.steps import Plan, Step
+from blasify.steps.products import BlasStep
+from blasify.steps.transforms import CufftdxStep, CufftStep
 from blasify.target import Target
 
 
@@ -68,9 +70,12 @@ class Draft:
         self.include(search.rank(problem, search)[0])
 
     def finish(self) -> Plan:
-        kinds = {type(step) for step in self.steps}
-        route = "cublas" if Gemm in kinds else "fused"
-        if Fft in kinds and FusedFilter not in kinds:
+        blas, cufft, cufftdx = (
+            any(isinstance(step, kind) for step in self.steps)
+            for kind in (BlasStep, CufftStep, CufftdxStep)
+        )
+        route = "cublas" if blas else "fused"
+        if cufft and not cufftdx:
             route = "cufft"
         seconds = costs.plan_seconds(self.steps, self.search.target)
         return Plan(route, tuple(self.steps), self.peak_bytes, seconds)

@@ -10,10 +10,12 @@ from typing import NamedTuple, TypeAlias
 
 from blasify.problems.layout import VECTOR_BYTES, WORKSPACE, View
 from blasify.problems.problem import Contraction
-from blasify.routes import costs, host_costs
+from blasify.routes import costs
+from blasify.routes.costs import machine
 from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import Roles
-from blasify.steps import Gemm, Matrix, Plan, Refusal
+from blasify.steps import Plan, Refusal
+from blasify.steps.products import Gemm, Matrix
 from blasify.target import Target
 
 # A floor adds the same terms as a cost does in another order, so it may round above it.
@@ -54,8 +56,8 @@ def finished(
 
 def of_map(nbytes: int, target: Target) -> float:
     if target.is_gpu:
-        return costs.LAUNCH_SECONDS + nbytes / target.bytes_per_second
-    return host_costs.CALL_SECONDS + 2 * nbytes / target.bytes_per_second
+        return machine.LAUNCH_SECONDS + nbytes / target.bytes_per_second
+    return machine.HOST_CALL_SECONDS + 2 * nbytes / target.bytes_per_second
 
 
 def of_gemm(work: Contraction, roles: Roles, target: Target) -> float:
@@ -64,8 +66,8 @@ def of_gemm(work: Contraction, roles: Roles, target: Target) -> float:
     memory = elements * work.dtype.itemsize / target.bytes_per_second
     arithmetic = work.flops / target.gemm_flops(work.dtype, work.tf32)
     if not target.is_gpu:
-        return host_costs.CALL_SECONDS + memory + arithmetic
-    return costs.LIBRARY_CALL_SECONDS + max(memory, arithmetic if roles.m and roles.n else 0)
+        return machine.HOST_CALL_SECONDS + memory + arithmetic
+    return machine.LIBRARY_CALL_SECONDS + max(memory, arithmetic if roles.m and roles.n else 0)
 
 
 def of_ideal_gemm(work: Contraction, roles: Roles, target: Target, may_align: bool) -> float:
@@ -91,12 +93,12 @@ def of_reduce(work: Contraction, target: Target) -> float:
         return 0
     terms = math.prod(map(float, work.shape))
     if not target.is_gpu:
-        return host_costs.CALL_SECONDS + terms * host_costs.EINSUM_TERM_SECONDS
+        return machine.HOST_CALL_SECONDS + terms * machine.EINSUM_TERM_SECONDS
     # A thread's rows share no load of a factor that varies along them.
     is_read = all(any(f.strides[axis] for f in work.factors) for axis in work.kept)
     loads = terms * max(f.dtype.itemsize for f in work.factors) / VECTOR_BYTES if is_read else 0
     arithmetic = work.flops * 1.5 / target.plain_flops(work.dtype)
-    return costs.LAUNCH_SECONDS + arithmetic + loads * 12 / target.float32_flops
+    return machine.LAUNCH_SECONDS + arithmetic + loads * 12 / target.float32_flops
 
 
 def of_product(work: Contraction, target: Target) -> float:
@@ -104,7 +106,7 @@ def of_product(work: Contraction, target: Target) -> float:
     if not target.is_gpu:
         return math.inf
     arithmetic = work.flops / (target.plain_flops(work.dtype) * 0.72)
-    waits = work.depth * costs.LOAD_LATENCY_SECONDS
+    waits = work.depth * machine.LOAD_LATENCY_SECONDS
     # The one tile that takes 16 terms at a step gives each thread a quarter of the usual outputs.
     tiles = (arithmetic, waits / (8 if work.depth > 48 else 12)), (arithmetic * 4**0.33, waits / 16)
-    return costs.LAUNCH_SECONDS + math.cbrt(min([a**3 + b**3 for a, b in tiles]))
+    return machine.LAUNCH_SECONDS + math.cbrt(min([a**3 + b**3 for a, b in tiles]))

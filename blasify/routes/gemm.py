@@ -22,7 +22,8 @@ from blasify.routes import floors
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Deferred, Proposal
 from blasify.routes.roles import Roles, private_sums, roles_of
-from blasify.steps import Gemm, Loop, Matrix, Refusal
+from blasify.steps import Refusal
+from blasify.steps.products import Gemm, Loop, Matrix
 
 _INT32_LIMIT = 2**31
 

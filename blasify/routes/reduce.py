@@ -22,7 +22,8 @@ from blasify.problems.layout import (
 )
 from blasify.problems.problem import Contraction, Map
 from blasify.routes.draft import Draft, Search
-from blasify.steps import Reduce, Refusal
+from blasify.steps import Refusal
+from blasify.steps.products import Reduce
 from blasify.target import Target
 
 THREADS = 256

@@ -11,7 +11,7 @@ from blasify.problems.expression import Builder, Expression, Node, product
 from blasify.problems.layout import Axis, View, block_shape, blocks, ceil_div
 from blasify.problems.problem import Contraction, Filter, Map
 from blasify.routes.draft import Draft
-from blasify.steps import BlockFft, Fft, FusedFilter
+from blasify.steps.transforms import BlockFft, Fft, FusedFilter
 
 # More chunks than this would take longer to plan and launch than to run.
 MOST_LIMITED_CHUNKS = 128

@@ -15,7 +15,8 @@ from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, r
 from blasify.problems.problem import Map
 from blasify.routes import sweep_schedule
 from blasify.routes.draft import Draft, Search
-from blasify.steps import Refusal, Sweep
+from blasify.steps import Refusal
+from blasify.steps.sweeps import Sweep
 
 # An input is packed if each of its elements is used this often, in at least so many terms in all.
 PACKING_USES = 32

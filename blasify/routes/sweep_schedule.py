@@ -14,7 +14,7 @@ from blasify.problems.layout import (
     power_of_two_above,
     round_up,
 )
-from blasify.steps import Sweep
+from blasify.steps.sweeps import Sweep
 from blasify.target import Target
 
 WARP = 32

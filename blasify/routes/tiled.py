@@ -14,7 +14,8 @@ from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride, merge, 
 from blasify.problems.problem import Contraction, least_bytes
 from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import private_sums, roles_of
-from blasify.steps import Product, Refusal, Tile
+from blasify.steps import Refusal
+from blasify.steps.products import Product, Tile
 
 # A factor with less than this share of the bytes is cheap to copy into any order.
 _SMALL_SHARE = 1 / 16

@@ -6,7 +6,9 @@ import pytest
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.problems import dtypes
-from blasify.steps import Fft, FusedFilter, Gemm, Sweep
+from blasify.steps import LibraryStep
+from blasify.steps.sweeps import Sweep
+from blasify.steps.transforms import FusedFilter
 from tests.every_backend.test_operators import applicable
 from tests.support.cases import CASES
 from tests.support.plans import varied
@@ -19,7 +21,7 @@ from blasify.backends.cuda import compiler
 def kernels_of(name, rng):
     operation, arguments, options = CASES[name](rng)
     plans = varied(plans_of(getattr(blasify, operation), *arguments, **options), 6)
-    steps = [step for plan in plans for step in plan.steps if not isinstance(step, Gemm | Fft)]
+    steps = [step for plan in plans for step in plan.steps if not isinstance(step, LibraryStep)]
     return {kernel.body: kernel for kernel in map(kernel_for, steps)}.values()
 
 

@@ -8,7 +8,8 @@ import pytest
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.routes.cufft import smooth_length
-from blasify.steps import Fft, FusedFilter, Gemm, Product, Reduce
+from blasify.steps.products import Gemm, Product, Reduce
+from blasify.steps.transforms import Fft, FusedFilter
 from blasify.target import H100
 from tests.support.problems import hollow, plans_of
 

@@ -6,7 +6,7 @@ import pytest
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.measuring.compilations import kernels_for_rows
-from blasify.steps import Sweep
+from blasify.steps.sweeps import Sweep
 from tests.support.problems import hollow, plans_of
 
 

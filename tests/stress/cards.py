@@ -12,7 +12,8 @@ from blasify.backends.cuda import compiler, cufftdx
 from blasify.backends.cuda.kernels import kernel_for
 from blasify.backends.cuda.kernels.filters import gain_callback
 from blasify.backends.cuda.kernels.source import template
-from blasify.steps import Fft, Gemm
+from blasify.steps import LibraryStep
+from blasify.steps.transforms import Fft
 from blasify.target import H100
 from tests.stress.families import FAMILIES
 from tests.support.cases import CASES
@@ -40,7 +41,7 @@ def sources(capability):
             for step in plan.steps:
                 if isinstance(step, Fft) and step.gain is not None:
                     found[gain_callback(step)] = "callback"
-                elif not isinstance(step, Gemm | Fft):
+                elif not isinstance(step, LibraryStep):
                     kernel = kernel_for(step)
                     found[kernel.source] = kernel.name
     return found

@@ -15,8 +15,9 @@ import numpy as np
 import blasify
 from blasify import reference
 from blasify.backends.cuda.kernels import kernel_for
-from blasify.routes import costs
-from blasify.steps import Fft, Gemm
+from blasify.routes.costs import machine
+from blasify.steps import LibraryStep
+from blasify.steps.transforms import Fft
 from tests.stress.families import FAMILIES
 from tests.support import places
 from tests.support.places import assert_agrees, poisoned, random
@@ -28,7 +29,7 @@ def _family(name):
     if name.startswith(
         "filter"
     ):  # so that these get the clusters and persistent grids of a large cube
-        costs.LAUNCH_SECONDS = 0
+        machine.LAUNCH_SECONDS = 0
     for case in FAMILIES[name]:
         operation, arguments, options = case(rng)
         options = options | {"route": "fused"} if name in ("reduce", "product") else options
@@ -40,7 +41,7 @@ def _family(name):
 
         for result, plan in each_plan(call, 1 if " of " in name else 4):
             assert_agrees(result, expected)
-            kernels = [kernel_for(step) for step in plan.steps if not isinstance(step, Gemm | Fft)]
+            kernels = [kernel_for(step) for step in plan.steps if not isinstance(step, LibraryStep)]
             sources |= {kernel.body for kernel in kernels if kernel.name == name.split()[0]}
     return len(sources)
 

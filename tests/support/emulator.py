@@ -17,7 +17,8 @@ from blasify.backends import Executable
 from blasify.backends.cpu.device import CpuDevice
 from blasify.backends.cuda.kernels import kernel_for, maps
 from blasify.problems.layout import WORKSPACE
-from blasify.steps import Fft, FusedFilter, Gemm, Plan
+from blasify.steps import LibraryStep, Plan
+from blasify.steps.transforms import FusedFilter
 from blasify.target import H100
 
 HERE = Path(__file__).parent
@@ -134,7 +135,7 @@ class EmulatedH100(H100Plans):
         limits = {**spans, WORKSPACE: (0, plan.workspace_bytes)}
         runners = [
             CpuDevice.bind(self, Plan("", (step,), plan.workspace_bytes, 0), spans).run
-            if isinstance(step, Gemm | Fft)
+            if isinstance(step, LibraryStep)
             else _launcher(step, limits)
             for step in plan.steps
         ]

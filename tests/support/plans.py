@@ -5,7 +5,8 @@ from unittest import mock
 
 import blasify
 from blasify.planning import planner
-from blasify.steps import Fft, FusedFilter, Gemm, Product
+from blasify.steps.products import Gemm, Product
+from blasify.steps.transforms import Fft, FusedFilter
 
 
 def _character(plan):

@@ -13,7 +13,7 @@ from blasify.errors import BlasifyError
 from blasify.problems import dtypes
 from blasify.problems.layout import View, block_shape, blocks, ceil_div
 from blasify.problems.problem import Contraction
-from blasify.steps import Gemm, Matrix, Product, Reduce
+from blasify.steps.products import Gemm, Matrix, Product, Reduce
 
 _BLOCK_OUTPUTS = 1 << 16
 

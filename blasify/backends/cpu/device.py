@@ -8,11 +8,15 @@ from typing import Any
 import numpy as np
 
 from blasify.backends import Executable, Spans
-from blasify.backends.cpu import contractions, expressions, fusions
+from blasify.backends.cpu import contractions, expressions, fusions, stencils
 from blasify.backends.cpu.memory import Memory
 from blasify.problems.layout import WORKSPACE
 from blasify.problems.problem import Map
-from blasify.steps import Fft, FusedFilter, Gemm, Plan, Product, Reduce, Step, Sweep
+from blasify.steps import Plan, Step
+from blasify.steps.products import Gemm, Product, Reduce
+from blasify.steps.stencils import StencilStep
+from blasify.steps.sweeps import SweepStep
+from blasify.steps.transforms import TransformStep
 from blasify.target import CPU
 
 
@@ -66,15 +70,18 @@ class CpuDevice:
 
 
 def _runner(step: Step) -> Callable[[Any, Memory], None]:
-    if isinstance(step, Fft | FusedFilter):
+    if isinstance(step, TransformStep):
         from blasify.backends.cpu import filters  # SciPy is slow to import
 
-        return filters.run_fft if isinstance(step, Fft) else filters.run_fused_filter
+        return filters.run
+    if isinstance(step, SweepStep):
+        return fusions.run_sweep
+    if isinstance(step, StencilStep):
+        return stencils.run
     runners: dict[type, Callable[[Any, Memory], None]] = {
         Map: expressions.run_map,
         Gemm: contractions.run_gemm,
         Reduce: contractions.run_reduce,
         Product: contractions.run_product,
-        Sweep: fusions.run_sweep,
     }
     return runners[type(step)]

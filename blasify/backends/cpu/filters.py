@@ -9,9 +9,16 @@ from blasify.backends.cpu import expressions
 from blasify.backends.cpu.memory import Memory
 from blasify.errors import BlasifyError
 from blasify.problems.layout import block_shape, blocks
-from blasify.steps import Fft, FusedFilter
+from blasify.steps.transforms import Fft, FusedFilter, TransformStep
 
 _BLOCK_SAMPLES = 1 << 18
+
+
+def run(step: TransformStep, memory: Memory) -> None:
+    if isinstance(step, Fft):
+        run_fft(step, memory)
+    else:
+        run_fused_filter(step, memory)
 
 
 def run_fft(step: Fft, memory: Memory) -> None:

@@ -12,7 +12,7 @@ from blasify.backends.cpu.memory import Memory
 from blasify.problems import dtypes, operators
 from blasify.problems.fusion import Fusion, identity
 from blasify.problems.layout import Block, Scalar, Shape, View, block_shape, blocks
-from blasify.steps import Sweep
+from blasify.steps.sweeps import Sweep
 
 # NumPy adds along a strided axis one term after another, which float32 is too short for.
 _SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}

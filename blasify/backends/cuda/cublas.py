@@ -16,7 +16,7 @@ from blasify.backends.cuda.library_types import DATA_TYPES
 from blasify.errors import OutOfMemoryError
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-from blasify.steps import Gemm
+from blasify.steps.products import Gemm
 
 # Some releases gave wrong half-precision results past 65,535 batches. This keeps alignment too.
 _HALF_BATCH_LIMIT = 63 * 1024

@@ -15,7 +15,7 @@ from blasify.backends.cuda.library_types import DATA_TYPES
 from blasify.errors import UnavailableError
 from blasify.problems import dtypes
 from blasify.problems.layout import VECTOR_BYTES, WORKSPACE, View
-from blasify.steps import Gemm, Matrix
+from blasify.steps.products import Gemm, Matrix
 
 WORK_AREA_BYTES = 1 << 20
 

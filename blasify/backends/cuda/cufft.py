@@ -17,7 +17,7 @@ from blasify.backends.shelf import Shelf
 from blasify.errors import CaptureError, UnavailableError
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import WORKSPACE, Shape
-from blasify.steps import Fft
+from blasify.steps.transforms import Fft
 
 CACHE_BYTES = 256 << 20
 _LITTLE_BYTES = 64 << 20

@@ -9,7 +9,7 @@ from nvmath.bindings import mathdx
 from blasify.backends.cuda import compiler
 from blasify.errors import UnavailableError
 from blasify.problems.dtypes import DType
-from blasify.steps import BlockFft
+from blasify.steps.transforms import BlockFft
 
 
 @contextmanager

@@ -16,7 +16,9 @@ from blasify.backends.cuda.kernels import kernel_for, maps
 from blasify.backends.cuda.kernels.source import Kernel, template
 from blasify.errors import UnavailableError
 from blasify.problems.layout import ALIGNMENT_BYTES, round_up
-from blasify.steps import Fft, FusedFilter, Gemm, Plan, Step
+from blasify.steps import Plan, Step
+from blasify.steps.products import BlasStep
+from blasify.steps.transforms import Fft, FusedFilter
 
 if TYPE_CHECKING:  # each library is loaded by the first step that needs it
     from blasify.backends.cuda import cublas, cufft
@@ -89,14 +91,10 @@ class CudaDevice:
 
     def _bind_step(self, step: Step, work_area_offset: int) -> Executable:
         """Its `workspace_bytes` is only the work area that its library wants."""
-        if isinstance(step, Gemm):
-            from blasify.backends.cuda import cublas, cublaslt
+        if isinstance(step, BlasStep):
+            from blasify.backends.cuda import blas
 
-            if step.has_epilogue:
-                return Executable(
-                    cublaslt.Matmul(step, self._index, work_area_offset), cublaslt.WORK_AREA_BYTES
-                )
-            return Executable(cublas.runner(step, self._cublas_handles), 0)
+            return blas.bind(step, self._index, lambda: self._cublas_handles, work_area_offset)
         if isinstance(step, Fft):
             from blasify.backends.cuda import cufft
 

@@ -3,21 +3,24 @@
 Sizes and strides are arguments, so one compiled kernel serves every shape of its kind.
 """
 
-from blasify.backends.cuda.kernels import contractions, filters, maps, sweeps
+from blasify.backends.cuda.kernels import contractions, filters, maps, stencils, sweeps
 from blasify.backends.cuda.kernels.source import Kernel
 from blasify.problems.problem import Map
-from blasify.steps import FusedFilter, Product, Reduce, Sweep
+from blasify.steps.products import Product, Reduce
+from blasify.steps.stencils import StencilStep
+from blasify.steps.sweeps import SweepStep
+from blasify.steps.transforms import CufftdxStep
 
 
-def kernel_for(step: Map | Reduce | Product | FusedFilter | Sweep) -> Kernel:
-    match step:
-        case Map():
-            return maps.map_kernel(step)
-        case Reduce():
-            return contractions.reduce_kernel(step)
-        case Product():
-            return contractions.product_kernel(step)
-        case FusedFilter():
-            return filters.filter_kernel(step)
-        case Sweep():
-            return sweeps.sweep_kernel(step)
+def kernel_for(step: Map | Reduce | Product | CufftdxStep | SweepStep | StencilStep) -> Kernel:
+    if isinstance(step, Map):
+        return maps.map_kernel(step)
+    if isinstance(step, Reduce):
+        return contractions.reduce_kernel(step)
+    if isinstance(step, Product):
+        return contractions.product_kernel(step)
+    if isinstance(step, CufftdxStep):
+        return filters.filter_kernel(step)
+    if isinstance(step, SweepStep):
+        return sweeps.sweep_kernel(step)
+    return stencils.stencil_kernel(step)

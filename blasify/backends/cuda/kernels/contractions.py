@@ -6,7 +6,7 @@ from blasify.backends.cuda.kernels.source import Kernel, Source, access, c_type
 from blasify.problems import dtypes
 from blasify.problems.layout import VECTOR_BYTES, ceil_div, power_of_two_above, round_up, run_bytes
 from blasify.problems.problem import Contraction
-from blasify.steps import Product, Reduce
+from blasify.steps.products import Product, Reduce
 
 # A factor this large, and read only once, is kept out of the caches.
 STREAM_BYTES = 16 << 20

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, template
 from blasify.problems.layout import ceil_div, round_up
-from blasify.steps import Fft, FusedFilter
+from blasify.steps.transforms import Fft, FusedFilter
 
 _REGISTERS = 1 << 16
 

@@ -6,7 +6,7 @@ from blasify.backends.cuda.kernels.source import Source, c_type
 from blasify.problems import dtypes
 from blasify.problems.layout import View
 from blasify.problems.operators import REDUCTIONS
-from blasify.steps import Sweep
+from blasify.steps.sweeps import Sweep
 
 _LOAD = "(const Parameters& p, Arrays& a, index_t k, int u)"
 _COMPUTE = "(const Parameters& p, Arrays& a, Row& r, int row, int u, int lane)"

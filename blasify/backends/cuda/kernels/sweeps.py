@@ -5,7 +5,7 @@ from blasify.backends.cuda.kernels.passes import Passes, function
 from blasify.backends.cuda.kernels.source import Kernel, Source, c_type, template
 from blasify.problems import dtypes
 from blasify.problems.layout import VECTOR_BYTES, IotaView, PaddedView, View, ceil_div, round_up
-from blasify.steps import Sweep
+from blasify.steps.sweeps import Sweep
 
 # A thread adds up about this many terms, and then adds that to its total.
 CHUNK_TERMS = 256

@@ -1,0 +1,7 @@
+"""`correlate`."""
+
+from typing import Any
+
+
+def correlate(x: Any) -> Any:
+    raise NotImplementedError
