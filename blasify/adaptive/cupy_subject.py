@@ -100,6 +100,16 @@ class CupySubject(Subject):
             return self.source.kernel(self.name)
         return None if why_no_gpu() else self.source.module().get_function(self.name)
 
+    @cached_property
+    def quickest(self) -> Any:
+        """CuPy's kernel only looks up the current GPU's function, which one GPU does not need."""
+        import cupy
+
+        is_plain = (
+            cupy.cuda.runtime.getDeviceCount() == 1 and not self.source.enable_cooperative_groups
+        )
+        return self.raw.kernel if is_plain else self.raw
+
     def key(self) -> str:
         return repr((self.source, self.name, self.is_from_module))
 
@@ -128,7 +138,7 @@ class CupySubject(Subject):
         return tuple(adapted), keywords
 
     def original(self, grid: Any, block: Any, args: Any, keywords: Keywords) -> bool:
-        self.raw(grid, block, args, **keywords)
+        self.quickest(grid, block, args, **keywords)
         return True
 
     def stream(self, keywords: Keywords) -> int:
@@ -184,13 +194,12 @@ class CupySubject(Subject):
             return tuple(self.source.on_host(name) for name, _, _ in wanted)
         import cupy
 
+        from blasify.lift.launch import lent
+
         if (device := cupy.cuda.runtime.getDevice()) not in self._globals:
             module, made = self.raw.kernel.module, []
             for name, dtype, nbytes in wanted:
-                memory = cupy.cuda.UnownedMemory(
-                    module.get_global_var(name), nbytes, module, device
-                )
-                pointer = cupy.cuda.MemoryPointer(memory, 0)
+                pointer = lent.pointer(module.get_global_var(name), nbytes, module, device)
                 made.append(cupy.ndarray((nbytes // dtype.itemsize,), dtype, pointer))
             self._globals[device] = tuple(made)
         return self._globals[device]

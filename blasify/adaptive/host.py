@@ -54,9 +54,13 @@ def first_value(code: str | None, options: tuple[str, ...], name: str) -> Any:
     source = f"""{code}
     extern "C" __global__ void blasify_copy(unsigned char *blasify_out) {{
         blasify_out[blockIdx.x] = ((const unsigned char *)&{name})[blockIdx.x];
+    }}
+    extern __constant__ decltype({name}) blasify_twin;  // a const one is no symbol itself
+    extern "C" __global__ void blasify_name(bool *blasify_out) {{
+        *blasify_out = &{name} == &blasify_twin;
     }}"""
-    filled = Given(source, options, filled=[name]).parse("blasify_copy")
-    (symbol,), dtype = filled.symbols, filled.parameters[-1].points_at or UINT8
+    filled = Given(source, options, filled=[name]).parse("blasify_name")
+    symbol, dtype = filled.symbols[0], filled.parameters[-1].points_at or UINT8
     value = np.zeros(symbol.nbytes // dtype.itemsize, dtype)
     copier = RewrittenKernel(source, "blasify_copy", True, options)
     if not copier.globals:

@@ -17,8 +17,6 @@ if TYPE_CHECKING:
     from blasify.lift.kernel import Rewritten
     from blasify.lift.lowered import Lowered
 
-_HOST_BLOCK = 256
-
 
 @cache
 def has_gpu() -> bool:
@@ -70,7 +68,9 @@ class NumbaSubject(Subject):
     def block_for_all(self, own: Any, args: tuple[Any, ...], shared_bytes: int) -> int:
         """The block that Numba's `forall` would choose."""
         if not has_gpu():
-            return _HOST_BLOCK
+            from blasify.lift.numba_kernel import HOST_BLOCK
+
+            return HOST_BLOCK
         dispatcher = self._dispatcher
         special = dispatcher if dispatcher.specialized else dispatcher.specialize(*args)
         if (key := (special, shared_bytes)) not in self._blocks:

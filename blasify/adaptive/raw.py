@@ -76,16 +76,6 @@ class RawKernel(StandIn):
     def _raw(self) -> Any:
         return self._subject.raw
 
-    @cached_property
-    def _quickest(self) -> Any:
-        """CuPy's kernel only looks up the current GPU's function, which one GPU does not need."""
-        import cupy
-
-        is_plain = (
-            cupy.cuda.runtime.getDeviceCount() == 1 and not self._source.enable_cooperative_groups
-        )
-        return self._raw.kernel if is_plain else self._raw
-
     def __call__(self, grid: Any, block: Any, args: Any, **keywords: Any) -> None:
         meter = self._watch.recent
         if meter.skip > 0 and perf_counter() < meter.deadline:
@@ -94,7 +84,7 @@ class RawKernel(StandIn):
                     grid == meter.grid
                     or meter.fewest_blocks <= math.prod(grid) <= meter.most_blocks
                 ):
-                    self._quickest(grid, block, args, **keywords)
+                    self._subject.quickest(grid, block, args, **keywords)
                     meter.skip -= 1
                     return
             except TypeError:  # CuPy has launched nothing, and may not know an argument's type
@@ -110,7 +100,7 @@ class RawKernel(StandIn):
             self._watch.server.rewritten(self._subject)
         else:
             self._raw.compile(log_stream)
-            vars(self).pop("_quickest", None)
+            vars(self._subject).pop("quickest", None)
 
     def __getattr__(self, name: str) -> Any:
         if name in ("name", "__name__") and self._raw is None:

@@ -76,9 +76,7 @@ class Watch:
                 keywords,
             ):
                 tally.count(meter, grid)
-                if len(self._lanes) >= _MOST_KEYS:
-                    self._lanes.clear()
-                self._lanes[grid] = self.server.lane(subject, tally, args)
+                self._open_lane(grid, self.server.lane(subject, tally, args))
                 return
         meter = tally.original
         if meter.skip > 0:
@@ -90,8 +88,15 @@ class Watch:
             tally.count(meter, grid)
             if self._tuner is not None:
                 self._tuner.advance(subject, tally, (grid, block, args, keywords))
+            if self._has_rewrites and grid not in self._lanes:
+                self._open_lane(grid, _original_lane(form, key, tally, tuple(map(type, args))))
         meter.deadline = perf_counter() + _TRUSTED_SECONDS
         self.recent = _NEVER_SKIPS if self._has_rewrites else meter
+
+    def _open_lane(self, grid: Any, lane: "Lane") -> None:
+        if len(self._lanes) >= _MOST_KEYS:
+            self._lanes.clear()
+        self._lanes[grid] = lane
 
     def _timed(
         self, meter: Meter, launch: Callable[[], bool], subject: Subject, keywords: Keywords
@@ -200,6 +205,22 @@ class Watch:
         if self.sampler is not None:
             self.sampler.collect()
         return [tally.summary() for tally in self.tallies]
+
+
+def _original_lane(form: Form, key: Any, tally: Tally, types: tuple[type, ...]) -> "Lane":
+    """Gives what runs the original for one key. Beside a rewritten class, a grid is no proof."""
+    meter, key_of = tally.original, form.key
+
+    def launch(subject: Subject, grid: Any, block: Any, args: Any, keywords: Keywords) -> bool:
+        if meter.skip <= 0 or tally.is_rewritten or tuple(map(type, args)) != types:
+            return False
+        if key_of(grid, block, args) != key:
+            return False
+        meter.skip -= 1
+        subject.original(grid, block, args, keywords)
+        return True
+
+    return launch
 
 
 def _data_positions(lowered: "Lowered", count: int) -> frozenset[int]:

@@ -38,7 +38,7 @@ def settled() -> Iterator[Figure]:
     x, y, z = (cupy.ones(512 * 512, np.float32) for _ in range(3))
     args: Any = x, y, np.float32(2), np.int32(1000), np.int32(0)
     yield _settled("a small launch", source, "scale_add", (4,), (256,), args, 1)
-    for n in (64, 256, 512):
+    for n in (512, 256, 64):  # so that a small one runs beside a class that is rewritten
         args = x, y, z, *[np.int32(n)] * 3
         yield _settled(f"GEMM, {n}", source, "product", (n // 16, n // 16), (16, 16), args, 2)
     for launch in launches():

@@ -22,7 +22,7 @@ from blasify.lift.kernel import Rewritten
 from blasify.lift.launch import arguments, derived, lent
 from blasify.lift.lowered import MOST_LAUNCHES, Lowered
 
-_HOST_BLOCK = 256  # for `forall`, where Numba has no card to choose for
+HOST_BLOCK = 256  # for `forall`, where Numba has no card to choose for
 
 
 class _Call(NamedTuple):
@@ -154,7 +154,7 @@ class RewrittenNumba(Rewritten):
         assert isinstance(lowered.original, NumbaOriginal)
         device = arguments.device_of(flat)
         is_on_gpu = device != backends.HOST
-        return (is_on_gpu and lowered.original.best_block(device, shared_bytes)) or _HOST_BLOCK
+        return (is_on_gpu and lowered.original.best_block(device, shared_bytes)) or HOST_BLOCK
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Numba's own pickles lose explicit signatures, so they are the state."""

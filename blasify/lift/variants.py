@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from blasify import backends
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite, CaptureError, Malformed
 from blasify.lift import ir
@@ -171,11 +172,13 @@ class Variants:
         return lowered, [*flat, *sizes]
 
     def _without_symbols(self, args: Any) -> str:
-        """The original may keep `__device__` variables that no host fills in its own module."""
+        """The original may keep the variables in its own module. On the host there is none, so a
+        table that needs filling must be passed."""
         assert self._source is not None
         symbols = self._source.symbols
         is_short = isinstance(args, tuple | list) and len(args) == len(self._source.declared)
-        if not (self._fallback and symbols and is_short) or any(x.is_filled for x in symbols):
+        is_kept = self._fallback and symbols and is_short
+        if not is_kept or (any(x.is_filled for x in symbols) and not any(map(_is_on_gpu, args))):
             arguments.check_count(self.passed, args)
             return ""
         return (
@@ -233,6 +236,11 @@ def type_name_of(parameter: ir.Parameter, value: Any) -> str:
             )
         _TYPE_NAMES[dtype] = name
     return name
+
+
+def _is_on_gpu(value: Any) -> bool:
+    kind = buffers.kind_of(type(value))
+    return kind.device_of(value) != backends.HOST if kind else lent.loan_of(value) is not None
 
 
 def _is_number(value: Any) -> bool:

@@ -87,6 +87,12 @@ def test_with_no_gpu_a_modules_tables_are_numpy_arrays(no_gpu):
         module.get_global("bias")[1] = 2
 
 
+@pytest.mark.parametrize("kind", ["__constant__ const", "const __device__", "__constant__"])
+def test_with_no_gpu_a_table_has_its_initializer_even_if_const(no_gpu, kind):
+    module = blasify.RawModule(code=f"{kind} float t[3] = {{1, 2, 3}}; {kind} int n = 4;")
+    assert [module.get_global(name).tolist() for name in "tn"] == [[1, 2, 3], [4]]
+
+
 @pytest.mark.parametrize("name", ["absent", "bias); int x = (1"])
 def test_with_no_gpu_a_variable_that_is_not_there_is_named(no_gpu, name):
     with pytest.raises(blasify.BlasifyError, match=r"absent|not a name"):

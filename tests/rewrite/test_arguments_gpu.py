@@ -188,6 +188,12 @@ def test_the_original_runs_with_them_all(cupy):
     assert launches == 2
 
 
+def test_with_fallback_a_table_that_is_left_out_holds_zeros(cupy):
+    source = "__constant__ float t[4]; __global__ void k(float *y) { y[threadIdx.x] = t[1] + 2; }"
+    blasify.rewrite(source, fallback=True)(1, 4, (y := cupy.zeros(4, "f4"),))
+    assert (y == 2).all()
+
+
 def test_a_size_behind_a_pointer_that_only_masks_can_be_captured(cupy):
     kernel = blasify.rewrite(
         "__global__ void k(float *y, const int *n) { if (threadIdx.x < *n) y[threadIdx.x] += 1; }"

@@ -2,6 +2,8 @@
 
 from cuda.bindings import driver
 
+from blasify.cache import Cache
+
 _ATTRIBUTE = driver.CUpointer_attribute
 _IDENTITY = _ATTRIBUTE.CU_POINTER_ATTRIBUTE_BUFFER_ID
 # Memory that is mapped in pieces, as PyTorch's expandable segments are, has one range.
@@ -13,7 +15,7 @@ _WANTED = (
 _MOST_KNOWN = 4096
 
 # By address and identity, which no later allocation repeats. It saves two calls of three.
-_known: dict[tuple[int, int], tuple[int, int, int]] = {}
+_known = Cache[tuple[int, int], tuple[int, int, int]](_MOST_KNOWN)
 
 
 def allocation(address: int, is_fresh: bool = True) -> tuple[int, int, int] | None:
@@ -27,7 +29,5 @@ def allocation(address: int, is_fresh: bool = True) -> tuple[int, int, int] | No
     device, start, nbytes = (int(reply[1]) for reply in replies)
     if device < 0 or not start <= address < start + nbytes:
         return None
-    if len(_known) >= _MOST_KNOWN:
-        _known.clear()
-    _known[address, identity] = found = device, start, start + nbytes
+    _known.add((address, identity), found := (device, start, start + nbytes))
     return found

@@ -119,11 +119,18 @@ class Described:
         return self._lent[:2]
 
 
+def pointer(address: int, nbytes: int, owner: Any, device: int) -> Any:
+    """Gives CuPy's pointer to memory that `owner` keeps alive."""
+    import cupy
+
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, owner, device), 0)
+
+
 def borrow(loan: Loan, address: int, owner: Any) -> Any:
     """Gives a CuPy array over it. Nothing waits for its stream."""
     import cupy
 
-    memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, 0, owner, loan.device), 0)
+    memory = pointer(address, 0, owner, loan.device)
     return cupy.ndarray(loan.shape, loan.dtype, memory, loan.strides or None)
 
 

@@ -38,7 +38,7 @@ def current(kind: Kind, device: int) -> AbstractContextManager[object]:
 
     def allocate(nbytes: int) -> Any:
         owner, address = kind.allocator(device, dtypes.UINT8, (nbytes,), (1,))()
-        return _pointer(address, nbytes, owner, device)
+        return lent.pointer(address, nbytes, owner, device)
 
     if kind.name == "CuPy" and cupy.cuda.runtime.getDevice() == device:
         return _AS_IT_IS
@@ -74,15 +74,9 @@ def borrow(spec: Spec, address: int, owner: Any = None) -> Any:
         return Memory([address], {0: layout.span}).array(layout)
     import cupy
 
-    memory = _pointer(address, layout.span[1], owner, spec.device)
+    memory = lent.pointer(address, layout.span[1], owner, spec.device)
     strides = [stride * spec.dtype.itemsize for stride in spec.strides]
     return cupy.ndarray(spec.shape, spec.dtype, memory, strides)
-
-
-def _pointer(address: int, nbytes: int, owner: Any, device: int) -> Any:
-    import cupy
-
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, nbytes, owner, device), 0)
 
 
 def allocation(value: Any) -> tuple[int, int]:
