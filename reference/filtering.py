@@ -25,6 +25,22 @@ def lags(length: int, replica_length: int, mode: str = "aligned") -> Any:
     return np.arange(first, stop if length else first, dtype=np.int64)
 
 
+def weights(window: Any, shape: tuple[int, ...]) -> Any:
+    """An array as it is. A name or a function gives the outer product of one for each axis."""
+    import scipy.signal
+
+    is_named = isinstance(window, str | float | int) or (
+        isinstance(window, tuple) and isinstance(window[0], str)
+    )
+    if not is_named and not callable(window):
+        return np.asarray(window)
+    result = np.ones(())
+    for n in shape:
+        own = scipy.signal.get_window(window, max(n, 1), fftbins=False) if is_named else window(n)
+        result = np.multiply.outer(result, np.asarray(own)[:n])
+    return result
+
+
 def _lines(x: Any, response: Any, axis: int) -> tuple[Any, Any, Any]:
     """Both in double precision with `axis` last, and the result's dtype."""
     x, response = np.asarray(x), np.asarray(response)
@@ -79,14 +95,8 @@ def pulse_compress(
 
     x, replica, dtype = _lines(x, replica, axis)
     length, taps = x.shape[-1], replica.shape[-1]
-    if isinstance(window, str | float | int) or (
-        isinstance(window, tuple) and isinstance(window[0], str)
-    ):
-        import scipy.signal
-
-        window = scipy.signal.get_window(window, taps, fftbins=False)
     if window is not None:
-        replica = replica * np.asarray(window)
+        replica = replica * weights(window, (taps,))
     if normalize:
         replica = replica / np.linalg.norm(replica, axis=-1, keepdims=True)
     # With this much padding nothing wraps, and a negative lag indexes from the end.

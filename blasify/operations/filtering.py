@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import index
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from blasify.errors import ArgumentError, ArgumentTypeError
+from blasify.errors import ArgumentError
 from blasify.operations import windows
 from blasify.operations.adapters import outside_graph
 from blasify.operations.dispatch import run
-from blasify.operations.request import Operand, Posed, Request, result, traced, typed_epilogue
+from blasify.operations.frame import Frame, integer, permutation, precision
+from blasify.operations.request import Operand, Posed, Request, traced
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Builder, Expression, Node
@@ -42,52 +42,23 @@ def lag_range(length: int, replica_length: int, mode: str) -> range:
 
 def lags(length: int, replica_length: int, mode: str = "aligned") -> NDArray[np.int64]:
     """The lag of each output of `pulse_compress`: an echo from sample d peaks where it is d."""
-    found = lag_range(_integer(length, "length"), _integer(replica_length, "replica_length"), mode)
+    found = lag_range(integer(length, "length"), integer(replica_length, "replica_length"), mode)
     return np.arange(found.start, found.stop, dtype=np.int64)
 
 
-def _integer(value: Any, name: str) -> int:
-    try:
-        return index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{name} is {value!r}; it must be an integer") from None
-
-
-def _permutation(transpose: Any) -> tuple[int, ...] | None:
-    if transpose is None:
-        return None
-    if not isinstance(transpose, (tuple, list)) and not np.iterable(transpose):
-        raise ArgumentTypeError(f"transpose is {transpose!r}; give the axes, such as (2, 1, 0)")
-    return tuple(_integer(axis, "an axis in transpose") for axis in transpose)
-
-
-class _Frame:
-    """The checked axes of a filter call. Its views have the filtered axis last."""
+class _FilterFrame(Frame):
+    """The checked axes of a filter call, and its response."""
 
     def __init__(
         self, x: Operand, response: Operand, name: str, axis: int, transpose: Shape | None
     ) -> None:
-        if not isinstance(x, View) or not x.rank:
-            raise ArgumentError("x has no axes; pass an array with one to filter along")
-        if not -x.rank <= axis < x.rank:
-            raise ArgumentError(
-                f"axis={axis} is outside x, of shape {x.shape}; use {-x.rank} to {x.rank - 1}"
-            )
-        self.axis = axis % x.rank
-        self.transpose = (
-            list(range(x.rank)) if transpose is None else [a + x.rank * (a < 0) for a in transpose]
-        )
-        if sorted(self.transpose) != list(range(x.rank)):
-            raise ArgumentError(
-                f"transpose={transpose} is not an order of the axes of x, of shape {x.shape}; "
-                f"name each of 0 to {x.rank - 1} once"
-            )
+        super().__init__(x, (axis,), transpose)
+        x, (self.axis,) = self.given, self.axes
         if not isinstance(response, View) or response.rank not in (1, x.rank):
             raise ArgumentError(
                 f"the {name} has shape {getattr(response, 'shape', ())} and x has shape {x.shape}; "
                 f"it must have 1 axis or {x.rank}, so add axes of size 1"
             )
-        self.order = [*(a for a in range(x.rank) if a != self.axis), self.axis]
         lines = x.transpose(self.order)
         taps = response if response.rank == 1 else response.transpose(self.order)
         try:
@@ -98,26 +69,15 @@ class _Frame:
                 f"axis {self.axis}, their sizes must be equal or 1"
             ) from None
         self.x, self.response = (v.broadcast((*self.batch, v.shape[-1])) for v in (lines, taps))
-        self.dtype = dtypes.promote([_precision(x.dtype), _precision(response.dtype)])
+        self.dtype = dtypes.promote([precision(x.dtype), precision(response.dtype)])
 
     def pose(
         self, operands: Sequence[Operand], out: View | None, formula: Formula | None, count: int
     ) -> Posed:
         """The filter by a spectrum, with `count` outputs on each line."""
-        extents = dict(zip(self.order, (*self.batch, count), strict=True))
-        shape = tuple(extents[axis] for axis in self.transpose)
-        epilogue = typed_epilogue(formula, operands, self.dtype, shape)
-        back = [self.transpose.index(axis) for axis in self.order]
-        expression = epilogue.expression.with_views(lambda view: view.transpose(back))
-        out = result(out, shape, epilogue.dtype).transpose(back)
-        return Posed(
-            Filter(self.x, self.response, self.dtype, expression, out), "", epilogue.bounds, shape
-        )
-
-
-def _precision(dtype: DType) -> DType:
-    """Integers of up to 16 bits are exact in single precision."""
-    return dtypes.promote([dtypes.value_dtype(dtype), dtypes.COMPLEX64])
+        epilogue, out, shape = self.result(operands, out, formula, (*self.batch, count), self.dtype)
+        problem = Filter(self.x, self.response, self.dtype, epilogue.expression, out)
+        return Posed(problem, "", epilogue.bounds, shape)
 
 
 def pose_spectrum(
@@ -128,7 +88,7 @@ def pose_spectrum(
     formula: Formula | None,
 ) -> Posed:
     x, spectrum, scale = operands[:3]
-    frame = _Frame(x, spectrum, "spectrum", axis, transpose)
+    frame = _FilterFrame(x, spectrum, "spectrum", axis, transpose)
     length = frame.x.shape[-1]
     if frame.response.shape[-1] != length:
         raise ArgumentError(
@@ -171,7 +131,7 @@ def fft_filter(
     "fused" or None. `device="cuda"` streams host arrays through the GPU, with a bar if `progress`.
     """
     formula, operands = traced(epilogue, (x, spectrum, scale))
-    request = (pose_spectrum, route, _integer(axis, "axis"), _permutation(transpose), formula)
+    request = (pose_spectrum, route, integer(axis, "axis"), permutation(transpose), formula)
     return run_on(request, operands, out, device, progress)
 
 
@@ -185,7 +145,7 @@ def pose_replica(
     has_window: bool,
     normalize: bool,
 ) -> Posed:
-    frame = _Frame(operands[0], operands[1], "replica", axis, transpose)
+    frame = _FilterFrame(operands[0], operands[1], "replica", axis, transpose)
     taps = frame.response.shape[-1]
     found = lag_range(frame.x.shape[-1], taps, mode)
     window = operands[2] if has_window else None
@@ -224,14 +184,14 @@ def pulse_compress(
 ) -> Any:
     """The matched filter: at each lag, the sum over m of `x[lag + m] * conj(replica[m])`.
 
-    `mode` chooses the lags; see `lags`. `window` is an array, or anything that
-    `scipy.signal.get_window` takes, and weights the replica symmetrically. `normalize` then gives
-    the replica unit energy. The other arguments are those of `fft_filter`.
+    `mode` chooses the lags; see `lags`. `window` weights the replica. It is an array, a function
+    of the length, or anything that `scipy.signal.get_window` takes, made symmetric. `normalize`
+    then gives the replica unit energy. The other arguments are those of `fft_filter`.
     """
-    axis = _integer(axis, "axis")
+    axis = integer(axis, "axis")
     weights = () if window is None else (windows.weights(window, replica, axis),)
     formula, operands = traced(epilogue, (x, replica, *weights))
-    settings = (axis, _permutation(transpose), formula, mode, window is not None, bool(normalize))
+    settings = (axis, permutation(transpose), formula, mode, window is not None, bool(normalize))
     return run_on((pose_replica, route, *settings), operands, out, device, progress)
 
 

@@ -5,26 +5,64 @@ from typing import NamedTuple, TypeAlias
 
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
-from blasify.problems.layout import View, ceil_div
+from blasify.problems.layout import Shape, View, ceil_div, dense_strides
+from blasify.problems.stored import hiding_defaults
+
+MOST_CUFFT_AXES = 3
 
 
+def cufft_layout(view: View) -> tuple[int, int] | None:
+    """cuFFT's stride and distance for a view with one batch axis, if it has them."""
+    count, *extents = view.shape
+    stride = view.strides[-1] if extents[-1] > 1 else 1
+    inner = tuple(stride * step for step in dense_strides(tuple(extents)))
+    span = inner[0] * extents[0]
+    distance = view.strides[0] if count > 1 else span
+    is_even = view == view.with_layout(view.shape, (distance, *inner))
+    is_apart = (stride == 1 and distance >= span) or (distance == 1 and stride >= count)
+    # Real arrays too must be aligned as complex ones are.
+    is_aligned = not view.residue % (view.dtype.itemsize * (1 if view.dtype.kind == "c" else 2))
+    return (stride, distance) if is_even and is_apart and is_aligned else None
+
+
+@hiding_defaults("out")
 @dataclass(frozen=True)
 class Fft:
-    """Unscaled transforms, in place, of the rows of a dense matrix, through cuFFT.
+    """Unscaled transforms over all axes but the first, through cuFFT. With no `out`, in place.
 
-    With `gain`, a dense vector in the same buffer, a callback multiplies each result by it.
+    If `data` or `out` is real, the other is half a spectrum. As `data`, that is overwritten. With
+    `gain`, a dense vector in the same buffer, a callback multiplies each result by it.
     """
 
     data: View
     inverse: bool = False
     gain: View | None = None
+    out: View | None = None
+
+    @property
+    def result(self) -> View:
+        return self.out or self.data
+
+    @property
+    def signal(self) -> View:
+        return self.result if self.inverse else self.data
+
+    @property
+    def lengths(self) -> Shape:
+        return self.signal.shape[1:]
+
+    @property
+    def dtype(self) -> DType:
+        """That of the spectrum."""
+        return (self.data if self.inverse else self.result).dtype
 
     def __str__(self) -> str:
-        batch, length = self.data.shape
         gain = "" if self.gain is None else f", then * {self.gain}"
+        out = "" if self.out is None else f" to {self.out}"
         direction = "inverse" if self.inverse else "forward"
-        sizes = f"{self.data.dtype} length={length} batch={batch}"
-        return f"cuFFT Fft {direction} {sizes}: {self.data}{gain}"
+        length = "x".join(map(str, self.lengths))
+        sizes = f"{self.signal.dtype} length={length} batch={self.data.shape[0]}"
+        return f"cuFFT Fft {direction} {sizes}: {self.data}{out}{gain}"
 
 
 class BlockFft(NamedTuple):

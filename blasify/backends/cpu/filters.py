@@ -8,8 +8,8 @@ import scipy.fft
 from blasify.backends.cpu import expressions
 from blasify.backends.cpu.memory import Memory
 from blasify.errors import BlasifyError
-from blasify.problems.layout import block_shape, blocks
-from blasify.steps.transforms import Fft, FusedFilter, TransformStep
+from blasify.problems.layout import WORKSPACE, block_shape, blocks
+from blasify.steps.transforms import MOST_CUFFT_AXES, Fft, FusedFilter, TransformStep, cufft_layout
 
 _BLOCK_SAMPLES = 1 << 18
 
@@ -22,20 +22,18 @@ def run(step: TransformStep, memory: Memory) -> None:
 
 
 def run_fft(step: Fft, memory: Memory) -> None:
-    view = step.data
-    is_dense = view.nbytes == view.size * view.dtype.itemsize and view.strides[1] in (0, 1)
-    if (
-        view.dtype.kind != "c"
-        or not view.size
-        or not is_dense
-        or view.residue % view.dtype.itemsize
-    ):
-        raise BlasifyError(f"cuFFT would refuse {view.describe()}")
-    data = memory.array(view)
-    if step.inverse:
-        result = scipy.fft.ifft(data, norm="forward", overwrite_x=True)
-    else:
-        result = scipy.fft.fft(data, overwrite_x=True)
+    is_real, axes = step.signal.dtype.kind != "c", range(1, step.data.rank)
+    for view in (step.data, step.result):
+        if not view.size or len(axes) > MOST_CUFFT_AXES or not cufft_layout(view):
+            raise BlasifyError(f"cuFFT would refuse {view.describe()}")
+    if is_real and step.inverse and step.data.buffer != WORKSPACE:
+        raise BlasifyError(f"cuFFT would overwrite {step.data.describe()}")
+    forward, inverse = (
+        (scipy.fft.rfftn, scipy.fft.irfftn) if is_real else (scipy.fft.fftn, scipy.fft.ifftn)
+    )
+    transform, norm = (inverse, "forward") if step.inverse else (forward, "backward")
+    data = memory.array(step.result)
+    result = transform(memory.array(step.data), step.lengths, axes, norm, step.out is None)
     if not np.may_share_memory(result, data):
         data[...] = result
     if step.gain is not None:

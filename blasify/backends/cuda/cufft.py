@@ -16,8 +16,8 @@ from blasify.backends.cuda.library_types import DATA_TYPES
 from blasify.backends.shelf import Shelf
 from blasify.errors import CaptureError, UnavailableError
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import WORKSPACE, Shape
-from blasify.steps.transforms import Fft
+from blasify.problems.layout import WORKSPACE, Shape, View
+from blasify.steps.transforms import Fft, cufft_layout
 
 CACHE_BYTES = 256 << 20
 _LITTLE_BYTES = 64 << 20
@@ -31,19 +31,38 @@ def version() -> str:
     return f"{number // 1000}.{number % 1000 // 100}.{number % 100}"
 
 
-def plan_bytes(length: int, dtype: DType) -> int:
+def plan_bytes(lengths: Shape, dtype: DType) -> int:
     """What a plan keeps on the GPU, which cuFFT does not say: its code, and Bluestein's tables."""
-    rest = length
-    for factor in range(2, _LARGEST_RADIX + 1):
-        while rest % factor == 0:
-            rest //= factor
-    return (4 << 20) + (8 * length * dtype.itemsize if rest > 1 else 0)
+    nbytes = 4 << 20
+    for length in lengths:
+        rest = length
+        for factor in range(2, _LARGEST_RADIX + 1):
+            while rest % factor == 0:
+                rest //= factor
+        nbytes += 8 * length * dtype.itemsize if rest > 1 else 0
+    return nbytes
+
+
+class _Side(NamedTuple):
+    """The layout of a plan's input or output, in the order of cuFFT's arguments."""
+
+    extents: Shape
+    stride: int
+    distance: int
+    data_type: int
+
+    @staticmethod
+    def of(view: View) -> "_Side":
+        layout = cufft_layout(view)
+        assert layout is not None
+        return _Side(view.shape[1:], *layout, DATA_TYPES[view.dtype])
 
 
 class _Key(NamedTuple):
     shape: Shape
     dtype: DType
     callback: bytes  # LTO-IR, or empty
+    sides: tuple[_Side, _Side]
 
 
 class _Handle:
@@ -56,7 +75,7 @@ class _Plan:
     """Its work area is not its own: each call lends one, from the caller's allocator."""
 
     def __init__(self, key: _Key, device: Device) -> None:
-        (batch, length), dtype, callback = key
+        batch, lengths, dtype, callback = key.shape[0], key.shape[1:], key.dtype, key.callback
         owner = _Handle()
         self.handle = owner.pointer
         # Destroying it wherever it is collected could break a capture, or free tables in use.
@@ -69,13 +88,13 @@ class _Plan:
             cufft.xt_set_jit_callback(
                 self.handle, _CALLBACK_NAME.ctypes.data, callback, len(callback), kind, [0]
             )
-        layout = ([length], 1, length, DATA_TYPES[dtype])
+        source, target = ((list(side.extents), *side[1:]) for side in key.sides)
         self.work_area_bytes = int(
             cufft.xt_make_plan_many(
-                self.handle, 1, [length], *layout, *layout, batch, DATA_TYPES[dtype]
+                self.handle, len(lengths), list(lengths), *source, *target, batch, DATA_TYPES[dtype]
             )
         )
-        self.nbytes = plan_bytes(length, dtype)
+        self.nbytes = plan_bytes(lengths, dtype)
 
 
 class PlanCache(Shelf[_Plan]):
@@ -114,20 +133,21 @@ class _Need:
 
 
 def runner(step: Fft, plans: PlanCache, work_area_offset: int, capability: int) -> Executable:
-    data, direction = step.data, _INVERSE if step.inverse else _FORWARD
+    data, out, direction = step.data, step.result, _INVERSE if step.inverse else _FORWARD
     callback = (
         b"" if step.gain is None else compiler.compiled(gain_callback(step), capability, "unlinked")
     )
-    key = _Key(data.shape, data.dtype, callback)
+    key = _Key(step.signal.shape, step.dtype, callback, (_Side.of(data), _Side.of(out)))
 
     def run(values: list[Any], stream: int) -> None:
         plan = plans.held(key)  # by whoever asked for the resources
-        address = values[data.buffer] + data.offset_bytes
+        source = values[data.buffer] + data.offset_bytes
+        target = values[out.buffer] + out.offset_bytes
         with plan.lock:
             cufft.set_stream(plan.handle, stream)
             if plan.work_area_bytes:
                 cufft.set_work_area(plan.handle, values[WORKSPACE] + work_area_offset)
-            cufft.xt_exec(plan.handle, address, address, direction)
+            cufft.xt_exec(plan.handle, source, target, direction)
 
     try:
         return Executable(run, plans.get(key, 0).work_area_bytes, None, _Need(plans, key))

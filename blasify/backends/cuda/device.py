@@ -224,7 +224,7 @@ def _fits_cache(step: Step) -> bool:
         return True
     from blasify.backends.cuda import cufft
 
-    return cufft.plan_bytes(step.data.shape[-1], step.data.dtype) <= cufft.CACHE_BYTES
+    return cufft.plan_bytes(step.lengths, step.dtype) <= cufft.CACHE_BYTES
 
 
 def _resident_clusters(function: Any, kernel: Kernel, shared_bytes: int) -> int:

@@ -30,10 +30,8 @@ def gpu_seconds(step: TransformStep, target: Target) -> float:
 def cpu_seconds(step: TransformStep, target: Target) -> float:
     match step:
         case Fft():
-            return (
-                HOST_CALL_SECONDS
-                + 5 * step.data.size * math.log2(step.data.shape[1]) / _HOST_FFT_FLOPS
-            )
+            flops = 5 * step.signal.size * math.log2(math.prod(step.lengths))
+            return HOST_CALL_SECONDS + flops / _HOST_FFT_FLOPS
         case FusedFilter():
             samples = math.prod(step.out.shape[:-1]) * step.segments * step.fft.length
             # It is cuFFTDx's algorithm on SciPy, for checking: never the first choice.
@@ -45,19 +43,26 @@ def build_seconds(steps: Sequence[Step]) -> float:
     return BUILD_SECONDS if any(builds) else 0
 
 
-def _fft(step: Fft, target: Target) -> float:
-    length = rough = step.data.shape[1]
+def _passes(length: int, itemsize: int, is_strided: bool) -> float:
+    """How many times cuFFT moves the data for one axis."""
+    rough = length
     for prime in (2, 3, 5, 7):
         while rough % prime == 0:
             rough //= prime
-    passes = 1.0 if length * step.data.dtype.itemsize <= 128 << 10 else 2.2
-    passes *= (1 if length & (length - 1) == 0 else 1.1) * (1 if rough == 1 else 3)
+    passes = 1.0 if length * itemsize <= (32 if is_strided else 128) << 10 else 2.2
+    return passes * (1 if length & (length - 1) == 0 else 1.1) * (1 if rough == 1 else 3)
+
+
+def _fft(step: Fft, target: Target) -> float:
+    *others, length = step.lengths
+    passes = _passes(length, step.dtype.itemsize, step.result.strides[-1] > 1)
+    passes += sum(_passes(other, step.dtype.itemsize, True) for other in others)
     # cuFFT's kernels with callbacks are good only for short powers of two.
     if step.gain is not None:
         passes *= (
             1.25 if length <= 4096 and length & (length - 1) == 0 else 1.7 if length < 8192 else 2.4
         )
-    return passes * 2 * step.data.nbytes / target.bytes_per_second
+    return passes * (step.data.nbytes + step.result.nbytes) / target.bytes_per_second
 
 
 def fft_instructions(fft: BlockFft) -> float:
