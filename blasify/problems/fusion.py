@@ -1,7 +1,7 @@
-"""Several results of one expression, which may reduce along the trailing axes."""
+"""Several results of one expression, which may reduce and scan along the trailing axes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, TypeAlias
@@ -11,7 +11,7 @@ import numpy as np
 from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
-from blasify.problems.operators import REDUCTIONS
+from blasify.problems.operators import ARG_REDUCTIONS, SCANS, TOTALS
 
 # The position of a node, and where its value goes.
 Result: TypeAlias = tuple[int, View]
@@ -22,8 +22,9 @@ class Fusion:
     """Each of `outs` = the node of `expression` at its place in `results`.
 
     Every view has `kept_rank` kept axes and then the reduced ones, over all of which each
-    reduction runs. As posed, a view has extent 1 where it is broadcast; in `parts` it is stretched.
-    The outs numbered in `staged` overlap an input, and must be written after all else is done.
+    reduction runs, and each scan in C order. As posed, a view has extent 1 where it is broadcast;
+    in `parts` it is stretched. The outs numbered in `staged` overlap an input, and must be written
+    after all else is done.
     """
 
     expression: Expression
@@ -82,12 +83,28 @@ class Fusion:
         return 0.0
 
     @cached_property
+    def scans(self) -> list[int]:
+        """The positions of the scans. Each is made within the pass that needs it."""
+        return [p for p, node in enumerate(self.expression.nodes) if node.operator in SCANS]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has no scan, and no reductions but those of `operators.REDUCTIONS`."""
+        nodes = self.expression.nodes
+        return not self.scans and not any(node.operator in ARG_REDUCTIONS for node in nodes)
+
+    @property
+    def is_map(self) -> bool:
+        """Whether it neither reduces nor scans."""
+        return not self.passes and not self.scans
+
+    @cached_property
     def stages(self) -> list[int]:
         """For each node, the passes over the terms that it takes to know its value."""
         stages: list[int] = []
         for node in self.expression.nodes:
             before = max((stages[a] for a in node.arguments), default=0)
-            stages.append(before + (node.operator in REDUCTIONS))
+            stages.append(before + (node.operator in TOTALS))
         return stages
 
     @cached_property
@@ -97,9 +114,10 @@ class Fusion:
         for node in self.expression.nodes:
             if isinstance(node.source, View):
                 varies.append(self.is_long(node.source))
+            elif node.operator in TOTALS or node.operator in SCANS:
+                varies.append(node.operator in SCANS)
             else:
-                is_total = node.operator in REDUCTIONS
-                varies.append(not is_total and any(varies[a] for a in node.arguments))
+                varies.append(any(varies[a] for a in node.arguments))
         return varies
 
     @property
@@ -121,7 +139,7 @@ class Fusion:
     def totals(self, stage: int) -> list[int]:
         """The reductions that pass `stage` makes, counting from 1."""
         nodes = enumerate(self.expression.nodes)
-        return [p for p, node in nodes if node.operator in REDUCTIONS and self.stages[p] == stage]
+        return [p for p, node in nodes if node.operator in TOTALS and self.stages[p] == stage]
 
     def is_long(self, view: View) -> bool:
         """Whether `view` moves along the reduced axes."""
@@ -131,11 +149,14 @@ class Fusion:
         """Whether many rows have the same elements of `view`."""
         return 4 * view.compact().size <= view.size
 
-    def terms(self, roots: Sequence[int]) -> list[int]:
-        """The varying nodes that a pass has to compute for the sake of `roots`, in order."""
+    def terms(self, roots: Sequence[int], known: Container[int] = ()) -> list[int]:
+        """The varying nodes that a pass needs for the sake of `roots`, in order.
+
+        Those in `known` need no others.
+        """
         needed = set(roots)
         for position in range(len(self.varies) - 1, -1, -1):
-            if position in needed and self.varies[position]:
+            if position in needed and self.varies[position] and position not in known:
                 needed.update(self.expression.nodes[position].arguments)
         return sorted(position for position in needed if self.varies[position])
 
@@ -150,8 +171,8 @@ class Fusion:
     def ordered_like(self, kept_guide: View, reduced_guide: View) -> Self:
         """With as few axes as possible, each group in the memory order of its guide."""
         kept = merge(self.views, by_stride(kept_guide, self.kept))
-        reduced = merge(self.views, by_stride(reduced_guide, self.reduced))
-        return self.regroup(kept or [Axis(0, 1)], reduced)
+        order = self.reduced if self.scans else by_stride(reduced_guide, self.reduced)
+        return self.regroup(kept or [Axis(0, 1)], merge(self.views, order))
 
     def giving(self, pairs: Sequence[Result], known: Mapping[int, Expression]) -> "Fusion":
         """Only what these results need, with the nodes in `known` replaced."""
@@ -169,18 +190,23 @@ class Fusion:
         """The results in groups that one kernel each can make, the largest last."""
         groups: dict[Shape, list[Result]] = {}
         wanted = [(r, out) for r, out in zip(self.results, self.outs, strict=True) if out.size]
-        reducing = {out.shape[: self.kept_rank] for result, out in wanted if self.stages[result]}
+        sweeping = {
+            result
+            for result, _ in wanted
+            if self.stages[result] or any(p in self.scans for p in self.terms([result]))
+        }
+        reducing = {out.shape[: self.kept_rank] for result, out in wanted if result in sweeping}
         for result, out in wanted:
             kept, rest = out.shape[: self.kept_rank], out.shape[self.kept_rank :]
             fits = rest == self.shape[self.kept_rank :] or math.prod(rest) == 1
-            joins = self.stages[result] or (kept in reducing and fits)
+            joins = result in sweeping or (kept in reducing and fits)
             groups.setdefault(kept if joins else out.shape, []).append((result, out))
         if self.depth == 0:
             nodes = enumerate(self.expression.nodes)
             known = {
                 p: Expression.of(float(identity(node)), node.dtype)
                 for p, node in nodes
-                if node.operator in REDUCTIONS
+                if node.operator in TOTALS
             }
             if known and wanted:
                 return self.giving(wanted, known).parts()
@@ -189,7 +215,7 @@ class Fusion:
 
     def _stretched(self) -> "Fusion":
         stretched = self.with_views(lambda view: view.broadcast(self.shape))
-        return stretched if self.passes else replace(stretched, kept_rank=len(self.shape))
+        return replace(stretched, kept_rank=len(self.shape)) if self.is_map else stretched
 
     def may_overwrite(self, number: int) -> bool:
         """Whether an out can be the very memory of an input: whether the last part makes it, and
@@ -203,7 +229,7 @@ class Fusion:
 
     def __str__(self) -> str:
         texts = self.expression.texts()
-        over = f" over {list(self.shape[self.kept_rank :])}" if self.passes else ""
+        over = "" if self.is_map else f" over {list(self.shape[self.kept_rank :])}"
         pairs = zip(self.outs, self.results, strict=True)
         assignments = "; ".join(f"{out} = {texts[result]}" for out, result in pairs)
         return f"{list(self.shape[: self.kept_rank])}{over}: {assignments}"
@@ -211,7 +237,7 @@ class Fusion:
 
 def identity(total: Node) -> int | float:
     """The value that the reduction `total` starts from."""
-    if total.operator in ("sum", "prod"):
+    if total.operator in ("sum", "prod", *ARG_REDUCTIONS):
         return int(total.operator == "prod")
     is_max = total.operator.endswith("max")
     if dtypes.kind(total.dtype) == "f":

@@ -16,6 +16,19 @@ REDUCTIONS = {
     "nanmax": "fmax",
     "nanmin": "fmin",
 }
+# Reductions of a value and an index. Each gives the least index at which the value is its extreme.
+ARG_REDUCTIONS = {"argmax": "max", "argmin": "min"}
+TOTALS = frozenset((*REDUCTIONS, *ARG_REDUCTIONS))
+# Each scan, which gives the total of the terms so far, and the ufunc that it repeats.
+SCANS = {
+    "cumsum": "add",
+    "cumprod": "multiply",
+    "cummax": "maximum",
+    "cummin": "minimum",
+    "nancummax": "fmax",
+    "nancummin": "fmin",
+    "logcumsumexp": "logaddexp",
+}
 
 _NAMES_BY_KINDS = {
     "biufc": """add subtract multiply negative positive absolute conjugate square power equal
