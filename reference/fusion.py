@@ -14,12 +14,12 @@ class _Precise(np.ndarray[Any, Any]):
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         plain = [np.asarray(x) if isinstance(x, _Precise) else x for x in inputs]
         options.pop("out", None)
-        if method == "reduce" and ufunc in (np.add, np.multiply):
+        if method in ("reduce", "accumulate") and ufunc in (np.add, np.multiply, np.logaddexp):
             dtype = plain[0].dtype if options.get("dtype") is None else np.dtype(options["dtype"])
             if is_inexact(dtype):
                 terms = doubled(plain[0].astype(dtype), dtype)
                 options["dtype"] = None
-                return _precise(ufunc.reduce(terms, **options).astype(dtype))
+                return _precise(getattr(ufunc, method)(terms, **options).astype(dtype))
         return _precise(getattr(ufunc, method)(*plain, **options))
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -31,6 +31,17 @@ class _Precise(np.ndarray[Any, Any]):
         terms = doubled(np.asarray(self).astype(dtype), dtype)
         count = np.broadcast_to(1, terms.shape).sum(axis, **options)
         return _precise((terms.sum(axis, **options) / count).astype(dtype))
+
+    def var(self, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any) -> Any:
+        return self._spread(np.var, axis, dtype, rest, options)
+
+    def std(self, axis: Any = None, dtype: Any = None, *rest: Any, **options: Any) -> Any:
+        return self._spread(np.std, axis, dtype, rest, options)
+
+    def _spread(self, function: Any, axis: Any, dtype: Any, rest: Any, options: Any) -> Any:
+        own = self.dtype if is_inexact(self.dtype) else np.dtype(np.float64)
+        exact = function(doubled(self, own), axis, None, *rest, **options)
+        return _precise(exact.astype(np.zeros((), own).real.dtype if dtype is None else dtype))
 
 
 def _precise(value: Any) -> Any:

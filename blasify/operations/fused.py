@@ -16,11 +16,13 @@ from blasify.operations.request import (
     result,
     sizeless,
 )
-from blasify.problems import shapes, tracing
+from blasify.problems import dtypes, shapes, tracing
+from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
-from blasify.problems.formula import Bound, Formula, type_results
+from blasify.problems.formula import Bound, Formula
+from blasify.problems.fused_formula import type_results
 from blasify.problems.fusion import Fusion
-from blasify.problems.layout import OUT, View
+from blasify.problems.layout import OUT, WORKSPACE, IotaView, View
 
 # While a formula is typed, this stands for any number of terms above 1.
 _MANY = 1 << 52
@@ -30,7 +32,8 @@ def fused(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     """`function(*operands)` in one kernel.
 
     `function` is plain NumPy, as for `elementwise`. It may also return a tuple, for which `out` is
-    a tuple of arrays, and use sum, prod, mean, max and min, all over the same axes.
+    a tuple of arrays, and use reductions such as sum, argmax and var and scans such as cumsum, all
+    over the same axes.
     """
     return adapters.outside_graph(_fused, function, operands, out)
 
@@ -64,21 +67,27 @@ def pose_fused(
     shape = broadcast_shape(operands)
     placed = shapes.place(formula, operands, shape)
     counts = tuple([(number, _MANY if n > 1 else n) for number, n in placed.counts.items()])
-    typed, roots, bounds = _typed(formula, results, sizeless(operands), counts)
+    depth = max(placed.counts.values(), default=1)
+    index_dtype = dtypes.SUPPORTED["int32" if depth < 1 << 31 else "int64"]
+    typed, roots, bounds = _typed(formula, results, sizeless(operands), counts, index_dtype)
     kept = [axis for axis in range(len(shape)) if axis not in placed.reduced]
 
-    def framed(view: View, own: Sequence[int | None]) -> View:
-        places = [own.index(a) if a in own else -1 for a in kept + placed.reduced]
-        extents, strides = (*view.shape, 1), (*view.strides, 0)
-        return view.with_layout(
-            tuple([extents[place] for place in places]), tuple([strides[place] for place in places])
-        )
+    def framed(view: View, own: Sequence[Sequence[int]]) -> View:
+        layout = dict.fromkeys(kept + placed.reduced, (1, 0))
+        for axes, extent, stride in zip(own, view.shape, view.strides, strict=True):
+            for axis in reversed(axes):
+                layout[axis] = shape[axis] if len(axes) > 1 else extent, stride
+                stride *= shape[axis]
+        pairs = layout.values()
+        return view.with_layout(tuple([n for n, _ in pairs]), tuple([s for _, s in pairs]))
 
     def sized(source: Any) -> Any:
+        if type(source) is IotaView:  # it numbers the terms
+            return framed(source.with_layout((depth,), (1,)), [placed.reduced])
         if type(source) is not View:
-            return float(max(placed.counts.values())) if source == _MANY else source
+            return float(depth) if source == _MANY else source
         view: Any = operands[source.buffer]
-        return framed(view, range(len(shape) - view.rank, len(shape)))
+        return framed(view, [(axis,) for axis in range(len(shape) - view.rank, len(shape))])
 
     nodes = [x if x.source is None else x._replace(source=sized(x.source)) for x in typed.nodes]
     expression = Expression(tuple(nodes), typed.ftz)
@@ -100,8 +109,10 @@ def _typed(
     results: tuple[int, ...],
     operands: tuple[Operand, ...],
     counts: tuple[tuple[int, int], ...],
+    index_dtype: DType,
 ) -> tuple[Expression, tuple[int, ...], tuple[Bound, ...]]:
-    return type_results(formula, results, operands, dict(counts))
+    index = IotaView(WORKSPACE, index_dtype, (), ())
+    return type_results(formula, results, operands, dict(counts), index)
 
 
 _pose = pose_fused  # as stored plans name it

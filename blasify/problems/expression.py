@@ -3,7 +3,7 @@
 An expression is a list of nodes, each of which refers to earlier ones; the last is the result.
 Beside the ufuncs of `operators` there are "load", "constant", "cast", "where", "real", "imag",
 "fma", "scale" (a complex number times a real one), and "value", which is the sum or sample that an
-epilogue is applied to. The expression of a Fusion has several results, and may hold reductions.
+epilogue is applied to. The expression of a Fusion has several results, reductions and scans.
 """
 
 from collections.abc import Callable, Sequence
@@ -13,6 +13,7 @@ from typing import NamedTuple
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import Scalar, View
+from blasify.problems.operators import ARG_REDUCTIONS
 
 _INFIX = {
     "add": "+",
@@ -89,6 +90,8 @@ class Expression:
             arguments = [texts[index] for index in node.arguments]
             if node.operator == "cast":
                 text = arguments[0]
+            elif node.operator in ARG_REDUCTIONS:
+                text = f"{node.operator}({arguments[0]})"
             elif node.operator in _INFIX:
                 text = f"({f' {_INFIX[node.operator]} '.join(arguments)})"
             elif arguments:

@@ -1,6 +1,6 @@
 """Gives a traced formula the dtypes that NumPy would give it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -12,8 +12,9 @@ from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.layout import Scalar, View
 
 # Instructions in order, the last being the result: ("operand", number), ("value",),
-# ("astype", position, dtype), ("reduce", position, name, axis, keepdims, dtype's name), or an
-# operator's name and the positions of its arguments.
+# ("astype", position, dtype), ("reduce", position, name, axis, keepdims, dtype's name) with ddof
+# after it for var and std, ("scan", position, name, axis, dtype's name), or an operator's name and
+# the positions of its arguments.
 Formula: TypeAlias = tuple[tuple[Any, ...], ...]
 
 
@@ -36,7 +37,7 @@ def type_formula(
     formula: Formula, operands: Sequence[View | Scalar], value: DType | None = None
 ) -> Typed:
     """Types `formula`. With `value` it is an epilogue, and rounds to a half type only once."""
-    typer = _Typer(operands, value)
+    typer = Typer(operands, value)
     for instruction in formula:
         typer.terms.append(typer.term(*instruction))
     last = typer.terms[-1]
@@ -45,54 +46,33 @@ def type_formula(
     return Typed(typer.builder.finish(result), dtype, tuple(typer.bounds))
 
 
-def type_results(
-    formula: Formula,
-    results: Sequence[int],
-    operands: Sequence[View | Scalar],
-    counts: Mapping[int, int],
-) -> tuple[Expression, tuple[int, ...], tuple[Bound, ...]]:
-    """Types a formula with several results. `counts` has the number of terms of each reduction."""
-    typer = _Typer(operands, None)
-    for number, instruction in enumerate(formula):
-        if instruction[0] == "reduce":
-            _, position, name, _, _, dtype = instruction
-            typer.terms.append(typer.reduction(name, typer.terms[position], dtype, counts[number]))
-        elif instruction[0] == "imag":
-            typer.terms.append(typer.shaped_imag(typer.terms[instruction[1]]))
-        else:
-            typer.terms.append(typer.term(*instruction))
-    terms = [typer.terms[result] for result in results]
-    roots = [typer.convert(term, dtypes.promote([term.type])) for term in terms]
-    return *typer.builder.finish_all(roots), tuple(typer.bounds)
-
-
-class _Term(NamedTuple):
+class Term(NamedTuple):
     position: int
     type: Promotable
 
 
-class _Typer:
+class Typer:
     def __init__(self, operands: Sequence[View | Scalar], value: DType | None) -> None:
         self.operands = operands
         self.value = value
         self.builder = Builder()
-        self.terms: list[_Term] = []
+        self.terms: list[Term] = []
         self.bounds: list[Bound] = []
 
     def held_as(self, dtype: DType) -> DType:
         return dtype if self.value is None else dtypes.widened(dtype)
 
-    def convert(self, term: _Term, dtype: DType) -> int:
+    def convert(self, term: Term, dtype: DType) -> int:
         source = self.builder.nodes[term.position].source
         if term.type is int and dtype.kind in "iu" and isinstance(source, Scalar):
             limits = np.iinfo(dtype)
             self.bounds.append(Bound(source.buffer, dtype, limits.min, limits.max))
         return self.builder.cast(term.position, self.held_as(dtype))
 
-    def emit(self, operator: str, dtype: DType, *arguments: int) -> _Term:
-        return _Term(self.builder.add(Node(operator, self.held_as(dtype), arguments)), dtype)
+    def emit(self, operator: str, dtype: DType, *arguments: int) -> Term:
+        return Term(self.builder.add(Node(operator, self.held_as(dtype), arguments)), dtype)
 
-    def term(self, operator: str, *arguments: Any) -> _Term:
+    def term(self, operator: str, *arguments: Any) -> Term:
         if operator == "value":
             assert self.value is not None
             return self.emit("value", self.value)
@@ -100,11 +80,11 @@ class _Typer:
             source = self.operands[arguments[0]]
             dtype = dtypes.value_dtype(source.dtype)
             weak = source.weak if isinstance(source, Scalar) else None
-            return _Term(self.builder.load(source, dtype), weak or dtype)
+            return Term(self.builder.load(source, dtype), weak or dtype)
         if operator == "astype":
             dtype = dtypes.checked(arguments[1])
-            return _Term(self.builder.cast(self.terms[arguments[0]].position, dtype), dtype)
-        terms: list[_Term] = [self.terms[position] for position in arguments]
+            return Term(self.builder.cast(self.terms[arguments[0]].position, dtype), dtype)
+        terms: list[Term] = [self.terms[position] for position in arguments]
         if operator == "where":
             dtype = dtypes.promote([term.type for term in terms[1:]])
             condition = self.builder.cast(terms[0].position, dtypes.BOOL)
@@ -133,7 +113,7 @@ class _Typer:
             return terms[0] if is_whole else self.ufunc("rint", terms)
         return self.ufunc(operator, terms)
 
-    def assigned(self, result: _Term, target: _Term) -> _Term:
+    def assigned(self, result: Term, target: Term) -> Term:
         """An array keeps its dtype under `+=`, by NumPy's rule for casting."""
         new, old = (dtypes.promote([term.type]) for term in (result, target))
         if "buifc".index(dtypes.kind(new)) > "buifc".index(dtypes.kind(old)):
@@ -141,47 +121,15 @@ class _Typer:
                 f"an operator such as += would store {new} in a {old} value, which NumPy refuses; "
                 "write x = x + y"
             )
-        return _Term(self.convert(result, old), old)
+        return Term(self.convert(result, old), old)
 
-    def reduction(self, name: str, term: _Term, named: str | None, count: int) -> _Term:
-        own = dtypes.promote([term.type])
-        if named is not None:
-            dtype = dtypes.SUPPORTED[named]
-        elif dtypes.kind(own) in "fc" or name not in ("sum", "prod", "mean"):
-            dtype = own
-        elif name == "mean":
-            dtype = dtypes.FLOAT64
-        else:
-            dtype = dtypes.UINT64 if own.kind == "u" else dtypes.INT64
-        if dtype.kind == "c" and name not in ("sum", "mean"):
-            raise ArgumentTypeError(
-                f"{name} is not supported on {dtype}; reduce .real, .imag or abs() instead"
-            )
-        if name == "mean" and dtypes.kind(dtype) not in "fc":
-            raise ArgumentTypeError(f"mean is not supported in {dtype}; use sum and divide it")
-        builder, wide = self.builder, dtypes.widened(dtype)
-        total = builder.cast(self.convert(term, dtype), wide)
-        if count != 1:
-            total = builder.apply("sum" if name == "mean" else name, wide, total)
-        if count != 1 and name == "mean":
-            total = builder.apply("divide", wide, total, builder.load(float(count), wide))
-        return _Term(builder.cast(total, dtype), dtype)
-
-    def shaped_imag(self, term: _Term) -> _Term:
-        """The zeros of a real array still refer to it, since its shape says how many there are."""
-        imag = self.part("imag", term)
-        if dtypes.promote([term.type]).kind == "c":
-            return imag
-        never = self.builder.load(0.0, dtypes.BOOL)
-        return self.emit("where", dtypes.promote([term.type]), never, term.position, imag.position)
-
-    def part(self, operator: str, term: _Term) -> _Term:
+    def part(self, operator: str, term: Term) -> Term:
         dtype = dtypes.promote([term.type])
         if dtype.kind == "c":
             return self.emit(operator, dtypes.real_part(dtype), term.position)
-        return term if operator == "real" else _Term(self.builder.load(0.0, dtype), dtype)
+        return term if operator == "real" else Term(self.builder.load(0.0, dtype), dtype)
 
-    def ufunc(self, operator: str, terms: list[_Term]) -> _Term:
+    def ufunc(self, operator: str, terms: list[Term]) -> Term:
         if operator in operators.LOGICAL:
             truths = (self.builder.cast(term.position, dtypes.BOOL) for term in terms)
             return self.emit(operator, dtypes.BOOL, *truths)
@@ -191,7 +139,7 @@ class _Typer:
         *inputs, output = self.loop(operator, [term.type for term in terms])
         return self.emit(operator, output, *map(self.convert, terms, inputs))
 
-    def integer_comparison(self, operator: str, terms: list[_Term]) -> _Term:
+    def integer_comparison(self, operator: str, terms: list[Term]) -> Term:
         """NumPy compares integers exactly, whatever their types: uint8(1) < 1000 is true."""
         held = [self.builder.nodes[term.position].dtype for term in terms]
         wide = [d if d == dtypes.UINT64 or held[0] == held[1] else dtypes.INT64 for d in held]

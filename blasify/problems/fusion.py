@@ -131,6 +131,11 @@ class Fusion:
         return self.passes + any(map(self.is_long, self.outs)) > 1
 
     @property
+    def holds(self) -> bool:
+        """Whether a thread has to keep its terms while it waits for other threads."""
+        return self.rereads or bool(self.scans)
+
+    @property
     def rounds(self) -> bool:
         """Whether any reduction gathers rounding errors."""
         nodes = self.expression.nodes
@@ -140,6 +145,12 @@ class Fusion:
         """The reductions that pass `stage` makes, counting from 1."""
         nodes = enumerate(self.expression.nodes)
         return [p for p, node in nodes if node.operator in TOTALS and self.stages[p] == stage]
+
+    def total_bytes(self, total: int) -> int:
+        """The size of what a reduction carries along, which for argmax is a value and an index."""
+        nodes = self.expression.nodes
+        sizes = [dtypes.widened(nodes[p].dtype).itemsize for p in (total, *nodes[total].arguments)]
+        return 2 * max(sizes) if nodes[total].operator in ARG_REDUCTIONS else sizes[0]
 
     def is_long(self, view: View) -> bool:
         """Whether `view` moves along the reduced axes."""

@@ -29,6 +29,16 @@ SCANS = {
     "nancummin": "fmin",
     "logcumsumexp": "logaddexp",
 }
+# The scan that each of NumPy's functions is.
+SCAN_FUNCTIONS = {
+    **{f"{ufunc}.accumulate": name for name, ufunc in SCANS.items()},
+    "logical_or.accumulate": "cummax",
+    "logical_and.accumulate": "cummin",
+    "cumsum": "cumsum",
+    "cumprod": "cumprod",
+    "cumulative_sum": "cumsum",
+    "cumulative_prod": "cumprod",
+}
 
 _NAMES_BY_KINDS = {
     "biufc": """add subtract multiply negative positive absolute conjugate square power equal

@@ -1,4 +1,4 @@
-"""Follows NumPy's shapes through a formula that reduces.
+"""Follows NumPy's shapes through a formula that reduces or scans.
 
 One kernel walks the operands' common shape. So each axis of each value has to stand for one axis
 of that shape, which a reduction without `keepdims` can make untrue.
@@ -12,15 +12,17 @@ from typing import Any, NamedTuple, TypeAlias
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.problems.formula import Formula
 from blasify.problems.layout import Scalar, Shape, View
+from blasify.problems.operators import ARG_REDUCTIONS
 
-# For each axis of a value, the axis of the common shape that it is, or None where its extent is 1.
-Placement: TypeAlias = tuple[int | None, ...]
+# For each axis of a value, the axes of the common shape that it is: none where its extent is 1, and
+# several where a scan has flattened them.
+Placement: TypeAlias = tuple[tuple[int, ...], ...]
 
 
 class Placed(NamedTuple):
     values: list[Placement]  # by instruction
-    reduced: list[int]  # the axes of the common shape that are reduced
-    counts: dict[int, int]  # the number of terms in each reduction, by instruction
+    reduced: list[int]  # the axes of the common shape that are reduced or scanned
+    counts: dict[int, int]  # the number of terms in each reduction or scan, by instruction
 
 
 def place(formula: Formula, operands: Sequence[View | Scalar], shape: Shape) -> Placed:
@@ -31,35 +33,72 @@ def place(formula: Formula, operands: Sequence[View | Scalar], shape: Shape) -> 
         if name == "operand":
             own = getattr(operands[arguments[0]], "shape", ())
             first = len(shape) - len(own)
-            values.append(tuple(None if n == 1 else axis for axis, n in enumerate(own, first)))
+            values.append(tuple(() if n == 1 else (axis,) for axis, n in enumerate(own, first)))
         elif name == "astype":
             values.append(values[arguments[0]])
-        elif name == "reduce":
-            position, reduction, axis, keepdims, _ = arguments
-            value, chosen = values[position], _chosen(axis, len(values[position]))
-            axes = sorted(a for own, a in enumerate(value) if own in chosen and a is not None)
+        elif name in ("reduce", "scan"):
+            follow = _reduced if name == "reduce" else _scanned
+            value, axes = follow(values[arguments[0]], shape, *arguments[1:])
             if axes and reduced and axes != reduced:
                 raise ArgumentError(
-                    f"one reduction runs over the axes {tuple(reduced)} of the shape {shape} and "
-                    f"another over {tuple(axes)}; all must run over the same, not counting those "
-                    "of size 1 in the value reduced, so make two calls"
+                    f"one reduction or scan runs over the axes {tuple(reduced)} of the shape "
+                    f"{shape} and another over {tuple(axes)}; all must run over the same, not "
+                    "counting those of size 1 in the value reduced, so make two calls, as in "
+                    "fused(lambda y: y.cumsum(1), fused(lambda x: x.cumsum(0), x))"
                 )
             reduced = axes or reduced
             counts[len(values)] = math.prod(shape[a] for a in axes)
-            if not counts[len(values)] and reduction not in ("sum", "prod", "mean"):
-                raise ArgumentError(
-                    f"{reduction} over the axes {tuple(axes)} of the shape {shape} has no "
-                    "elements to choose from; reduce over axes that are not empty"
-                )
-            left = [(own in chosen, a) for own, a in enumerate(value)]
-            values.append(tuple(None if gone else a for gone, a in left if keepdims or not gone))
+            values.append(value)
         else:
             values.append(_broadcast([values[position] for position in arguments], shape))
     return Placed(values, reduced, counts)
 
 
 def shape_of(value: Placement, shape: Shape) -> Shape:
-    return tuple(1 if axis is None else shape[axis] for axis in value)
+    return tuple([math.prod([shape[axis] for axis in axes]) for axes in value])
+
+
+def _reduced(
+    value: Placement, shape: Shape, name: str, axis: Any, keepdims: bool, *_: Any
+) -> tuple[Placement, list[int]]:
+    """Gives the result of a reduction, and the axes of the common shape that it runs over."""
+    is_ordered = name in ARG_REDUCTIONS
+    chosen = _chosen(axis, len(value) or is_ordered)
+    axes = [a for own, each in enumerate(value) if own in chosen for a in each]
+    if name.endswith(("max", "min")) and not all(shape[a] for a in axes):
+        raise ArgumentError(
+            f"{name} over the axes {tuple(axes)} of the shape {shape} has no elements to choose "
+            "from; reduce over axes that are not empty"
+        )
+    left = [(own in chosen, each) for own, each in enumerate(value)]
+    result = tuple(() if gone else each for gone, each in left if keepdims or not gone)
+    return result, _in_order(name, axes) if is_ordered else sorted(axes)
+
+
+def _scanned(
+    value: Placement, shape: Shape, name: str, axis: Any, _: Any
+) -> tuple[Placement, list[int]]:
+    """The same for a scan."""
+    if not value and name.endswith("accumulate"):
+        raise ArgumentTypeError(f"{name} needs an axis, and the value has none; pass an array")
+    if not value or (axis is None and name in ("cumsum", "cumprod")):
+        value = (tuple(a for each in value for a in each),)
+    chosen = _chosen(axis, len(value))
+    if len(chosen) != 1:
+        raise ArgumentError(
+            f"{name} runs along one axis, and axis={axis} names {len(chosen)} in a value of the "
+            f"shape {shape_of(value, shape)}; pass an integer"
+        )
+    return value, _in_order(name, list(value[chosen.pop()]))
+
+
+def _in_order(name: str, axes: list[int]) -> list[int]:
+    if axes != sorted(axes):
+        raise ArgumentError(
+            f"{name} would run over the operands' axes in the order {tuple(axes)}, since a "
+            "reduction dropped one; reduce with keepdims=True"
+        )
+    return axes
 
 
 def _chosen(axis: Any, rank: int) -> set[int]:
@@ -90,13 +129,13 @@ def checked_axis(axis: Any) -> int | tuple[int, ...] | None:
 
 def _broadcast(values: list[Placement], shape: Shape) -> Placement:
     rank = max(map(len, values))
-    padded = [(None,) * (rank - len(value)) + value for value in values]
-    meeting = [set(axes) - {None} for axes in zip(*padded, strict=True)]
-    every = [axis for axes in meeting for axis in axes]
+    padded = [((),) * (rank - len(value)) + value for value in values]
+    meeting = [set(axes) - {()} for axes in zip(*padded, strict=True)]
+    every = [axis for axes in meeting for each in axes for axis in each]
     if any(len(axes) > 1 for axes in meeting) or len(set(every)) < len(every):
         shapes = " and ".join(str(shape_of(value, shape)) for value in values)
         raise ArgumentError(
             f"values of the shapes {shapes} meet with their axes out of line, since a reduction "
-            "dropped one; reduce with keepdims=True"
+            "dropped one or a scan flattened them; reduce with keepdims=True, and scan one axis"
         )
-    return tuple(axes.pop() if axes else None for axes in meeting)
+    return tuple(axes.pop() if axes else () for axes in meeting)

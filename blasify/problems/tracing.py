@@ -13,9 +13,8 @@ from typing import Any, Literal, NoReturn
 import numpy as np
 
 from blasify.errors import ArgumentTypeError
-from blasify.problems import dtypes, mutation, operators
+from blasify.problems import mutation, operators, reductions
 from blasify.problems.formula import Formula
-from blasify.problems.shapes import checked_axis
 
 MOST_INSTRUCTIONS = 2000
 
@@ -31,9 +30,6 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "real": python.attrgetter("real"), "imag": python.attrgetter("imag"),
     "conjugate": python.methodcaller("conjugate"),
 }  # fmt: skip
-_REDUCING_METHODS = {name: name for name in ("sum", "prod", "mean", "max", "min")}
-_REDUCING_FUNCTIONS = {**_REDUCING_METHODS, "amax": "max", "amin": "min"}
-_REDUCING_UFUNCS = {getattr(np, ufunc): name for name, ufunc in operators.REDUCTIONS.items()}
 
 
 class _Tape:
@@ -159,8 +155,8 @@ class Traced:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         name = ufunc.__name__
-        if method == "reduce" and self.tape.reduces and ufunc in _REDUCING_UFUNCS:
-            return _reduce(_REDUCING_UFUNCS[ufunc], *inputs, **{"axis": 0, **options})
+        if self.tape.reduces and (ufunc, method) in reductions.UFUNCS:
+            return _reduce(reductions.UFUNCS[ufunc, method], *inputs, **{"axis": 0, **options})
         if method != "__call__" or options:
             raise _unsupported(
                 f"{name}.{method}" if not options else f"{name} with {list(options)}"
@@ -170,8 +166,8 @@ class Traced:
         return self.tape.apply(name, *inputs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-        if self.tape.reduces and function.__name__ in _REDUCING_FUNCTIONS:
-            return _reduce(_REDUCING_FUNCTIONS[function.__name__], *args, **kwargs)
+        if self.tape.reduces and function.__name__ in reductions.FUNCTIONS:
+            return _reduce(reductions.FUNCTIONS[function.__name__], *args, **kwargs)
         if function.__name__ not in _FUNCTIONS:
             raise _unsupported(f"numpy.{function.__name__}")
         try:
@@ -197,7 +193,7 @@ class Traced:
         raise _unsupported("indexing")
 
     def __getattr__(self, name: str) -> Any:
-        if name in _REDUCING_METHODS and self.tape.reduces:
+        if name in reductions.METHODS and self.tape.reduces:
             return partial(_reduce, name, self)
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(name)
@@ -250,22 +246,13 @@ class _UnsupportedAttributeError(ArgumentTypeError, AttributeError):
     """Also an AttributeError, so that `hasattr` works."""
 
 
-def _reduce(
-    name: str, /, a: Any, axis: Any = None, *rest: Any, keepdims: Any = False, **options: Any
-) -> Traced:
-    dtype = None
-    if name in ("sum", "prod", "mean"):
-        dtype, rest = (rest[0], rest[1:]) if rest else (options.pop("dtype", None), rest)
-    given = [key for key, value in options.items() if value is not None]
-    if rest or given or type(a) is not Traced:
+def _reduce(name: str, /, a: Any, *rest: Any, **options: Any) -> Traced:
+    """Records a reduction or a scan."""
+    if type(a) is not Traced:
         raise ArgumentTypeError(
-            f"{name} with {given or 'these arguments'} cannot be fused; pass only axis=, "
-            "keepdims= and, for sum, prod and mean, dtype="
+            f"{name} of a {type(a).__name__} cannot be fused; pass that array as an operand"
         )
-    # By name, since formulas are compared, and NumPy takes float64 to equal None.
-    named = None if dtype is None else dtypes.checked(np.dtype(dtype)).name
-    position = a.tape.position(a)
-    return a.tape.record("reduce", position, name, checked_axis(axis), bool(keepdims), named)
+    return a.tape.record(*reductions.instruction(name, a.tape.position(a), rest, options))
 
 
 def _clip(

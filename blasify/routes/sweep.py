@@ -2,21 +2,24 @@
 
 In stages, each pass of reductions is split in fixed parts that a second, small kernel joins in a
 fixed order, so results repeat bit for bit. A small input that many rows share is first packed in
-the order in which the threads read it.
+the order in which the threads read it. A scan that is split still takes one pass, in which each
+block waits for the totals of those before it.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.fusion import Fusion, Result
 from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, round_up
+from blasify.problems.operators import ARG_REDUCTIONS
 from blasify.problems.problem import Map
 from blasify.routes import sweep_schedule
 from blasify.routes.draft import Draft, Search
 from blasify.steps import Refusal
-from blasify.steps.sweeps import Sweep
+from blasify.steps.sweeps import TICKET_LINKS, Sweep
 
 # An input is packed if each of its elements is used this often, in at least so many terms in all.
 PACKING_USES = 32
@@ -46,7 +49,7 @@ def _solved(problem: Fusion, draft: Draft, is_lean: bool) -> Draft:
 
 def _add(draft: Draft, work: Fusion, is_lean: bool) -> None:
     target = draft.search.target
-    if not work.passes and len(work.outs) == 1:
+    if work.is_map and len(work.outs) == 1:
         draft.add(Map(work.expression, work.out))
         return
     if not target.is_gpu:
@@ -55,10 +58,34 @@ def _add(draft: Draft, work: Fusion, is_lean: bool) -> None:
         return
     work = work if is_lean else _packed(draft, work)
     step = sweep_schedule.schedule(work, target)
-    if sweep_schedule.splits(step, target, is_lean) == 1:
-        draft.add(step)
+    splits = sweep_schedule.splits(step, target, is_lean)
+    if splits == 1 or (not work.passes and all(map(work.is_long, work.outs))):
+        _add_step(draft, replace(step, splits=splits))
     else:
-        _in_stages(draft, step.work, is_lean)
+        _in_stages(draft, _with_extremes(step.work), is_lean)
+
+
+def _add_step(draft: Draft, step: Sweep) -> None:
+    if step.splits > 1 and step.work.scans:
+        count = step.tiles * step.splits * step.kept_threads * sum(step.scan_words)
+        links = draft.temporary((TICKET_LINKS + count,), dtypes.UINT64)
+        draft.add(Map(Expression.of(0.0, links.dtype), links))
+        step = replace(step, links=links)
+    draft.add(step)
+
+
+def _extreme(nodes: Sequence[Node], total: Node) -> Node:
+    """The maximum at which an argmax lies."""
+    value = total.arguments[0]
+    return Node(ARG_REDUCTIONS[total.operator], nodes[value].dtype, (value,))
+
+
+def _with_extremes(work: Fusion) -> Fusion:
+    """The parts of an argmax are joined by their maxima, so those are needed too."""
+    nodes = work.expression.nodes
+    wanted = [_extreme(nodes, node) for node in nodes if node.operator in ARG_REDUCTIONS]
+    nodes += tuple(node for node in wanted if node not in nodes)
+    return replace(work, expression=replace(work.expression, nodes=nodes))
 
 
 def _packed(draft: Draft, work: Fusion) -> Fusion:
@@ -84,7 +111,7 @@ def _in_stages(draft: Draft, work: Fusion, is_lean: bool) -> None:
     for stage in range(1, work.passes + 1):
         totals = work.totals(stage)
         parts = dict(zip(totals, _split(draft, work, totals, known, is_lean), strict=True))
-        joined = {total: _joined(nodes[total], view) for total, view in parts.items()}
+        joined = {total: _joined(nodes, total, parts) for total in totals}
         if stage == work.passes and not long:
             _join(draft, work, short, known | joined)
             return
@@ -95,7 +122,7 @@ def _in_stages(draft: Draft, work: Fusion, is_lean: bool) -> None:
     for group in filter(None, (long, short)):
         rest = work.giving(group, known)
         rest = rest if group is long else rest.regroup(work.kept_axes, [])
-        _add(draft, replace(rest, kept_rank=rest.out.rank), is_lean)
+        _add(draft, replace(rest, kept_rank=rest.out.rank) if rest.is_map else rest, is_lean)
 
 
 def _per_row(draft: Draft, work: Fusion, total: Node) -> View:
@@ -119,15 +146,18 @@ def _split(
     parts = [draft.temporary((*kept, splits), dtype, strides) for dtype in types]
     pairs = zip(step.work.outs, parts, strict=True)
     outs = tuple(replace(out, offset_bytes=view.offset_bytes) for out, view in pairs)
-    draft.add(replace(step, work=replace(step.work, outs=outs), splits=splits, split_stride=stride))
+    step = replace(step, work=replace(step.work, outs=outs), splits=splits, split_stride=stride)
+    _add_step(draft, step)
     return parts
 
 
-def _joined(total: Node, parts: View) -> Expression:
-    builder = Builder()
-    whole = builder.load(parts, total.dtype)
-    is_split = parts.shape[-1] > 1
-    return builder.finish(builder.apply(total.operator, total.dtype, whole) if is_split else whole)
+def _joined(nodes: Sequence[Node], total: int, parts: dict[int, View]) -> Expression:
+    node, builder = nodes[total], Builder()
+    if parts[total].shape[-1] == 1:
+        return Expression.of(parts[total], node.dtype)
+    values = [nodes.index(_extreme(nodes, node))] if node.operator in ARG_REDUCTIONS else []
+    arguments = tuple(builder.load(parts[p], nodes[p].dtype) for p in (*values, total))
+    return builder.finish(builder.add(node._replace(arguments=arguments)))
 
 
 def _join(draft: Draft, work: Fusion, pairs: list[Result], known: dict[int, Expression]) -> None:

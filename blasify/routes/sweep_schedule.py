@@ -3,7 +3,6 @@
 import math
 from dataclasses import replace
 
-from blasify.problems import dtypes
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import (
     SECTOR_BYTES,
@@ -41,13 +40,14 @@ def reuses(work: Fusion) -> bool:
     """Whether each element that a reduction reads serves several of its many rows."""
     long = [view for view in work.arrays if work.is_long(view)]
     most = max((view.nbytes // view.dtype.itemsize for view in long), default=0)
-    return work.passes > 0 and work.rows >= 64 and 3 * most <= math.prod(work.shape)
+    is_reused = work.rows >= 64 and 3 * most <= math.prod(work.shape)
+    return work.passes > 0 and not work.scans and is_reused
 
 
 def _guide(work: Fusion) -> View:
     """The array that it matters most to read or write in order."""
     long = [view for view in work.arrays if work.is_long(view)]
-    return max(long or (work.arrays if work.passes else work.outs), key=lambda view: view.nbytes)
+    return max(long or (work.outs if work.is_map else work.arrays), key=lambda view: view.nbytes)
 
 
 def ordered(work: Fusion) -> Fusion:
@@ -58,7 +58,7 @@ def ordered(work: Fusion) -> Fusion:
 
 def schedule(work: Fusion, target: Target) -> Sweep:
     work = ordered(work)
-    if not work.passes or not work.reduced:
+    if work.is_map or not work.reduced:
         return _map(work)
     wanted = target.multiprocessors * WANTED_THREADS
     if reuses(work):
@@ -77,6 +77,8 @@ def schedule(work: Fusion, target: Target) -> Sweep:
 
 def splits(step: Sweep, target: Target, is_lean: bool) -> int:
     """The parts to cut each row in. With `is_lean`, only as many as accuracy needs."""
+    if step.work.scans:
+        return 1 if is_lean or step.reduced_threads == 1 else ceil_div(step.loads, step.unroll)
     chain = step.loads * step.vector // step.kept_vector
     least = ceil_div(chain, LONGEST_CHAIN) if step.work.rounds else 1
     threads = round_up(step.jobs, step.kept_threads) * step.reduced_threads
@@ -105,18 +107,34 @@ def _vector(work: Fusion, axis: int) -> int:
     """Vectors of an array that is not aligned and dense would scatter a warp's accesses."""
     moving = [view for view in _leading(work) if view.strides[axis]]
     most = min(VECTOR_BYTES // max((v.dtype.itemsize for v in moving), default=VECTOR_BYTES), 8)
+    most = min([most, *(VECTOR_BYTES // size for size in _scan_bytes(work))])
     return min((view.widest_vector(axis, most) for view in moving), default=1)
+
+
+def _scan_bytes(work: Fusion) -> list[int]:
+    return [max(work.expression.nodes[scan].dtype.itemsize, 4) for scan in work.scans]
 
 
 def _term_bytes(work: Fusion, is_held: bool = False) -> int:
     """What is loaded for each term, or with `is_held` the registers that this takes."""
-    sizes = [view.dtype.itemsize for view in _leading(work) if view in work.inputs]
-    return max(sum(max(size, 4 if is_held else 2) for size in sizes), 4 if is_held else 2)
+    least = 4 if is_held else 2
+    views = [view for view in _leading(work) if view in work.inputs]
+    sizes = {view: max(view.dtype.itemsize, least) for view in views}
+    scanned = sum(_scan_bytes(work))
+    if work.scans and is_held:  # a scan takes the registers of inputs that nothing later needs
+        last = [a for t in work.totals(work.passes) for a in work.expression.nodes[t].arguments]
+        pairs = zip(work.results, work.outs, strict=True)
+        terms = work.terms(
+            [result for result, out in pairs if work.is_long(out)] or last, work.scans
+        )
+        needed = [work.expression.nodes[position].source for position in terms]
+        scanned += sum(size for view, size in sizes.items() if view in needed)
+    return max(sum(sizes.values()), scanned, least)
 
 
 def _total_words(work: Fusion) -> int:
-    nodes = (work.expression.nodes[t] for s in range(work.passes) for t in work.totals(s + 1))
-    return sum(max(dtypes.widened(node.dtype).itemsize // 4, 1) for node in nodes)
+    totals = (t for stage in range(work.passes) for t in work.totals(stage + 1))
+    return sum(max(work.total_bytes(total) // 4, 1) for total in totals)
 
 
 def _with_row_axis(work: Fusion, axis: int) -> Fusion:
@@ -145,7 +163,7 @@ def _along(work: Fusion) -> Sweep:
     """
     vector, element_bytes = _vector(work, len(work.shape) - 1), _guide(work).dtype.itemsize
     each, most = _loads(work, vector)
-    longest = most * MOST_THREADS if work.rereads else each * THREADS
+    longest = most * MOST_THREADS if work.holds else each * THREADS
     if vector == 2 and element_bytes == 4 and work.depth <= longest * vector:
         vector = 1  # which is about as quick, and shares its kernels with odd lengths
         each, most = _loads(work, vector)
@@ -168,11 +186,13 @@ def _along(work: Fusion) -> Sweep:
         return resident(threads, WARP, unroll, unroll // 2, min(each // unroll, most_rows))
     # Whole warps leave a smaller share of their loads spare, the more of them there are.
     classes = [(THREADS, few, ceil_div(few, 2))] * (few < each)
-    classes.append((THREADS * (1 + work.rereads), each, ceil_div(few, 2)))
-    classes += [(MOST_THREADS, most, ceil_div(most, 8))] * work.rereads
+    classes.append((THREADS * (1 + work.holds), each, ceil_div(few, 2)))
+    classes += [(MOST_THREADS, most, ceil_div(most, 8))] * work.holds
     for most_threads, unroll, spare in classes:
         if loads <= most_threads * unroll:
             return resident(round_up(ceil_div(loads, unroll), WARP), most_threads, unroll, spare)
+    if work.scans:
+        return Sweep(work, True, True, vector, 1, THREADS, unroll=most)
     return Sweep(work, True, True, vector, 1, classes[-1][0], unroll=each)
 
 
@@ -180,7 +200,7 @@ def _loads(work: Fusion, vector: int) -> tuple[int, int]:
     """The loads that a thread should make at once, and the most that it can keep."""
     each = min(_floor_power(REDUCING_BYTES // (vector * _term_bytes(work))), 16)
     most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
-    return min(each, most) if work.rereads else each, most
+    return min(each, most) if work.holds else each, most
 
 
 def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
@@ -193,6 +213,7 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
     )
     each = min(_floor_power(2 * REDUCING_BYTES // (vector * _term_bytes(work))), 16)
     most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
+    each = min(each, most) if work.scans else each
     across = min(power_of_two_above(columns), THREADS)
     narrowest = min(max(_floor_power(128 // (vector * _guide(work).dtype.itemsize)), 8), 32)
     if work.rereads and loads <= most * (MOST_THREADS // min(narrowest, across)):

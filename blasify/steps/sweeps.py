@@ -4,9 +4,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from blasify.problems.fusion import Fusion
-from blasify.problems.layout import ceil_div
+from blasify.problems.layout import View, ceil_div
+from blasify.problems.stored import hiding_defaults
+
+# The links that are set aside for the count of tickets, which then has a cache line to itself.
+TICKET_LINKS = 16
 
 
+@hiding_defaults("links")
 @dataclass(frozen=True)
 class Sweep:
     """A Fusion in one kernel, which passes over the terms once for each stage of reductions.
@@ -21,6 +26,10 @@ class Sweep:
 
     A resident kernel also serves rows that leave its last `spare` loads empty. With `most_threads`
     it serves any `reduced_threads` up to that.
+
+    A kernel with scans and `splits` makes one pass, and each part is one trip of `unroll` loads. It
+    may have long results in place of the reductions. Its blocks pass on their totals through
+    `links`, which are 64-bit words that have to start as zeros.
     """
 
     work: Fusion
@@ -36,6 +45,7 @@ class Sweep:
     split_stride: int = 0
     spare: int = 0
     most_threads: int = 0
+    links: View | None = None
 
     @property
     def kept_vector(self) -> int:
@@ -60,6 +70,17 @@ class Sweep:
         """The threads that it takes to cover the kept axes."""
         height = self.work.shape[0] if self.row_axis else self.work.rows // self.kept_vector
         return ceil_div(height, self.rows) * (self.work.rows // self.kept_vector // height)
+
+    @property
+    def tiles(self) -> int:
+        """The blocks that it takes to cover the kept axes."""
+        return ceil_div(self.jobs, self.kept_threads)
+
+    @property
+    def scan_words(self) -> list[int]:
+        """For each scan, the 32-bit words that the totals of a thread's rows take."""
+        nodes = (self.work.expression.nodes[scan] for scan in self.work.scans)
+        return [ceil_div(self.rows * self.kept_vector * node.dtype.itemsize, 4) for node in nodes]
 
     def __str__(self) -> str:
         parts = f" in {self.splits} parts" if self.splits > 1 else ""

@@ -347,7 +347,7 @@ SQUARE = np.ones((4, 4), np.float32)
         (lambda x: np.max(x, where=SQUARE > 0), "where"),
         (lambda x: (x * 1j).max(), "complex64"),
         (lambda x: x.mean(dtype=int), "int64"),
-        (lambda x: x.cumsum(0), "cumsum"),
+        (lambda x: np.median(x, 0), "median"),
         (lambda x: [x, x], "list"),
         (lambda x: (), "tuple"),
         (lambda x: (x + SQUARE[:0, :, None]).max(0), "no elements"),

@@ -13,7 +13,7 @@ constexpr int MOST_THREADS = 4096, STACK_BYTES = 1 << 16;
 alignas(64) static char stacks[MOST_THREADS][STACK_BYTES];
 static ucontext_t scheduler, fibers[MOST_THREADS];
 static bool finished[MOST_THREADS];
-static unsigned thread;
+static unsigned thread, shuffles[MOST_THREADS];
 static char* shared;
 static int shared_bytes;
 static void (*kernel)(const void*);
@@ -43,13 +43,19 @@ char* cluster_address(char*, int rank) { return shared + rank * shared_bytes; }
 
 void __syncthreads() { swapcontext(&fibers[thread], &scheduler); }
 
-int __shfl_xor_sync(unsigned, int value, int mask) {
-  static int values[MOST_THREADS];
-  values[thread] = value;
+// A thread's shuffles take turns at two places, so that one barrier each keeps them apart.
+int __shfl_sync(unsigned, int value, int lane) {
+  static int values[2][MOST_THREADS];
+  int* const place = values[shuffles[thread]++ % 2];
+  place[thread] = value;
   __syncthreads();
-  value = values[thread ^ mask];
-  __syncthreads();
-  return value;
+  return place[thread - thread % 32 + lane % 32];
+}
+
+int __shfl_xor_sync(unsigned all, int value, int mask) { return __shfl_sync(all, value, thread % 32 ^ mask); }
+
+int __shfl_up_sync(unsigned all, int value, unsigned lanes) {
+  return __shfl_sync(all, value, thread % 32 - (thread % 32 < lanes ? 0 : lanes));
 }
 
 void emulated_fft(void* points, int size, int per_thread, bool is_double) {
@@ -105,7 +111,7 @@ int launch(void (*entry)(const void*), const char* packed, int packed_bytes, uns
       fibers[thread].uc_stack = {stacks[thread], 0, STACK_BYTES};
       fibers[thread].uc_link = &scheduler;
       makecontext(&fibers[thread], [] { kernel(parameters), finished[thread] = true; }, 0);
-      finished[thread] = false;
+      finished[thread] = false, shuffles[thread] = 0;
     }
     for (bool running = true; running;) {
       running = false;

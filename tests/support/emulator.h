@@ -27,6 +27,8 @@ extern Index threadIdx, blockIdx, blockDim, gridDim;
 char* cluster_address(char*, int rank);
 void __syncthreads();
 int __shfl_xor_sync(unsigned, int value, int mask);
+int __shfl_up_sync(unsigned, int value, unsigned lanes);
+int __shfl_sync(unsigned, int value, int lane);
 void emulated_fft(void* points, int size, int per_thread, bool is_double);
 ONE(fabs) ONE(sqrt) ONE(cbrt) ONE(ceil) ONE(floor) ONE(trunc) ONE(rint) ONE(exp) ONE(exp2)
 ONE(expm1) ONE(erf) ONE(erfc) ONE(log) ONE(log2) ONE(log10) ONE(log1p) ONE(sin) ONE(cos) ONE(tan)
@@ -37,6 +39,7 @@ double fma(double, double, double);
 }
 
 template <class T> T __ldcs(const T* address) { return *address; }
+template <class T> T atomicAdd(T* address, T value) { return (*address += value) - value; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {
   const unsigned long long bytes = (unsigned long long)high << 32 | low;

@@ -1,5 +1,6 @@
 """Runs a Sweep with NumPy: a block of rows at a time, and a block of their terms at a time."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from blasify.backends.cpu import expressions, floats
 from blasify.backends.cpu.memory import Memory
 from blasify.problems import dtypes, operators
+from blasify.problems.expression import Node
 from blasify.problems.fusion import Fusion, identity
 from blasify.problems.layout import Block, Scalar, Shape, View, block_shape, blocks
 from blasify.steps.sweeps import Sweep
@@ -22,13 +24,26 @@ def run_sweep(step: Sweep, memory: Memory) -> None:
     work = step.work
     if step.splits > 1:  # the first part takes every term, which comes to the same total
         for result, out in zip(work.results, work.outs, strict=True):
+            if work.is_long(out):
+                continue
             whole = (step.splits, *out.shape), (step.split_stride, *out.strides)
             parts = replace(out, shape=whole[0], strides=whole[1]).compact()
             memory.array(parts)[...] = identity(work.expression.nodes[result])
     arrays = {view: memory.array(view.compact()) for view in work.views if type(view) is View}
     block = block_shape(work.views, range(len(work.shape)), expressions.BLOCK_ELEMENTS)
+    if work.scans:
+        block = _in_c_order(work, block)
     for rows in blocks(work.shape[: work.kept_rank], block[: work.kept_rank]):
         _Rows(work, arrays, memory, rows, block).run()
+
+
+def _in_c_order(work: Fusion, block: Shape) -> Shape:
+    """A block that is no larger, and whose terms follow one another."""
+    extents, room = list(block), math.prod(block[work.kept_rank :])
+    for axis in reversed(work.reduced):
+        extents[axis] = max(min(work.shape[axis], room), 1)
+        room //= work.shape[axis]
+    return tuple(extents)
 
 
 class _Rows:
@@ -61,24 +76,53 @@ class _Rows:
     def _pass(self, roots: Sequence[int]) -> Iterator[tuple[Block, dict[int, Any]]]:
         if not roots:
             return
-        work, terms = self.work, self.work.terms(roots)
+        work, terms, carries = self.work, self.work.terms(roots), dict[int, Any]()
         for part in blocks(work.shape[work.kept_rank :], self.block[work.kept_rank :]):
             values = dict(self.known)
             for position in terms:
-                values[position] = self._value(position, values, self.rows + part)
+                if position in work.scans:
+                    values[position] = self._scan(position, values, self.rows + part, carries)
+                else:
+                    values[position] = self._value(position, values, self.rows + part)
             yield self.rows + part, values
 
+    def _terms(self, value: Any, part: Block) -> NDArray[Any]:
+        terms = floats.flushed(value) if self.work.expression.ftz else value
+        return np.broadcast_to(terms, tuple(map(len, part)))
+
+    def _scan(
+        self, position: int, values: dict[int, Any], part: Block, carries: dict[int, Any]
+    ) -> NDArray[Any]:
+        node = self.work.expression.nodes[position]
+        ufunc = operators.ufunc_named(operators.SCANS[node.operator])
+        is_sum = node.operator in ("cumsum", "logcumsumexp")
+        wide = _SUMMED_AS.get(node.dtype, node.dtype) if is_sum else node.dtype
+        terms = self._terms(values[node.arguments[0]], part)
+        lines = terms.astype(wide).reshape(*map(len, self.rows), -1)
+        if position in carries:
+            lines[..., 0] = ufunc(carries[position], lines[..., 0])
+        ufunc.accumulate(lines, -1, wide, lines)
+        carries[position] = lines[..., -1]
+        return lines.reshape(terms.shape).astype(node.dtype, copy=False)
+
     def _reduce(self, totals: list[int]) -> None:
-        work, so_far = self.work, dict[int, Any]()
+        work, so_far, extremes = self.work, dict[int, Any](), dict[int, Any]()
         nodes = {position: work.expression.nodes[position] for position in totals}
-        for part, values in self._pass([node.arguments[0] for node in nodes.values()]):
+        axes = tuple(work.reduced)
+        for part, values in self._pass([a for node in nodes.values() for a in node.arguments]):
             for position, node in nodes.items():
+                terms = self._terms(values[node.arguments[0]], part)
+                if node.operator in operators.ARG_REDUCTIONS:
+                    pair = _locate(node, terms, values[node.arguments[1]], axes)
+                    if position in so_far:
+                        both = zip((extremes[position], so_far[position]), pair, strict=True)
+                        best, indices = (np.concatenate(each, -1) for each in both)
+                        pair = _locate(node, best, indices, axes)
+                    extremes[position], so_far[position] = pair
+                    continue
                 ufunc = operators.ufunc_named(operators.REDUCTIONS[node.operator])
                 wide = _SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
-                terms = values[node.arguments[0]]
-                terms = floats.flushed(terms) if work.expression.ftz else terms
-                terms = np.broadcast_to(terms, tuple(map(len, part)))
-                total = ufunc.reduce(terms, tuple(work.reduced), wide or node.dtype, keepdims=True)
+                total = ufunc.reduce(terms, axes, wide or node.dtype, keepdims=True)
                 so_far[position] = ufunc(so_far[position], total) if position in so_far else total
         self.known |= {p: total.astype(nodes[p].dtype) for p, total in so_far.items()}
 
@@ -104,3 +148,10 @@ class _Rows:
     def _write(self, pairs: list[tuple[int, View]], values: dict[int, Any], part: Block) -> None:
         for result, out in pairs:
             self._piece(out, part)[...] = values[result]
+
+
+def _locate(node: Node, terms: NDArray[Any], indices: NDArray[Any], axes: Shape) -> tuple[Any, Any]:
+    """The extreme of `terms`, and the least of the indices at which it lies."""
+    extreme = getattr(terms, operators.ARG_REDUCTIONS[node.operator])(axes, keepdims=True)
+    matches = (terms == extreme) | (terms != terms)
+    return extreme, np.where(matches, indices, np.iinfo(node.dtype).max).min(axes, keepdims=True)

@@ -4,12 +4,13 @@ from collections.abc import Iterable, Sequence
 
 from blasify.backends.cuda.kernels.source import Source, c_type
 from blasify.problems import dtypes
-from blasify.problems.layout import View
-from blasify.problems.operators import REDUCTIONS
+from blasify.problems.layout import IotaView, View, dense_strides
+from blasify.problems.operators import ARG_REDUCTIONS
 from blasify.steps.sweeps import Sweep
 
 _LOAD = "(const Parameters& p, Arrays& a, index_t k, int u)"
 _COMPUTE = "(const Parameters& p, Arrays& a, Row& r, int row, int u, int lane)"
+_SCAN = "(const Parameters& p, Arrays& a, Rows& rows, Team& team, F inside)"
 # Operators that pass on a relative error of their arguments, and make nothing more of it.
 _PROPORTIONAL = frozenset(("multiply", "divide", "square", "negative", "reciprocal"))
 
@@ -19,6 +20,7 @@ class Passes:
         self.step, self.work, self.source = step, step.work, source
         self.nodes = step.work.expression.nodes
         self.loaded: set[View] = set()
+        self.scanned: set[int] = set()
         self.exact = self._exact()
 
     def text(self) -> str:
@@ -29,17 +31,24 @@ class Passes:
             if not varies
         ]
         passes = (self._pass(number) for number in range(work.passes + 2))
-        return "\n".join(["struct Row {", *members, "};", "template <int> struct Pass;", *passes])
+        rows = "typedef Row Rows[ROWS][KEPT_VECTOR];"
+        return "\n".join(
+            ["struct Row {", *members, "};", rows, "template <int> struct Pass;", *passes]
+        )
 
     def _pass(self, number: int) -> str:
         work = self.work
         totals = work.totals(number)
         pairs = list(zip(work.results, work.outs, strict=True))
         written = [pair for pair in pairs if number > work.passes and work.is_long(pair[1])]
-        roots = [self.nodes[total].arguments[0] for total in totals] + [r for r, _ in written]
-        terms = work.terms(roots)
+        roots = [a for total in totals for a in self.nodes[total].arguments]
+        roots += [result for result, _ in written]
+        terms = work.terms(roots, self.scanned)
+        scans = [p for p in terms if p in work.scans and p not in self.scanned]
+        if self.step.resident:
+            self.scanned.update(scans)
 
-        visit = [f"const {self._type(p)} v{p} = {self._value(p)};" for p in terms]
+        visit = self._computed(roots)
         visit += [f"r.v{total} = {self._accumulated(total)};" for total in totals]
         settle = [
             f"r.v{position} = {self._value(position)};"
@@ -48,7 +57,7 @@ class Passes:
         ]
         if number == work.passes:
             settle += self._results(pair for pair in pairs if not work.is_long(pair[1]))
-        early, late = self._loads(number, terms)
+        early, late = self._loads(number, terms, scans)
         each = [f"f({self.nodes[t].operator.title()}(), r.v{t}, other.v{t});" for t in totals]
         functions = [
             function(f"static FUNCTION void load{_LOAD}", early),
@@ -59,9 +68,33 @@ class Passes:
                 "template <class F> static FUNCTION void each_total(Row& r, Row& other, F f)", each
             ),
         ]
+        if work.scans:
+            lines = [line for scan in scans for line in self._scan(scan)]
+            functions.append(
+                function(f"template <class F> static FUNCTION void scan{_SCAN}", lines)
+            )
         return "\n".join([f"template <> struct Pass<{number}> {{", *functions, "};"])
 
-    def _loads(self, number: int, terms: Sequence[int]) -> tuple[list[str], list[str]]:
+    def _computed(self, roots: Sequence[int]) -> list[str]:
+        terms = self.work.terms(roots, self.work.scans)
+        return [f"const {self._type(p)} v{p} = {self._value(p)};" for p in terms]
+
+    def _scan(self, scan: int) -> list[str]:
+        (term,) = self.nodes[scan].arguments
+        return [
+            "EACH(u, UNROLL) EACH(row, ROWS) EACH(lane, VECTOR) {",
+            f"  a.s{scan}.skip(row, u, lane);",
+            "  if (!inside(u)) continue;",
+            "  const Row& r = rows[row][lane % KEPT_VECTOR];",
+            *(f"  {line}" for line in self._computed([term])),
+            f"  a.s{scan}.at(row, u, lane) = {self._name(term)};",
+            "}",
+            f"a.s{scan}.scan(team);",
+        ]
+
+    def _loads(
+        self, number: int, terms: Sequence[int], scans: Sequence[int]
+    ) -> tuple[list[str], list[str]]:
         """What to load at the start of a trip, and what only just before its use."""
         work, step = self.work, self.step
         sources = (self.nodes[position].source for position in terms)
@@ -73,6 +106,8 @@ class Passes:
             # What the rows have in common is in the cache, and is not worth its registers.
             late = [view for view in views if work.is_common(view) and step.reduced_threads > 1]
             late += [view for view in views if not view.load_bytes and view not in late]
+            scanned = [self.nodes[position].source for position in work.terms(scans)]
+            late = [view for view in late if view not in scanned]
             views = [view for view in views if view not in self.loaded and view not in late]
             self.loaded.update(views)
         early, later = (
@@ -84,15 +119,22 @@ class Passes:
         return f"a.x{self.source.arrays.index(view, 1)}"
 
     def _type(self, position: int) -> str:
-        return c_type(dtypes.widened(self.nodes[position].dtype))
+        node = self.nodes[position]
+        if node.operator in ARG_REDUCTIONS:
+            return f"Located<{', '.join(map(self._type, node.arguments))}>"
+        return c_type(dtypes.widened(node.dtype))
 
     def _name(self, position: int) -> str:
+        if self.nodes[position].operator in ARG_REDUCTIONS:
+            return f"r.v{position}.index"
         return f"v{position}" if self.work.varies[position] else f"r.v{position}"
 
     def _value(self, position: int) -> str:
         node = self.nodes[position]
         if isinstance(node.source, View):
             return f"held({self._array(node.source)}.at(row, u, lane))"
+        if position in self.work.scans:
+            return f"a.s{position}.at(row, u, lane)"
         names = [self._name(argument) for argument in node.arguments]
         is_loose = node.dtype == dtypes.FLOAT32 and position not in self.exact
         if is_loose and self.work.varies[position] and node.operator in ("divide", "reciprocal"):
@@ -113,12 +155,20 @@ class Passes:
 
     def _accumulated(self, total: int) -> str:
         node = self.nodes[total]
-        assert node.operator in REDUCTIONS
+        if node.operator in ARG_REDUCTIONS:
+            how = "of_later" if self._rises(node.arguments[1]) else "of"
+            pair = ", ".join(map(self._name, node.arguments))
+            return f"{node.operator.title()}::{how}(r.v{total}, {{{pair}}})"
         term = self.nodes[node.arguments[0]]
         if node.operator == "sum" and term.operator in ("multiply", "square"):
             first, second = self._name(term.arguments[0]), self._name(term.arguments[-1])
             return f"op::multiply_add({first}, {second}, r.v{total})"
         return f"{node.operator.title()}::of(r.v{total}, {self._name(node.arguments[0])})"
+
+    def _rises(self, index: int) -> bool:
+        """Whether a node counts the terms in the order in which the kernel walks them."""
+        view, rank = self.nodes[index].source, self.work.kept_rank
+        return type(view) is IotaView and view.strides[rank:] == dense_strides(view.shape[rank:])
 
     def _results(self, pairs: Iterable[tuple[int, View]]) -> list[str]:
         return [

@@ -2,7 +2,10 @@
 // array IS_LONG, which is to say that it moves along the reduced axes.
 
 constexpr int KEPT_VECTOR = VECTOR_ALONG_TERMS ? 1 : VECTOR, TERM_VECTOR = VECTOR / KEPT_VECTOR;
-#define STRIDE int(REDUCED_THREADS * TERM_VECTOR)
+// The terms from one of a thread's vectors to the next, and from one trip to the next. With SCANS
+// each warp takes a run of its own.
+#define STRIDE int((SCANS ? IN_WARP : REDUCED_THREADS) * TERM_VECTOR)
+#define TRIP (UNROLL * int(REDUCED_THREADS * TERM_VECTOR))
 typedef decltype(Parameters().kept.at(0)) offsets_t;
 
 #define EACH(name, count) _Pragma("unroll") for (int name = 0; name < (count); ++name)

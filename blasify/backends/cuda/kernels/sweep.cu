@@ -1,11 +1,10 @@
-// A Fusion in one kernel; `Sweep` in steps.py describes how threads share it.
+// A Fusion in one kernel; `Sweep` in steps/sweeps.py describes how threads share it.
 //
 // `Arrays` has a Share of each array, and `Row` the values that do not vary along the reduced axes.
 // Pass<0> works out those that need no reduction, Pass<1> to Pass<PASSES> reduce, and the one after
 // writes the long results. A thread reads all that it needs of an element before it writes there,
 // so an out may be an input.
 
-typedef Row Rows[ROWS][KEPT_VECTOR];
 #define EACH_ROW EACH(row, ROWS) EACH(lane, KEPT_VECTOR)
 
 struct Thread {
@@ -13,6 +12,9 @@ struct Thread {
   bool present[ROWS];
   index_t first, end;  // of its terms
   int turn;            // the totals that it has exchanged
+#if SCANS
+  Team team = {nullptr, turn};
+#endif
 };
 
 // Left alone, the compiler moves each load down to its first use, past the branches of a division or
@@ -26,6 +28,10 @@ template <int PASS, int KNOWN> FUNCTION void trip(const Parameters& p, Thread& t
   EACH(u, UNROLL) {
     if (inside(u)) Pass<PASS>::load(p, arrays, k, u);
   }
+#if SCANS
+  pin_loads();
+  Pass<PASS>::scan(p, arrays, rows, thread.team, inside);
+#endif
   EACH(u, AHEAD) {
     if (inside(u)) Pass<PASS>::load_late(p, arrays, k, u);
   }
@@ -46,10 +52,12 @@ template <int PASS, class F> FUNCTION void each_total(Rows& rows, Rows& others, 
 
 template <int PASS> FUNCTION void walk(const Parameters& p, Thread& thread, Rows& rows) {
   index_t k = thread.first;
-  if constexpr (RESIDENT) {
+  thread.arrays.restart_scans();
+  if constexpr (RESIDENT || CHAINED) {
     trip<PASS, SURE>(p, thread, rows, k);
   } else {
-    const auto is_whole = [&] { return k + (UNROLL - 1) * STRIDE < thread.end; };
+    // The threads of a scan wait for each other, so all must make the same trips.
+    const auto is_whole = [&] { return SCANS ? k - lead() + TRIP <= thread.end : k + (UNROLL - 1) * STRIDE < thread.end; };
 #pragma unroll 1
     while (is_whole()) {
       if constexpr (CHUNK && PASS <= PASSES) {
@@ -58,14 +66,14 @@ template <int PASS> FUNCTION void walk(const Parameters& p, Thread& thread, Rows
         EACH_ROW chunk[row][lane] = rows[row][lane];
         each_total<PASS>(chunk, chunk, Restart());
 #pragma unroll 1
-        for (int n = 0; n < CHUNK && is_whole(); ++n, k += UNROLL * STRIDE) trip<PASS, UNROLL>(p, thread, chunk, k);
+        for (int n = 0; n < CHUNK && is_whole(); ++n, k += TRIP) trip<PASS, UNROLL>(p, thread, chunk, k);
         each_total<PASS>(rows, chunk, Absorb());
       } else {
         trip<PASS, UNROLL>(p, thread, rows, k);
-        k += UNROLL * STRIDE;
+        k += TRIP;
       }
     }
-    if (UNROLL > 1 && k < thread.end) trip<PASS, 1>(p, thread, rows, k);
+    if (SCANS ? k - lead() < thread.end : UNROLL > 1 && k < thread.end) trip<PASS, !SCANS>(p, thread, rows, k);
   }
 }
 
@@ -85,11 +93,15 @@ template <int PASS> FUNCTION void passes_from(const Parameters& p, Thread& threa
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parameters p) {
+#if CHAINED
+  index_t split = take_ticket(LINKS_ARRAY);
+#else
   index_t split = blockIdx.x;
+#endif
   const index_t tile = SPLIT ? p.tiles.take(split) : split;
   Thread thread;
   thread.turn = 0;
-  thread.first = (SPLIT ? split * p.part : 0) + reduced_thread() * TERM_VECTOR;
+  thread.first = (SPLIT ? split * p.part : 0) + lead();
   thread.end = SPLIT ? op::minimum(p.terms.size, (split + 1) * p.part) : p.terms.size;
 
   // A thread past the end goes over the last row again, and stores nothing.
@@ -108,6 +120,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
   pin_loads();
 
   __shared__ Slots slots[2];
+#if SCANS
+  thread.team.slots = slots, thread.team.split = split;
+#endif
+#if CHAINED
+  thread.team.links = LINKS_ARRAY + TICKET_LINKS + int64(tile) * p.splits * LINKS * KEPT_THREADS + kept_thread();
+#endif
   Rows rows;
   passes_from<0>(p, thread, rows, slots);
   if constexpr (HAS_LONG) walk<PASSES + 1>(p, thread, rows);

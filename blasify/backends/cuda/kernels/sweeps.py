@@ -3,9 +3,8 @@
 from blasify.backends.cuda.kernels.contractions import STREAM_BYTES
 from blasify.backends.cuda.kernels.passes import Passes, function
 from blasify.backends.cuda.kernels.source import Kernel, Source, c_type, template
-from blasify.problems import dtypes
 from blasify.problems.layout import VECTOR_BYTES, IotaView, PaddedView, View, ceil_div, round_up
-from blasify.steps.sweeps import Sweep
+from blasify.steps.sweeps import TICKET_LINKS, Sweep
 
 # A thread adds up about this many terms, and then adds that to its total.
 CHUNK_TERMS = 256
@@ -15,20 +14,21 @@ AHEAD = 8
 
 def sweep_kernel(step: Sweep) -> Kernel:
     work = step.work
-    source = Source(work.expression, work.out, work.outs[:-1])
+    links = [step.links] if step.links else []
+    source = Source(work.expression, work.out, [*work.outs[:-1], *links])
     source.count_up_to(max(work.rows, work.depth, step.splits * step.split_stride))
     columns = source.axes("kept", work.kept[1:] if step.row_axis else work.kept)
     source.axes("rows", [0] if step.row_axis else [])
     source.axes("terms", work.reduced)
-    tiles = ceil_div(step.jobs, step.kept_threads)
     trip = step.stride * step.unroll
-    source.divisors(tiles=tiles, columns=columns // step.kept_vector)
+    source.divisors(tiles=step.tiles, columns=columns // step.kept_vector)
     source.indices(part=round_up(ceil_div(work.depth, step.splits), trip))
     source.offsets(split_stride=step.split_stride)
 
     block, threads = _define_block(step, source)
     each = step.vector // step.kept_vector
     chunks = work.rounds and step.loads * each > 2 * CHUNK_TERMS
+    sure = min(step.unroll - step.spare, work.depth // step.stride)
     source.define(
         THREADS_ALONG_TERMS=step.threads_along_terms,
         VECTOR_ALONG_TERMS=step.vector_along_terms,
@@ -39,8 +39,11 @@ def sweep_kernel(step: Sweep) -> Kernel:
         AHEAD=max(AHEAD // step.vector**2, 1),
         TERM_RANK=len(work.reduced),
         RESIDENT=step.resident,
-        SURE=min(step.unroll - step.spare, work.depth // step.stride) if step.resident else 0,
+        SURE=sure if step.resident and (not work.scans or step.reduced_threads == 1) else 0,
         SPLIT=step.splits > 1,
+        SCANS=bool(work.scans),
+        CHAINED=bool(links),
+        LINKS=sum(step.scan_words),
         CHUNK=ceil_div(CHUNK_TERMS, step.unroll * each) if chunks else 0,
         PASSES=work.passes,
         HAS_LONG=any(map(work.is_long, work.outs)),
@@ -48,13 +51,15 @@ def sweep_kernel(step: Sweep) -> Kernel:
         # Two large blocks hide each other's barriers. 0 leaves the choice to the compiler.
         BLOCKS=1024 // threads if threads > (512 if step.most_threads else 256) else 0,
     )
-    totals = [work.expression.nodes[t] for s in range(work.passes) for t in work.totals(s + 1)]
-    widest = max((dtypes.widened(node.dtype).itemsize for node in totals), default=1)
-    source.define(TOTAL_BYTES=widest)
-    code = [template("shares"), template("totals"), _arrays(step, source)]
-    return source.assemble(
-        "sweep", [*code, Passes(step, source).text()], tiles * step.splits, block
-    )
+    totals = [work.total_bytes(t) for stage in range(work.passes) for t in work.totals(stage + 1)]
+    source.define(TOTAL_BYTES=max([1, *totals, *(4 * words for words in step.scan_words)]))
+    if links:
+        source.indices(splits=step.splits)
+        source.define(LINKS_ARRAY=f"FIRST{len(source.arrays) - 1}", TICKET_LINKS=TICKET_LINKS)
+    code = [template(name) for name in ("shares", "reductions", "totals")]
+    code += [template("scans")] * bool(work.scans)
+    code += [_arrays(step, source), Passes(step, source).text()]
+    return source.assemble("sweep", code, step.tiles * step.splits, block)
 
 
 def _define_block(step: Sweep, source: Source) -> tuple[tuple[int, int], int]:
@@ -83,14 +88,18 @@ def _define_block(step: Sweep, source: Source) -> tuple[tuple[int, int], int]:
 def _arrays(step: Sweep, source: Source) -> str:
     outs = [0, *range(source.first_other, len(source.arrays))]
     members, aims, long, short = [], [], list[str](), list[str]()
-    for number, view in enumerate(source.arrays):
+    for number, view in enumerate(source.arrays[: -1 if step.links else None]):
         members.append(f"  Share<{_share(step, number, view, number in outs)}> x{number};")
         aims.append(f"x{number}.aim(p, FIRST{number}{' + part' * (number in outs)}, rows, k);")
         if number in outs and step.work.is_long(view):
             long.append(f"x{number}.save(p, row, k, u);")
         elif number in outs:
             short.append(f"x{number}.save(p, row, 0, 0);")
+    for number, scan in enumerate(step.work.scans):
+        node, link = step.work.expression.nodes[scan], sum(step.scan_words[:number])
+        members.append(f"  Running<{node.operator.title()}, {c_type(node.dtype)}, {link}> s{scan};")
     functions = [
+        function("FUNCTION void restart_scans()", [f"s{s}.restart();" for s in step.work.scans]),
         function(
             "FUNCTION void aim(const Parameters& p, const offsets_t* rows, index_t k, int64 part)",
             aims,

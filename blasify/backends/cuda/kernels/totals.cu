@@ -1,52 +1,4 @@
-// The reductions of a Sweep: where each starts, how it takes in a value, and how threads join theirs.
-
-// One instruction each, where the card has it.
-namespace quick {
-using op::add, op::multiply, op::maximum, op::minimum, op::fmax, op::fmin;
-#if __CUDA_ARCH__ >= 800
-FUNCTION float maximum(float a, float b) {
-  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-FUNCTION float minimum(float a, float b) {
-  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
-  return a;
-}
-#endif
-#ifdef __CUDA_ARCH__
-FUNCTION float inverse_root(float a) { return ::rsqrtf(a); }
-FUNCTION void warp_barrier() { __syncwarp(); }
-#else
-FUNCTION float inverse_root(float a) { return 1 / op::sqrt(a); }
-FUNCTION void warp_barrier() {}
-#endif
-}  // namespace quick
-
-template <class T> constexpr bool is_float = T(0.5) != T(0) && T(0.5) != T(1);
-template <class T> FUNCTION T highest() {
-  if constexpr (is_float<T>) return __uint_as_float(0x7f800000);
-  else return T(~uint64(0) >> (64 - 8 * sizeof(T) + op::is_signed<T>));
-}
-template <class T> FUNCTION T lowest() {
-  if constexpr (is_float<T>) return -highest<T>();
-  else return op::invert(highest<T>());
-}
-template <class T> FUNCTION T nan_or(T other) {
-  if constexpr (is_float<T>) return __uint_as_float(0x7fc00000);
-  else return other;
-}
-
-#define REDUCTION(Name, ufunc, start)                                                 \
-  struct Name {                                                                       \
-    template <class T> static FUNCTION T identity() { return start; }                 \
-    template <class T> static FUNCTION T of(T a, T b) { return quick::ufunc(a, b); }  \
-  };
-REDUCTION(Sum, add, T{})
-REDUCTION(Prod, multiply, T(1))
-REDUCTION(Max, maximum, lowest<T>())
-REDUCTION(Min, minimum, highest<T>())
-REDUCTION(Nanmax, fmax, nan_or(lowest<T>()))
-REDUCTION(Nanmin, fmin, nan_or(highest<T>()))
+// How the threads of a Sweep join their totals.
 
 // Of the threads that share a row, IN_WARP are in one warp, LANE_STEP lanes apart.
 #define WARPS int(SLOTS == 1 ? 1 : REDUCED_THREADS / IN_WARP)
@@ -58,6 +10,12 @@ FUNCTION unsigned kept_thread() {
 FUNCTION unsigned reduced_thread() {
   if (RUN_TIME_BLOCK) return threadIdx.x;
   return REDUCED_THREADS == 1 ? 0 : THREADS_ALONG_TERMS ? threadIdx.x % REDUCED_THREADS : threadIdx.x / KEPT_THREADS;
+}
+
+// How far a thread's first term lies past that of its row's first thread.
+FUNCTION index_t lead() {
+  if (!SCANS) return reduced_thread() * TERM_VECTOR;
+  return (reduced_thread() / IN_WARP * IN_WARP * UNROLL + reduced_thread() % IN_WARP) * TERM_VECTOR;
 }
 
 // What is done to each total of a pass, given the same total of another Row.
