@@ -5,6 +5,7 @@ from blasify import frameworks as frameworks
 from blasify.adaptive.numba_jit import jit
 from blasify.adaptive.raw import RawKernel, RawModule
 from blasify.arrays.computed import iota
+from blasify.arrays.conjugate import conj
 from blasify.arrays.iq import iq
 from blasify.arrays.views import view
 from blasify.errors import BlasifyError, CannotRewrite
@@ -17,6 +18,7 @@ from blasify.operations.filtering import fft_filter, lags, pulse_compress
 from blasify.operations.fused import fused
 from blasify.operations.planned import clear_caches, plan
 from blasify.operations.transforms import fft, ifft, irfft, rfft
+from blasify.operations.triangular import solve_triangular
 from blasify.rewriting import rewrite
 
 __version__ = "0.1.0"
@@ -32,6 +34,7 @@ __all__ = [
     "ceil",
     "clear_caches",
     "compare",
+    "conj",
     "correlate",
     "dropin",
     "einsum",
@@ -54,6 +57,7 @@ __all__ = [
     "reference",
     "rewrite",
     "rfft",
+    "solve_triangular",
     "tensordot",
     "transpose",
     "view",

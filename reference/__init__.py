@@ -5,7 +5,7 @@ Options that only choose how to compute, such as `route`, are accepted and ignor
 """
 
 from . import dropin
-from .contraction import einsum, leaky_contract, tensordot, transpose
+from .contraction import conj, einsum, leaky_contract, tensordot, transpose
 from .correlation import correlate
 from .dropin import (
     abs_complex,
@@ -18,6 +18,7 @@ from .filtering import fft_filter, iq, lags, pulse_compress
 from .fusion import fused
 from .pointwise import abs, add, ceil, elementwise, fma, multiply
 from .transforms import fft, ifft, irfft, rfft
+from .triangular import solve_triangular
 
 __all__ = [
     "abs",
@@ -26,6 +27,7 @@ __all__ = [
     "add_ints",
     "ceil",
     "ceil_tensor",
+    "conj",
     "correlate",
     "dropin",
     "einsum",
@@ -43,6 +45,7 @@ __all__ = [
     "multiply",
     "pulse_compress",
     "rfft",
+    "solve_triangular",
     "tensordot",
     "transpose",
     "unpack_pulse_compress_transpose",

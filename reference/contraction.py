@@ -22,14 +22,21 @@ def einsum(
     epilogue: Callable[[Any], Any] | None = None,
     precision: str = "highest",
     route: str | None = None,
+    dtype: Any = None,
+    optimize: Any = True,
 ) -> Any:
     arrays = [np.asarray(operand) for operand in operands]
-    dtype = _result_dtype(arrays)
+    dtype = _result_dtype(arrays) if dtype is None else np.dtype(dtype)
     wide = [doubled(array, dtype) for array in arrays]
     # NumPy's optimised path is needed for large products, and fails on some degenerate ones.
     optimize = sum(array.size for array in arrays) > 20_000 and all(a.size for a in arrays)
     with np.errstate(all="ignore"):
         return finish(np.einsum(subscripts, *wide, optimize=optimize), dtype, epilogue, out)
+
+
+def conj(x: Any) -> Any:
+    x = np.asarray(x)
+    return x.conj()[()]
 
 
 def leaky_contract(a: Any, b: Any, slope: Any, *, out: Any = None, route: str | None = None) -> Any:

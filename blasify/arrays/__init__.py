@@ -11,16 +11,19 @@ from numpy.typing import NDArray
 
 from blasify.arrays import numpy_kind, scalars
 from blasify.arrays.computed import Iota, IotaSpec, Padded
+from blasify.arrays.conjugate import Conjugate
 from blasify.arrays.iq import IQ
-from blasify.arrays.kind import Kind, NeedsCopy, Padding, Signature, Spec
+from blasify.arrays.kind import Conjugated, Kind, NeedsCopy, Padding, Signature, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.errors import ArgumentTypeError
 from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
 from blasify.problems.layout import dense_strides
 
 Reader: TypeAlias = Callable[[Any], tuple[Signature, Any]]
 AnySpec: TypeAlias = Spec | IotaSpec | ScalarSpec
 
+WRAPPERS = IQ, Conjugate  # operands that read their `raw` array in another way
 _LIBRARIES = (("cupy", "ndarray"), ("torch", "Tensor"))
 
 
@@ -61,7 +64,8 @@ class _Pairs:
         signature, address = READERS[type(raw)](raw)
         if not _are_adjacent(describe(signature)):
             raise NeedsCopy
-        return (_Pairs, signature, operand.swap), address
+        pairs = _Pairs, signature, operand.swap
+        return (Conjugated, pairs) if operand.conjugated else pairs, address
 
     @staticmethod
     def describe(signature: Signature) -> Spec:
@@ -73,6 +77,11 @@ class _Pairs:
             strides=tuple(stride // 2 for stride in spec.strides[:-1]),
             writeable=False,
         )
+
+
+def _read_conjugate(operand: Conjugate) -> tuple[Signature, Any]:
+    signature, address = READERS[type(operand.raw)](operand.raw)
+    return (Conjugated, signature), address
 
 
 class _Windows:
@@ -106,6 +115,7 @@ READERS = _Readers(
         float: scalars.read_float,
         complex: scalars.read_complex,
         IQ: _Pairs.read,
+        Conjugate: _read_conjugate,
         Iota: Iota.read,
         Padded: _Windows.read,
     }
@@ -133,7 +143,9 @@ def addressable(operand: Any) -> Any:
             pairs, _ = spec.kind.allocator(spec.device, spec.dtype, spec.shape, strides)()
             pairs[...] = raw
             raw = pairs
-        return IQ(raw, operand.swap)
+        return replace(operand, raw=raw)
+    if isinstance(operand, Conjugate):
+        return Conjugate(addressable(operand.raw))
     if isinstance(operand, Padded):
         memory = addressable(operand.memory)
         return operand if memory is operand.memory else replace(operand, memory=memory)
@@ -153,13 +165,21 @@ def addressable(operand: Any) -> Any:
     )
 
 
+def stored_dtype(operand: Any, own: DType) -> DType:
+    """Gives the dtype of an operand's views, from the one that its `raw` array has."""
+    if isinstance(operand, IQ):
+        own = dtypes.iq_pair(own, operand.swap)
+    is_conjugated = operand.conjugated if isinstance(operand, IQ) else type(operand) is Conjugate
+    return dtypes.conjugated(own) if is_conjugated else own
+
+
 def is_array(value: Any) -> bool:
-    return isinstance(value, IQ) or kind_of_type(type(value)) is not None
+    return isinstance(value, WRAPPERS) or kind_of_type(type(value)) is not None
 
 
 def to_host(value: Any) -> NDArray[Any]:
     """A NumPy copy of any array."""
-    if isinstance(value, IQ):
-        return np.asarray(IQ(to_host(value.raw), value.swap))
+    if isinstance(value, WRAPPERS):
+        return np.asarray(replace(value, raw=to_host(value.raw)))
     kind = kind_of_type(type(value))
     return kind.to_host(value) if kind else np.array(value)

@@ -1,6 +1,6 @@
 """Integer I/Q samples, seen as complex64 without a copy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ class IQ:
 
     raw: Any
     swap: bool
+    conjugated: bool = False
 
     dtype = dtypes.COMPLEX64
 
@@ -29,10 +30,35 @@ class IQ:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def __getitem__(self, index: Any) -> "IQ":
+        """Indexes the samples, as an array's own index would."""
+        index = index if isinstance(index, tuple) else (index,)
+        is_open = any(part is Ellipsis for part in index)
+        masks = [part for part in index if "bool" in str(getattr(part, "dtype", ""))]
+        taken = sum(part is not None for part in index) - is_open + sum(x.ndim - 1 for x in masks)
+        if taken > self.ndim:
+            raise IndexError(
+                f"the index takes {taken} axes and the samples have shape {self.shape}; for I or Q "
+                "alone, index the integers that iq() was given"
+            )
+        return replace(self, raw=self.raw[(*index, slice(None) if is_open else ...)])
+
+    def conj(self) -> "IQ":
+        return replace(self, conjugated=not self.conjugated)
+
+    conjugate = conj
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(
+            f"iq(raw) has no {name!r}; it takes an index and conj(). Reshape or transpose `raw`, "
+            "keeping its last axis, or make a complex array with elementwise(lambda v: v, iq(raw))"
+        )
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         raw = np.asarray(self.raw)
         samples = np.empty(self.shape, np.complex64)
         samples.real, samples.imag = raw[..., int(self.swap)], raw[..., int(not self.swap)]
+        samples = samples.conj() if self.conjugated else samples
         return samples if dtype is None else samples.astype(dtype)
 
 

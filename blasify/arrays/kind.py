@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from blasify.errors import ArgumentError, OutOfMemoryError
+from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import PaddedView, Shape, View, reach
 
@@ -59,6 +60,15 @@ class Spec(NamedTuple):
             return View(*layout, 0, self.residue)
         start_bytes, buffer_bytes = (count * self.dtype.itemsize for count in self.padding)
         return PaddedView(*layout, start_bytes, self.residue, buffer_bytes)
+
+
+class Conjugated:
+    """Leads the signature of an array that is read as its conjugate. The array's own follows."""
+
+    @staticmethod
+    def describe(signature: Signature) -> Spec:
+        spec: Spec = signature[1][0].describe(signature[1])
+        return spec._replace(dtype=dtypes.conjugated(spec.dtype), writeable=False)
 
 
 class Kind(ABC):

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch.autograd import forward_ad
 
 from blasify import versions
-from blasify.arrays.kind import Guard, Kind, NeedsCopy, RecordedError, Signature, Spec
+from blasify.arrays.kind import Conjugated, Guard, Kind, NeedsCopy, RecordedError, Signature, Spec
 from blasify.backends import HOST
 from blasify.errors import ArgumentError, ArgumentTypeError, OutOfMemoryError
 from blasify.problems import dtypes
@@ -90,7 +90,7 @@ class TorchKind(Kind):
 
     def read(self, array: Any) -> tuple[Signature, int]:
         dtype = array.dtype
-        if (dtype.is_complex and array.is_conj()) or array.is_neg():
+        if array.is_neg():
             raise NeedsCopy
         if (array.requires_grad or forward_ad._current_level >= 0) and self.is_recorded(array):
             raise _recorded()
@@ -102,7 +102,10 @@ class TorchKind(Kind):
             raise ArgumentTypeError(
                 f"a tensor has no strided memory ({error}); make it dense"
             ) from error
-        return (self, array.device, dtype, array.shape, strides, address & 15), address
+        signature = self, array.device, dtype, array.shape, strides, address & 15
+        if dtype.is_complex and array.is_conj():
+            return (Conjugated, signature), address
+        return signature, address
 
     def describe(self, signature: Signature) -> Spec:
         _, device, dtype, shape, strides, residue = signature
@@ -112,7 +115,7 @@ class TorchKind(Kind):
         return Spec(self, index, _dtype(dtype), tuple(shape), strides, residue)
 
     def addressable(self, array: Any) -> Any:
-        return array.resolve_conj().resolve_neg()
+        return array.resolve_neg()
 
     def allocator(
         self, device: int, dtype: DType, shape: Shape, strides: Shape
@@ -141,7 +144,7 @@ class TorchKind(Kind):
     def unwrap(self, array: Any) -> NDArray[Any]:
         if array.dtype == torch.bfloat16:
             return self.unwrap(array.view(torch.int16)).view(dtypes.BFLOAT16)
-        return np.asarray(array.detach().numpy())
+        return np.asarray(array.detach().resolve_conj().numpy())
 
     def wrap(self, array: NDArray[Any]) -> Any:
         if array.dtype == dtypes.BFLOAT16:

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from functools import partial
 from importlib.resources import files
-from importlib.util import find_spec
 from typing import Any
 
 import cupy
@@ -35,11 +34,16 @@ def _case(subscripts: str, sizes: str, prefix: str = "") -> Case:
     )
 
 
-def tccg() -> Iterator[Case]:
+def tccg(less: int = 0) -> Iterator[Case]:
     lines = files(__package__).joinpath("tccg.txt").read_text(encoding="utf-8").splitlines()
     for number, line in enumerate((line for line in lines if not line.startswith("#")), 1):
         subscripts, sizes = line.split(maxsplit=1)
+        sizes = " ".join(f"{pair[:2]}{int(pair[2:]) - less}" for pair in sizes.split())
         yield _case(subscripts, sizes, f"{number}. ")
+
+
+def tccg_odd() -> Iterator[Case]:
+    return tccg(less=1)
 
 
 def memory_bound() -> Iterator[Case]:
@@ -65,23 +69,3 @@ def permutations() -> Iterator[Case]:
     yield _case("abcde->ecbad", "a=48 b=36 c=36 d=24 e=48")
     yield _case("abcdef->fedcba", "a=24 b=20 c=20 d=24 e=20 f=20")
     yield _case("abcdef->bfdace", "a=23 b=19 c=21 d=22 e=19 f=21")
-
-
-def gemm() -> Iterator[Case]:
-    if not find_spec("torch"):
-        return
-    import torch
-
-    shapes = [((8192, 8192),) * 2, ((4096, 1024), (1024, 16384)), ((64, 1024, 1024),) * 2]
-    for dtype in (torch.float32, torch.bfloat16):
-        for pair in shapes:
-            a, b = (torch.randn(shape, device="cuda", dtype=dtype) for shape in pair)
-            yield Case(
-                f"{str(dtype).removeprefix('torch.')} {pair[0]} @ {pair[1]}",
-                {
-                    "blasify": partial(blasify.einsum, "...ij,...jk->...ik", a, b),
-                    "torch": partial(torch.matmul, a, b),
-                },
-                partial(lambda a, b: cupy.from_dlpack(a.double() @ b.double()), a, b),
-                tolerance=2e-4 if dtype == torch.float32 else 3e-2,
-            )

@@ -16,7 +16,7 @@ from blasify import arrays
 from blasify.arrays.iq import IQ
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.frameworks import requests
-from blasify.operations import contraction, dispatch, filtering
+from blasify.operations import contraction, dispatch, filtering, recipes
 from blasify.operations.adapters import Run, changed, is_lazy, is_number, raw
 from blasify.operations.request import Request
 from blasify.problems import dtypes, subscripts
@@ -119,7 +119,7 @@ def _task(request: Request, forms: list[Any], spare: int, device: Any, *chunks: 
         value if form == "number" else IQ(next(pieces), value) if form == "iq" else next(pieces)
         for form, value in forms
     ]
-    placed = requests.with_window_placed(request, operands)
+    placed = recipes.with_windows_placed(request, operands)
     result = filtering.run_on(request, placed, None, device, False)
     return result[(..., *[None] * spare)] if spare else result
 

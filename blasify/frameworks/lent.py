@@ -10,7 +10,7 @@ import numpy as np
 
 from blasify import arrays, backends
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import requests
+from blasify.operations import recipes
 from blasify.operations.adapters import Run, changed, is_lent, raw
 from blasify.operations.request import Request
 
@@ -68,5 +68,5 @@ def run(
             )
     is_written = target is not out and not isinstance(target, np.ndarray)
     with gpu_side().lending(loans, out if is_written else None):
-        result = plain(request, requests.with_window_placed(request, inputs), target)
+        result = plain(request, recipes.with_windows_placed(request, inputs), target)
     return result if out is None else out

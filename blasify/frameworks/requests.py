@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from blasify import arrays
-from blasify.arrays.iq import IQ
-from blasify.operations import recipes, windows
+from blasify.operations import recipes
 from blasify.operations.adapters import is_number, raw
 from blasify.operations.call import check_bounds, operand_of
 from blasify.operations.request import Operand, Posed, Request
@@ -26,7 +25,7 @@ def name_of(request: Request) -> str | None:
 def function_of(request: Request) -> Formula | None:
     """The epilogue, or the function of `elementwise`."""
     name = name_of(request)
-    if name is None or name == "leaky_contract":
+    if name is None or name in ("leaky_contract", "solve_triangular"):
         return None
     formula: Formula | None = request[2] if name == "elementwise" else request[4]
     return formula
@@ -40,8 +39,7 @@ def stand_in(number: int, operand: Any, shape: Shape | None = None) -> Operand:
     name = getattr(native, "name", None) or str(native).removeprefix("torch.")
     if name not in dtypes.SUPPORTED:
         raise dtypes.unsupported(native)
-    dtype = dtypes.SUPPORTED[name]
-    dtype = dtypes.iq_pair(dtype, operand.swap) if isinstance(operand, IQ) else dtype
+    dtype = arrays.stored_dtype(operand, dtypes.SUPPORTED[name])
     shape = tuple(map(int, operand.shape)) if shape is None else shape
     return View(number, dtype, shape, dense_strides(shape))
 
@@ -52,10 +50,3 @@ def posed(request: Request, operands: Sequence[Any]) -> Posed:
     result = pose([stand_in(*pair) for pair in enumerate(operands)], None, *settings)
     check_bounds(result.bounds, operands)
     return result
-
-
-def with_window_placed(request: Request, operands: Sequence[Any]) -> Sequence[Any]:
-    """A window follows the replica, whose device is known only now that it is a plain array."""
-    if name_of(request) != "pulse_compress" or not request[6] or is_number(operands[2]):
-        return operands
-    return [*operands[:2], windows.weights(operands[2], operands[1], request[2]), *operands[3:]]

@@ -1,14 +1,13 @@
 """`compare`: do two functions give the same answer?"""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from blasify import arrays
-from blasify.arrays.iq import IQ
 from blasify.errors import ArgumentError
 from blasify.measuring import tolerance
 from blasify.problems import dtypes
@@ -125,7 +124,10 @@ def _leaves(value: Any, path: str = "") -> Iterator[tuple[str, Any]]:
 
 def _arrays(arguments: dict[Any, Any]) -> dict[str, Any]:
     found = {name: value for name, value in _leaves(arguments) if arrays.is_array(value)}
-    return {name: value.raw if isinstance(value, IQ) else value for name, value in found.items()}
+    return {
+        name: value.raw if isinstance(value, arrays.WRAPPERS) else value
+        for name, value in found.items()
+    }
 
 
 def _results(returned: Any) -> dict[str, NDArray[Any]]:
@@ -164,8 +166,8 @@ def _on_host(value: Any, copies: dict[int, Any]) -> Any:
     if isinstance(value, tuple | list):
         make = getattr(value, "_make", type(value))
         return make(_on_host(item, copies) for item in value)
-    if isinstance(value, IQ):
-        return IQ(_on_host(value.raw, copies), value.swap)
+    if isinstance(value, arrays.WRAPPERS):
+        return replace(value, raw=_on_host(value.raw, copies))
     return copies.setdefault(id(value), arrays.to_host(value)) if arrays.is_array(value) else value
 
 

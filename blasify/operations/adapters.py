@@ -6,12 +6,12 @@ calls on plain arrays.
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from blasify import arrays
-from blasify.arrays.iq import IQ
 
 Result = TypeVar("Result")
 # Takes a request, its operands and `out`.
@@ -57,12 +57,14 @@ def outside_graph(function: Callable[..., Result], *args: Any) -> Result:
 
 
 def raw(operand: Any) -> Any:
-    return operand.raw if isinstance(operand, IQ) else operand
+    return operand.raw if isinstance(operand, arrays.WRAPPERS) else operand
 
 
 def changed(operand: Any, change: Callable[[Any], Any]) -> Any:
-    """`change(operand)`, or I/Q of the changed integers."""
-    return IQ(change(operand.raw), operand.swap) if isinstance(operand, IQ) else change(operand)
+    """`change(operand)`, or the same wrapper round the changed array."""
+    if isinstance(operand, arrays.WRAPPERS):
+        return replace(operand, raw=change(operand.raw))
+    return change(operand)
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

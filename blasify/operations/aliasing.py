@@ -1,4 +1,4 @@
-"""What a call has to solve when its outs lie over its inputs, or over each other."""
+"""What a call has to solve when its outs lie over its inputs, or its inputs are one array."""
 
 import itertools
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,8 @@ from blasify.errors import ArgumentError
 from blasify.problems import overlap
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import OUT, View
-from blasify.problems.problem import Problem, in_place
+from blasify.problems.problem import Contraction, Problem, in_place
+from blasify.routes.roles import mirrored_axes
 
 # An out's buffer, another buffer, and the address of the second less that of the first. The last
 # out is -1 here, as it is among a call's values until the workspace is added.
@@ -20,6 +21,7 @@ Pair: TypeAlias = tuple[int, int, int, int]
 # What a caller has proved of an input, beside the number of the out that it is identical to.
 DISJOINT, UNKNOWN = -1, -2
 _EMPTY = 0, 0
+_LEAST_TWIN_FLOPS = 1 << 24  # a smaller product takes no longer than its launch
 
 
 class Task(NamedTuple):
@@ -56,6 +58,20 @@ def proved_gaps(problem: Problem, relations: Sequence[int]) -> list[Gap]:
 
 def _place(buffer: int) -> int:
     return -1 if buffer == OUT else buffer
+
+
+def twins(problem: Problem) -> tuple[int, int] | None:
+    """Gives two buffers that, at one address, make a large product that of an operand by itself."""
+    if not isinstance(problem, Contraction) or problem.flops < _LEAST_TWIN_FLOPS:
+        return None
+    buffers = [factor.buffer for factor in problem.factors]
+    return (buffers[0], buffers[1]) if mirrored_axes(problem) else None
+
+
+def as_twins(task: Task) -> Task:
+    assert isinstance(task.problem, Contraction)
+    a, b = task.problem.factors
+    return task._replace(problem=replace(task.problem, factors=(a, replace(b, buffer=a.buffer))))
 
 
 def task_for(problem: Problem, gaps: Sequence[Gap]) -> Task:

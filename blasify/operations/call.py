@@ -78,6 +78,7 @@ class Call:
         buffers = [view.buffer for view in outs]
         self._pairs = aliasing.pairs_to_test(buffers, inputs, self._spans, relations)
         self._proved = aliasing.proved_gaps(self.problem, relations or ())
+        self._twins = aliasing.twins(self.problem)
         self.shape = out.shape if shape is None else shape
         if not out_specs:
             self.allocate = self._allocator(out, shape)
@@ -86,7 +87,7 @@ class Call:
                 for view, own in zip(outs[:-1], getattr(self.problem, "shapes", ()), strict=False)
             ]
         self._is_scalar = out.rank == 0
-        self._by_gaps = Cache[tuple[Gap, ...], Solution](MOST_ARRANGEMENTS)
+        self._by_gaps = Cache[tuple[tuple[Gap, ...], bool], Solution](MOST_ARRANGEMENTS)
         self._leaner: dict[tuple[Task, int], Solution] = {}
         check_bounds(self.bounds, values)
         self._keeps_memory = self.device_index != backends.HOST and not self.kind.knows_graphs
@@ -130,6 +131,8 @@ class Call:
                     solution = self.solution_for(values)
                     break
             self._written(out)
+        if self._twins and solution is self.solution:
+            solution = self.solution_for(values, out is not None)
         stream = self.stream()
         if solution.allocate_workspace is None:
             values.append(0)
@@ -208,22 +211,28 @@ class Call:
             if self._keeps_memory and (capture := self.device.capture(self.stream())) is not None:
                 capture.keep(temporary)
 
-    def solution_for(self, values: list[Any]) -> Solution:
-        """Gives the solution that is right however the outs among `values` overlap the rest."""
+    def solution_for(self, values: list[Any], has_out: bool = True) -> Solution:
+        """Gives the solution that is right however the outs among `values` overlap the rest, and
+        that is the quickest if two factors are one array."""
         gaps = tuple(
             [
                 (a, b, gap)
-                for a, b, low, high in self._pairs
+                for a, b, low, high in (self._pairs if has_out else ())
                 if low < (gap := values[b] - values[a]) < high
             ]
         )
-        solution = self._by_gaps.get(gaps)
+        key = gaps, self._twins is not None and values[self._twins[0]] == values[self._twins[1]]
+        solution = self._by_gaps.get(key)
         if solution is None:
-            solution = self._by_gaps.add(gaps, self._arranged(gaps, values))
+            try:
+                solution = self._by_gaps.add(key, self._arranged(*key, values))
+            except CaptureError:  # the plan for two arrays serves one as well
+                solution = self._arranged(gaps, False, values)
         return solution
 
-    def _arranged(self, gaps: Sequence[Gap], values: list[Any]) -> Solution:
+    def _arranged(self, gaps: Sequence[Gap], are_twins: bool, values: list[Any]) -> Solution:
         task = aliasing.task_for(self.problem, [*self._proved, *gaps])
+        task = aliasing.as_twins(task) if are_twins else task
         if task not in self._by_task:
             self._by_task[task] = self._solve(task, values, self._options)
         return self._by_task[task]

@@ -11,10 +11,11 @@ from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations.dispatch import run
 from blasify.operations.request import Operand, Posed, Request, result, traced, typed_epilogue
 from blasify.problems import dtypes, subscripts, tracing
+from blasify.problems.dtypes import DType
 from blasify.problems.expression import product
 from blasify.problems.formula import Formula
 from blasify.problems.layout import Scalar, View
-from blasify.problems.problem import Contraction, Map
+from blasify.problems.problem import Contraction, Map, Path
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
@@ -26,14 +27,20 @@ def pose_einsum(
     count: int,
     formula: Formula | None,
     precision: str,
+    asked: str | None = None,
+    path: Path = "auto",
 ) -> Posed:
+    """`asked` is the name of the dtype to compute in. Requests leave the defaults out."""
     if precision not in ("highest", "tf32"):
         raise ArgumentError(f"precision={precision!r} is unknown; use 'highest' or 'tf32'")
     terms = operands[:count]
     indexing = subscripts.parse(text, [t.shape if isinstance(t, View) else () for t in terms])
     dtype = dtypes.promote([dtypes.value_dtype(term.dtype) for term in terms])
+    value = dtype if asked is None else _computed_in(terms, asked)
+    # cuBLAS sums two factors of a half type in float32 as they are.
+    dtype = dtype if count <= 2 and dtypes.widened(dtype) == value else value
     shape = tuple(indexing.extents[label] for label in indexing.output)
-    epilogue = typed_epilogue(formula, operands, dtype, shape)
+    epilogue = typed_epilogue(formula, operands, value, shape)
     out = result(out, shape, epilogue.dtype)
     title = f"einsum {text!r}"
 
@@ -44,10 +51,68 @@ def pose_einsum(
     expression = epilogue.expression
     if numbers or formula is not None or not factors:
         expression = expression.after(product(numbers, dtypes.widened(dtype), bool(factors)))
+    path = _among_arrays(path, terms)
     if not factors:
         return Posed(Map(expression, out), title, epilogue.bounds)
     tf32 = precision == "tf32" and dtypes.real_part(dtype) == dtypes.FLOAT32
-    return Posed(Contraction(factors, dtype, expression, out, tf32), title, epilogue.bounds)
+    work = Contraction(factors, dtype, expression, out, tf32, path)
+    return Posed(work, title, epilogue.bounds)
+
+
+def _computed_in(terms: Sequence[Operand], name: str) -> DType:
+    dtype = dtypes.SUPPORTED[name]
+    for number, term in enumerate(terms):
+        own = getattr(term, "weak", None) or dtypes.value_dtype(term.dtype)
+        if dtypes.promote([own, dtype]) != dtype:
+            raise ArgumentTypeError(
+                f"dtype={name} cannot hold operand {number}, which is {dtypes.name(term.dtype)}; "
+                "give a dtype that every operand casts to safely, or convert the result with "
+                f"epilogue=lambda s: s.astype({name!r})"
+            )
+    return dtype
+
+
+def _dtype_name(dtype: Any) -> str:
+    name = str(dtype).removeprefix("torch.")
+    if name not in dtypes.SUPPORTED:
+        try:
+            name = dtypes.checked(np.dtype(dtype)).name
+        except TypeError:
+            raise dtypes.unsupported(dtype) from None
+    return name
+
+
+def _path(optimize: Any) -> Path:
+    if isinstance(optimize, (bool, type(None))):  # PyTorch 2.5 cannot compile a union
+        return "auto"
+    first, *rest = optimize if isinstance(optimize, (list, tuple)) and optimize else [optimize]
+    if first in ("greedy", "optimal") and len(rest) <= 1:  # NumPy's memory limit may follow
+        return str(first)
+    if first == "einsum_path" and all(isinstance(step, (list, tuple)) for step in rest):
+        return tuple([tuple(map(index, step)) for step in rest])
+    raise ArgumentError(
+        f"optimize={optimize!r} is unknown; use True, False, 'greedy', 'optimal', or the list that "
+        "numpy.einsum_path gives"
+    )
+
+
+def _among_arrays(path: Path, terms: Sequence[Operand]) -> Path:
+    """Checks a path, and gives it without the operands that are numbers."""
+    if isinstance(path, str):
+        return path
+    is_array, steps = [isinstance(term, View) for term in terms], list[tuple[int, ...]]()
+    for step in path:
+        if not step or len(set(step).intersection(range(len(is_array)))) < len(step):
+            is_array = []
+            break
+        steps.append(tuple(sum(is_array[:position]) for position in step if is_array[position]))
+        is_array = [*(x for n, x in enumerate(is_array) if n not in step), bool(steps[-1])]
+    if len(is_array) != 1:
+        raise ArgumentError(
+            f"the path {list(path)} does not join {len(terms)} operands into one; use "
+            "numpy.einsum_path on these operands, or optimize=True"
+        )
+    return tuple(filter(None, steps))
 
 
 def einsum(
@@ -57,18 +122,21 @@ def einsum(
     epilogue: Callable[[Any], Any] | None = None,
     precision: str = "highest",
     route: str | None = None,
+    dtype: Any = None,
+    optimize: Any = True,
 ) -> Any:
     """`epilogue(numpy.einsum(subscripts, *operands))`, as a new C-contiguous array or in `out`.
 
-    `precision="tf32"` lets cuBLAS round float32 factors to 10 bits. `route` is "cublas", "fused",
-    or None for the one that should be fastest.
+    `precision="tf32"` lets cuBLAS round float32 factors to 10 bits. `route` is "cublas", "split",
+    "fused", or None for the one that should be fastest. `dtype` and `optimize` are NumPy's.
     """
     if not isinstance(subscripts, str):
         subscripts, operands = _from_sublists((subscripts, *operands))
-    if epilogue is None:
-        return run((pose_einsum, route, subscripts, len(operands), None, precision), operands, out)
-    formula, captured = traced(epilogue, operands)
-    return run((pose_einsum, route, subscripts, len(operands), formula, precision), captured, out)
+    formula, captured = (None, operands) if epilogue is None else traced(epilogue, operands)
+    request: Request = pose_einsum, route, subscripts, len(operands), formula, precision
+    if dtype is not None or optimize is not True:
+        request = *request, None if dtype is None else _dtype_name(dtype), _path(optimize)
+    return run(request, captured, out)
 
 
 def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:

@@ -1,13 +1,14 @@
 """The path of every call: read the operands, look the call up, run it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from blasify import arrays, backends
 from blasify.arrays import READERS, AnySpec
-from blasify.arrays.kind import NeedsCopy, RecordedError, Spec
+from blasify.arrays.kind import Conjugated, NeedsCopy, RecordedError, Spec
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import adapters
@@ -165,13 +166,13 @@ def _as_number(operand: Any) -> Any:
 def read_out(out: Any) -> tuple[Any, int]:
     if arrays.kind_of_type(type(out)) is None:
         raise ArgumentTypeError(f"out is a {type(out).__name__}; pass an array, or none")
-    try:
-        return READERS[type(out)](out)
-    except NeedsCopy:
-        raise ArgumentError(
-            "out is a lazily conjugated or negated tensor, or a NumPy array that is unaligned or "
-            "byte-swapped; pass a plain array"
-        ) from None
+    with suppress(NeedsCopy):
+        if (found := READERS[type(out)](out))[0][0] is not Conjugated:
+            return found
+    raise ArgumentError(
+        "out is a lazily conjugated or negated tensor, or a NumPy array that is unaligned or "
+        "byte-swapped; pass a plain array"
+    )
 
 
 DEFAULT = Dispatcher()

@@ -69,7 +69,8 @@ def _PlanDispatcher(*state: Any) -> tuple[Any, ...]:
 def _summary(spec: Any) -> str:
     if not isinstance(spec, Spec):
         return f"iota {spec.dtype}{list(spec.shape)}" if hasattr(spec, "shape") else _NUMBER
-    return f"{dtypes.name(spec.dtype)}{list(spec.shape)} on {backends.device_name(spec.device)}"
+    name = dtypes.name(dtypes.unconjugated(spec.dtype))
+    return f"{name}{list(spec.shape)} on {backends.device_name(spec.device)}"
 
 
 class PlannedOperation:
@@ -103,9 +104,9 @@ class PlannedOperation:
                 "a plan is for arrays in memory and an operand is a Dask array; call the "
                 "operation itself, or plan for one chunk and pass that to dask.array.map_blocks"
             )
-        operands, window = list(map(adapters.hooks.for_planning, operands)), None
-        if kwargs.get("window") is not None:
-            window = operands[2] = windows.weights(operands[2], operands[1], 0)
+        operands = list(map(adapters.hooks.for_planning, operands))
+        operands = recipes.with_windows_placed(request, operands)
+        window = [operands[number] for number in recipes.window_numbers(request)]
         outs = [] if out is None else [out]
         operands = dispatch.readable(operands, outs)
         specs: Any = (list(map(arrays.spec_of, each)) for each in (operands, outs))
@@ -115,7 +116,7 @@ class PlannedOperation:
         )
         self._window = window
         self._call, values = self._dispatcher.prepare(request, operands, out)
-        self._solution = self._call.solution if out is None else self._call.solution_for(values)
+        self._solution = self._call.solution_for(values, out is not None)
         self._dispatcher.hold(self._call, self._solution)
         if is_direct:
             self._entry = replay.shortened(self._dispatch, self._call, operands, out)
@@ -163,7 +164,7 @@ class PlannedOperation:
 
     @property
     def route(self) -> str:
-        """ "cublas", "cufft" or "fused"."""
+        """ "cublas", "split", "cufft" or "fused"."""
         return self._solution.plan.route
 
     @property
@@ -205,6 +206,10 @@ def is_operation(function: Any) -> bool:
     return is_ours and "out" in inspect.signature(function).parameters
 
 
+def _has_default(parameter: inspect.Parameter) -> bool:
+    return parameter.default is not parameter.empty
+
+
 def plan(
     operation: Callable[..., Any],
     *args: Any,
@@ -234,8 +239,11 @@ def plan(
             f"device={kwargs['device']!r} plans each chunk itself; call the operation directly"
         )
     bound = inspect.signature(operation).bind(*args, **kwargs)
+    # An option that could have been given by position is no argument of the plan's calls.
+    options = [n for n in bound.arguments if _has_default(bound.signature.parameters[n])]
+    kwargs = {name: bound.arguments.pop(name) for name in options}
     limit = None if workspace_limit is None else int(workspace_limit)
-    return PlannedOperation._of(operation, bound.args, bound.kwargs, Options(bool(tune), limit))
+    return PlannedOperation._of(operation, bound.args, kwargs, Options(bool(tune), limit))
 
 
 def clear_caches() -> None:

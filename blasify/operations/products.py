@@ -67,8 +67,8 @@ class Products:
 
 
 def _class_of(request: Request, specs: Specs, out: Spec, relations: Shape) -> Hashable | None:
-    _, route, _, count, _, precision = request
-    if (route, count, precision, *relations[:2]) != (None, 2, "highest", DISJOINT, DISJOINT):
+    _, route, _, count, _, *settings = request
+    if (route, count, *settings, *relations[:2]) != (None, 2, "highest", DISJOINT, DISJOINT):
         return None
     a, b = specs[:2]
     types = [type_of(spec) for spec in (*specs, out)]

@@ -4,7 +4,7 @@ That data names only public functions and NumPy's dtypes, so the modules behind 
 """
 
 import importlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from blasify.arrays import AnySpec
@@ -12,7 +12,17 @@ from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Padding, Spec
 from blasify.arrays.scalars import ScalarSpec
 from blasify.errors import ArgumentError
-from blasify.operations import contraction, correlation, filtering, fused, maps, transforms
+from blasify.operations import (
+    contraction,
+    correlation,
+    filtering,
+    fused,
+    maps,
+    transforms,
+    triangular,
+    windows,
+)
+from blasify.operations.adapters import is_number
 from blasify.operations.request import Request
 
 FORMAT = 1
@@ -24,6 +34,7 @@ POSES: dict[str, Any] = {
     "pulse_compress": filtering.pose_replica,
     "fft": transforms.pose_transform,
     "correlate": correlation.pose_correlation,
+    "solve_triangular": triangular.pose_triangular,
     "fused": fused.pose_fused,
 }
 
@@ -38,6 +49,21 @@ class Recipe(NamedTuple):
     request: Request
     specs: list[AnySpec]
     outs: list[Spec]
+
+
+def with_windows_placed(request: Request, operands: Sequence[Any]) -> list[Any]:
+    """A window follows the array that it weights, whose device is known once that is plain."""
+    numbers = window_numbers(request)
+    return [
+        windows.weights(x, operands[numbers[0] - 1], 0) if n in numbers and not is_number(x) else x
+        for n, x in enumerate(operands)
+    ]
+
+
+def window_numbers(request: Request) -> range:
+    if request[0] is transforms.pose_transform:
+        return range(1, 1 + request[9])
+    return range(2, 2 + (request[0] is filtering.pose_replica and request[6]))
 
 
 def to_data(recipe: Recipe) -> dict[str, Any]:

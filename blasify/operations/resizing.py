@@ -270,6 +270,7 @@ class ResizedCall(Call):
         self.title, self.stream, self.bounds = first.title, first.stream, first.bounds
         self._written, self._keeps_memory = first._written, first._keeps_memory
         self._is_scalar, self._pairs, self._relations = False, [], relations
+        self._twins = None
         self._planned: Call | None = None
         nbytes = executable.workspace_bytes
         allocate = self._bytes_allocator(nbytes) if nbytes else None
@@ -310,7 +311,7 @@ class _ResizedMap(ResizedCall):
             self._pairs = aliasing.pairs_to_test([OUT], known.unknown, spans, None)
             self._by_gaps = Cache(MOST_ARRANGEMENTS)
 
-    def _arranged(self, gaps: Sequence[Gap], values: list[Any]) -> Solution:
+    def _arranged(self, gaps: Sequence[Gap], are_twins: bool, values: list[Any]) -> Solution:
         """An input that proves to be `out`, or apart from it, puts the call in another class."""
         out = self._out_specs[0].view(OUT)
         relations = [max(r, DISJOINT) for r in self._relations or [DISJOINT] * len(self.specs)]

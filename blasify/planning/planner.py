@@ -11,20 +11,25 @@ from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.problem import Contraction, Filter, Map, Problem, check_in_memory
 from blasify.problems.transform import Transform
+from blasify.problems.triangular import TriangularSystem
 from blasify.routes import (
     correlation_fft,
+    cublas,
     cufft,
     cufftdx,
     floors,
-    gemm,
+    gram,
+    iq_gemm,
     pairwise,
     reduce,
     split_gemm,
+    split_precision,
     stencil,
     sweep,
     tiled,
     transform_cufft,
     transform_cufftdx,
+    trsm,
 )
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Deferred, Proposal
@@ -34,8 +39,9 @@ from blasify.target import Target
 _Routes: TypeAlias = dict[str, tuple[Callable[[Any, Search], Iterator[Proposal]], ...]]
 
 CONTRACTION_ROUTES: _Routes = {
-    "cublas": (gemm.propose, split_gemm.propose, pairwise.propose),
+    "cublas": (cublas.propose, gram.propose, split_gemm.propose, iq_gemm.propose, pairwise.propose),
     "fused": (reduce.propose, tiled.propose, pairwise.propose, stencil.propose_contraction),
+    "split": (split_precision.propose, pairwise.propose),
 }
 FILTER_ROUTES: _Routes = {"cufft": (cufft.propose,), "fused": (cufftdx.propose,)}
 TRANSFORM_ROUTES: _Routes = {
@@ -48,6 +54,7 @@ _TABLES: dict[type, tuple[str, _Routes]] = {
     Filter: ("a filter", FILTER_ROUTES),
     Transform: ("a transform", TRANSFORM_ROUTES),
     Correlation: ("a correlation", CORRELATION_ROUTES),
+    TriangularSystem: ("a triangular system", {"cublas": (trsm.propose,)}),
 }
 _FLOORS: dict[object, Callable[[Any, Target], float]] = {
     reduce.propose: floors.of_reduce,
@@ -142,5 +149,5 @@ def _proposals(problem: Problem, search: Search) -> list[Proposal]:
 def _check_route(route: str | None, known: list[str], what: str) -> None:
     if route is not None and route not in known:
         raise ArgumentError(
-            f"route={route!r} cannot run {what}; use {known[0]!r}, {known[1]!r} or None"
+            f"route={route!r} cannot run {what}; use {', '.join(map(repr, known))} or None"
         )

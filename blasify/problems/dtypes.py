@@ -15,6 +15,8 @@ Promotable: TypeAlias = DType | type
 
 BOOL: DType = np.dtype(np.bool_)
 UINT8: DType = np.dtype(np.uint8)
+INT8: DType = np.dtype(np.int8)
+INT32: DType = np.dtype(np.int32)
 INT64: DType = np.dtype(np.int64)
 UINT64: DType = np.dtype(np.uint64)
 FLOAT16: DType = np.dtype(np.float16)
@@ -53,9 +55,26 @@ def iq_pair(component: DType, swap: bool) -> DType:
     return np.dtype([(field, component) for field in ("qi" if swap else "iq")])
 
 
+def conjugated(stored: DType) -> DType:
+    """The same bytes, read as their conjugate. In a pair, the field "n" is the negative of "q"."""
+    if not stored.names:
+        return np.dtype([(f, real_part(stored)) for f in "in"]) if stored.kind == "c" else stored
+    if stored[0].kind == "f":
+        return value_dtype(stored)
+    return np.dtype([({"q": "n", "n": "q"}.get(f, f), stored[0]) for f in stored.names])
+
+
+def is_conjugated(stored: DType) -> bool:
+    return "n" in (stored.names or ())
+
+
+def unconjugated(stored: DType) -> DType:
+    return conjugated(stored) if is_conjugated(stored) else stored
+
+
 def value_dtype(stored: DType) -> DType:
     """The dtype that an element has once it is loaded."""
-    return COMPLEX64 if stored.names else stored
+    return (COMPLEX128 if stored[0] == FLOAT64 else COMPLEX64) if stored.names else stored
 
 
 def kind(dtype: DType) -> str:
@@ -64,6 +83,8 @@ def kind(dtype: DType) -> str:
 
 
 def name(dtype: DType) -> str:
+    if is_conjugated(dtype):
+        return f"conjugated {name(conjugated(dtype))}"
     return f"{dtype[0].name} {'/'.join(dtype.names).upper()}" if dtype.names else dtype.name
 
 

@@ -13,7 +13,11 @@ from blasify.problems.expression import Expression
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
 from blasify.problems.overlap import coincide
+from blasify.problems.stored import hiding_defaults
 from blasify.problems.transform import Transform
+from blasify.problems.triangular import TriangularSystem
+
+Path: TypeAlias = str | tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -25,8 +29,8 @@ class Map:
 
     @staticmethod
     def copy(source: View, out: View) -> "Map":
-        if out.dtype.names:  # I/Q pairs move as they are
-            whole = dtypes.SUPPORTED[f"uint{8 * out.dtype.itemsize}"]
+        if out.dtype.names:  # pairs move as they are
+            whole = dtypes.SUPPORTED.get(f"uint{8 * out.dtype.itemsize}", dtypes.COMPLEX128)
             source, out = replace(source, dtype=whole), replace(out, dtype=whole)
         return Map(Expression.of(source, dtypes.value_dtype(source.dtype)), out)
 
@@ -50,12 +54,14 @@ class Map:
         return f"Map {list(self.out.shape)}: {self.out} = {self.expression}"
 
 
+@hiding_defaults("path")
 @dataclass(frozen=True)
 class Contraction:
     """out = expression(the sum, over the trailing axes, of the product of the factors).
 
     All factors have one shape: that of `out`, then the summed axes. A factor that does not
-    depend on an axis is broadcast along it.
+    depend on an axis is broadcast along it. `path` orders the pairs of factors, as in opt_einsum:
+    it is a list of positions, or the name of a search.
     """
 
     factors: tuple[View, ...]
@@ -63,6 +69,7 @@ class Contraction:
     expression: Expression
     out: View
     tf32: bool = False
+    path: Path = "auto"
 
     @property
     def shape(self) -> Shape:
@@ -161,13 +168,16 @@ class Filter:
         return self.with_batch(merge(views, by_stride(self.out, range(self.out.rank - 1))))
 
 
-Problem: TypeAlias = Map | Contraction | Filter | Fusion | Transform | Correlation
+Problem: TypeAlias = (
+    Map | Contraction | Filter | Fusion | Transform | Correlation | TriangularSystem
+)
 
 
 def check_in_memory(problem: Problem) -> None:
     """The libraries read plain memory, so only an expression can have the other kinds of view."""
     if not isinstance(problem, Map | Fusion):
-        for view in problem.inputs[: len(problem.inputs) - len(problem.expression.views)]:
+        epilogue = () if isinstance(problem, TriangularSystem) else problem.expression.views
+        for view in problem.inputs[: len(problem.inputs) - len(epilogue)]:
             if type(view) is not View:
                 raise ArgumentTypeError(
                     f"operand {view.buffer} is an iota or a padded view, which only a function or "
@@ -192,8 +202,13 @@ def in_place(problem: Problem, buffers: frozenset[int]) -> Problem | None:
     if isinstance(problem, Fusion):
         is_same = all(is_out(view) for view in problem.inputs if view.buffer in buffers)
         return problem if is_same and problem.may_overwrite(-1) else None
-    shared = problem.expression.with_views(
-        lambda v: replace(v, buffer=out.buffer) if v.buffer in buffers and is_out(v) else v
-    )
-    changed = replace(problem, expression=shared)
+
+    def shared(view: View) -> View:
+        return replace(view, buffer=out.buffer) if view.buffer in buffers and is_out(view) else view
+
+    changed: Problem
+    if isinstance(problem, TriangularSystem):
+        changed = replace(problem, b=shared(problem.b))
+    else:
+        changed = replace(problem, expression=problem.expression.with_views(shared))
     return None if any(view.buffer in buffers for view in changed.inputs) else changed

@@ -9,7 +9,7 @@ from blasify.problems.layout import ALIGNMENT_BYTES, WORKSPACE, Shape, View, den
 from blasify.problems.problem import Map, Problem
 from blasify.routes import costs
 from blasify.steps import Plan, Step
-from blasify.steps.products import BlasStep
+from blasify.steps.products import BlasStep, Gemm, Split
 from blasify.steps.transforms import CufftdxStep, CufftStep
 from blasify.target import Target
 
@@ -75,6 +75,8 @@ class Draft:
             for kind in (BlasStep, CufftStep, CufftdxStep)
         )
         route = "cublas" if blas else "fused"
+        if any(isinstance(s, Split) or (isinstance(s, Gemm) and s.emulated) for s in self.steps):
+            route = "split"
         if cufft and not cufftdx:
             route = "cufft"
         seconds = costs.plan_seconds(self.steps, self.search.target)

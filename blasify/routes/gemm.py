@@ -5,10 +5,11 @@ its batch, and past one batch axis, a loop on the host. Any of the two factors a
 instead go through a packed copy, whose layout is free. Every combination is proposed,
 and one is drafted only if its copies leave it a chance of winning.
 
-It needs a floating type, and wins when there is much arithmetic for each byte.
+A `Method` then multiplies the matrices. It wins when there is much arithmetic for each byte.
 """
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -22,8 +23,9 @@ from blasify.routes import floors
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Deferred, Proposal
 from blasify.routes.roles import Roles, private_sums, roles_of
-from blasify.steps import Refusal
+from blasify.steps import Plan, Refusal
 from blasify.steps.products import Gemm, Loop, Matrix
+from blasify.target import Target
 
 _INT32_LIMIT = 2**31
 
@@ -37,40 +39,76 @@ class _Folding(NamedTuple):
     k: list[int]
 
 
-def refusal(work: Contraction) -> Refusal | None:
-    if work.dtype not in dtypes.INEXACT:
-        return Refusal("cublas", f"cuBLAS has no exact {work.dtype} product")
-    if len(work.factors) != 2:
-        return Refusal("cublas", f"a GEMM has two array operands, not {len(work.factors)}")
-    if private_sums(work):
-        return Refusal("cublas", "a summed label is not in both operands")
-    return None
+class Method:
+    """How the matrices of a contraction are multiplied. This one makes one plain call."""
+
+    route = "cublas"
+    fuses = True  # whether cuBLASLt may add a bias or a matrix
+
+    def __init__(self, work: Contraction, target: Target) -> None:
+        self.work, self.target = work, target
+        self.operand = work.dtype  # the type of a packed factor
+        self.results: tuple[DType, ...] = work.dtype, dtypes.widened(work.dtype)  # widest last
+
+    def refusal(self) -> str | None:
+        """Says why it cannot multiply these types, at any depth."""
+        if self.work.dtype in dtypes.INEXACT:
+            return None
+        return f"cuBLAS has no exact {self.work.dtype} product, except of two int8 operands"
+
+    def reads(self, dtype: DType) -> bool:
+        return dtypes.unconjugated(dtype) == self.operand
+
+    def floor(self, roles: Roles, may_align: bool | None) -> float:
+        """Bounds the steps of `add`. With None the bound may be looser, and is quicker to find."""
+        if may_align is None:
+            return floors.of_gemm(self.work, roles, self.target)
+        return floors.of_ideal_gemm(self.work, roles, self.target, may_align)
+
+    def add(self, draft: Draft, gemm: Gemm) -> bool:
+        """Adds steps that do what `gemm` says, or gives False if it cannot."""
+        draft.add(gemm)
+        return all(matrix.transposed or matrix.operation == "N" for matrix in (gemm.a, gemm.b))
 
 
-def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
-    if reason := refusal(work):
+def refusal(method: Method) -> Refusal | None:
+    work, reason = method.work, method.refusal()
+    if not reason and len(work.factors) != 2:
+        reason = f"a GEMM has two array operands, not {len(work.factors)}"
+    if not reason and private_sums(work):
+        reason = "a summed label is not in both operands"
+    return Refusal(method.route, reason) if reason else None
+
+
+def best_plan(method: Method, search: Search) -> Plan | None:
+    plans = floors.finished(propose_by(method, search), search, True)
+    limit = math.inf if search.workspace_limit is None else search.workspace_limit
+    fitting = [plan for plan in plans if isinstance(plan, Plan) and plan.workspace_bytes <= limit]
+    return min(fitting, key=lambda plan: plan.seconds, default=None)
+
+
+def propose_by(method: Method, search: Search) -> Iterator[Proposal]:
+    work = method.work
+    if reason := refusal(method):
         yield reason
         return
     roles, target = roles_of(work), search.target
     views = (*work.factors, work.out.extended(work.shape[work.out.rank :]))
-    usable = (
-        *(factor.dtype == work.dtype for factor in work.factors),
-        work.out.dtype in (work.dtype, dtypes.widened(work.dtype)),
-    )
+    usable = *(method.reads(x.dtype) for x in work.factors), work.out.dtype in method.results
     # None is in place; otherwise a copy is made, and the flag says which of its axes is last.
     choices = [[None, False, True] if in_place else [False, True] for in_place in usable]
     first, *others = itertools.product(*choices)
 
     def drafts(packing: tuple[bool | None, ...]) -> Iterator[Draft]:
         for folding in _foldings(views, roles, [choice is None for choice in packing]):
-            if draft := _draft(work, search, views, folding, packing):
+            if draft := _draft(method, search, views, folding, packing):
                 yield draft
 
     def with_copies() -> Iterator[Deferred]:
-        a, b, c = (floors.of_map(nbytes, target) for nbytes in _copied_bytes(work))
+        a, b, c = (floors.of_map(nbytes, target) for nbytes in _copied_bytes(method))
         always_maps = not (work.expression.is_identity or _is_addition(work))
         askew = [number for number, view in enumerate(views) if _is_askew(view, roles, work.dtype)]
-        products = {x: floors.of_ideal_gemm(work, roles, target, x) for x in {True, not askew}}
+        products = {x: method.floor(roles, x) for x in {True, not askew}}
         for packing in others:
             floor = products[not askew or None not in [packing[number] for number in askew]]
             floor += a * (packing[0] is not None) + b * (packing[1] is not None)
@@ -78,7 +116,7 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
             yield Deferred(floor, partial(drafts, packing))
 
     yield from drafts(first)  # it has the fewest copies, and is the one to beat
-    yield Deferred(floors.of_gemm(work, roles, target) + floors.of_map(0, target), with_copies)
+    yield Deferred(method.floor(roles, None) + floors.of_map(0, target), with_copies)
 
 
 def in_place(views: Sequence[View], roles: Roles) -> Gemm | None:
@@ -88,11 +126,11 @@ def in_place(views: Sequence[View], roles: Roles) -> Gemm | None:
     if folding is None or len(folding.rest) > len(roles.batch):
         return None
     rest, m, n, k = folding
-    if not (_leading(a, m, k) and _leading(b, k, n)):
+    if not (leading(a, m, k) and leading(b, k, n)):
         return None
-    if not _leading(c, m, n, transposable=False):  # a row-major C is B'A' by columns
+    if not leading(c, m, n, transposable=False):  # a row-major C is B'A' by columns
         a, b, folding = b, a, _Folding(rest, n, m, k)
-        if not _leading(c, n, m, transposable=False):
+        if not leading(c, n, m, transposable=False):
             return None
     step = _gemm(a, b, c, folding, False)
     return None if step.loops else step
@@ -104,9 +142,10 @@ def _is_askew(view: View, roles: Roles, dtype: DType) -> bool:
     return bool(view.residue or ld * dtype.itemsize % VECTOR_BYTES)
 
 
-def _copied_bytes(work: Contraction) -> list[int]:
+def _copied_bytes(method: Method) -> list[int]:
     """The least that is moved in packing each factor, and in making `out` from the sums."""
-    size, out, nodes = work.dtype.itemsize, work.out, work.expression.nodes
+    work = method.work
+    size, out, nodes = method.operand.itemsize, work.out, work.expression.nodes
     copies = [f.nbytes // f.dtype.itemsize * (f.dtype.itemsize + size) for f in work.factors]
     sums = out.size * size * any(node.operator == "value" for node in nodes)
     return [*copies, sums + sum(view.nbytes for view in (out, *work.expression.views))]
@@ -136,22 +175,22 @@ def _foldings(views: Sequence[View], roles: Roles, fixed: list[bool]) -> Iterato
 
 
 def _draft(
-    work: Contraction,
+    method: Method,
     search: Search,
     views: Sequence[View],
     folding: _Folding,
     packing: tuple[bool | None, ...],
 ) -> Draft | None:
-    rest, m, n, k = folding
+    work, (rest, m, n, k) = method.work, folding
     pairs = ((m, k), (k, n), (m, n))
     for view, pair, choice in zip(views, pairs, packing, strict=True):
-        if choice is None and _leading(view, *pair) is None:
+        if choice is None and leading(view, *pair) is None:
             return None
         if choice and not all(pair):
             return None  # a vector has only one packed form
     draft = Draft(search)
     plain = work.expression.is_identity and work.out.dtype == work.dtype
-    types = (work.dtype, work.dtype, work.dtype if plain else dtypes.widened(work.dtype))
+    types = method.operand, method.operand, method.results[0 if plain else -1]
     a, b, c = (
         view if choice is None else _temporary(draft, view, rest, pair, choice, dtype)
         for view, pair, choice, dtype in zip(views, pairs, packing, types, strict=True)
@@ -159,19 +198,19 @@ def _draft(
     for factor, copy in zip(work.factors, (a, b), strict=True):
         if copy is not factor:
             draft.add(Map.copy(factor.compact(), copy.compact()))
-    if _leading(c, m, n, transposable=False) is None:  # a row-major C is B'A' by columns
+    if leading(c, m, n, transposable=False) is None:  # a row-major C is B'A' by columns
         a, b, folding = b, a, folding._replace(m=n, n=m)
     gemm = _gemm(a, b, c, folding, work.tf32)
 
     result = c.transpose(work.kept)
     if packing[2] is None and not work.expression.is_identity:
-        if fused := _with_epilogue(gemm, work, folding):
-            draft.add(fused)
-            return draft
+        if method.fuses and (fused := _with_epilogue(gemm, work, folding)):
+            return draft if method.add(draft, fused) else None
         reads_out = any(view.buffer == OUT for view in work.expression.views)
         if reads_out or result.dtype != dtypes.widened(work.dtype):
             return None
-    draft.add(gemm)
+    if not method.add(draft, gemm):
+        return None
     if packing[2] is not None or not work.expression.is_identity:
         draft.add(Map(work.expression.reading(result), work.out))
     return draft
@@ -207,7 +246,7 @@ def _folded(view: View, group: list[int]) -> tuple[int, int]:
     return extent, view.strides[group[-1]] if group else 0
 
 
-def _leading(
+def leading(
     view: View, rows: list[int], columns: list[int], transposable: bool = True
 ) -> tuple[int, bool] | None:
     """The leading dimension of a matrix and whether it is transposed, if cuBLAS can take it."""
@@ -232,9 +271,9 @@ def _gemm(a: View, b: View, c: View, folding: _Folding, tf32: bool) -> Gemm:
     batch = max(forward, key=lambda loop: loop.extent, default=Loop(1, (0, 0, 0)))
     matrices = []
     for view, pair, stride in zip((a, b, c), ((m, k), (k, n), (m, n)), batch.strides, strict=True):
-        leading = _leading(view, *pair, transposable=view is not c)
-        assert leading is not None
-        matrices.append(Matrix(view.regroup([]), leading[0], stride, leading[1]))
+        found = leading(view, *pair, transposable=view is not c)
+        assert found is not None
+        matrices.append(Matrix(view.regroup([]), found[0], stride, found[1]))
     return Gemm(
         _folded(c, m)[0],
         _folded(c, n)[0],

@@ -42,7 +42,8 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
         factors.append(_intermediate(draft, work, group, summed, between, search.route))
 
     last = tuple(factor.transpose([*work.kept, *pending]) for factor in factors)
-    draft.solve(replace(work, factors=last, dtype=_dtype(work, factors)), search.route)
+    rest = replace(work, factors=last, dtype=_dtype(work, factors), path="auto")
+    draft.solve(rest, search.route)
     yield draft
 
 
@@ -59,15 +60,18 @@ def _order(work: Contraction, factors: list[View]) -> list[tuple[int, ...]]:
     inputs = [frozenset(map(str, factor.varying)) for factor in factors]
     output = frozenset(map(str, work.kept)) & frozenset().union(*inputs)
     sizes = {str(axis): extent for axis, extent in enumerate(work.shape)}
-    path = opt_einsum.paths.auto(inputs, output, sizes)
+    path = work.path
+    if isinstance(path, str):
+        path = opt_einsum.paths.get_path_fn(path)(inputs, output, sizes)
     pairs: list[tuple[int, ...]] = []
-    count = len(factors)
-    for positions in path:  # a step may name more than two factors
-        left = sorted(positions)
-        while len(left) > 1:
-            pairs.append((left.pop(), left.pop()))
-            count -= 1
-            left.append(count - 1)
+    # A step of the path may name one factor, or more than two, so its list and ours differ.
+    theirs, ours = list(range(len(factors))), list(range(len(factors)))
+    for positions in path:
+        joined, *others = (theirs.pop(position) for position in sorted(positions, reverse=True))
+        for other in others:
+            pairs.append((ours.index(joined), ours.index(other)))
+            ours = [*(x for x in ours if x not in (joined, other)), joined]
+        theirs.append(joined)
     return pairs
 
 

@@ -11,17 +11,17 @@ from blasify.problems import dtypes
 from blasify.problems.expression import Expression
 from blasify.problems.layout import Axis, dense_strides
 from blasify.problems.problem import Contraction
-from blasify.routes import floors, gemm
+from blasify.routes import cublas, gemm
 from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import roles_of
-from blasify.steps import Plan, Refusal
+from blasify.steps import Refusal
 
 _SHORTEST_PART = 256
 _PART_COUNTS = (8, 32, 128)
 
 
 def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
-    if work.depth < 4 * _SHORTEST_PART or gemm.refusal(work):
+    if work.depth < 4 * _SHORTEST_PART or gemm.refusal(cublas.method_for(work, search.target)):
         return
     room = max(factor.nbytes for factor in work.factors) // work.out.nbytes
     if room < 2:
@@ -56,10 +56,8 @@ def _in_parts(work: Contraction, search: Search, part: Axis, summed: list[Axis])
     kept = [Axis(axis, work.shape[axis]) for axis in work.kept]
     factors = tuple(factor.regroup([*kept, part, *summed]) for factor in work.factors)
     first = replace(work, factors=factors, expression=Expression.value(wide), out=parts)
-    proposals = gemm.propose(first.simplified(), draft.inner("cublas"))
-    plans = [plan for plan in floors.finished(proposals, search, True) if isinstance(plan, Plan)]
-    limit = search.workspace_limit
-    if plans := [plan for plan in plans if limit is None or plan.workspace_bytes <= limit]:
-        draft.include(min(plans, key=lambda plan: plan.seconds))
+    method = cublas.method_for(first.simplified(), search.target)
+    if plan := gemm.best_plan(method, draft.inner("cublas")):
+        draft.include(plan)
         draft.solve(replace(work, factors=(parts,), dtype=wide), "fused")
         yield draft

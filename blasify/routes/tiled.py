@@ -47,12 +47,12 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft | Refusal]:
         for m in _row_orders(ordered, roles.m):
             arranged = ordered.regroup([*batch, *n, *m], summed)
             rows, columns = (math.prod(axis.extent for axis in axes) for axes in (m, n))
-            for tile in _tiles(rows, columns, arranged):
+            for tile in tiles(rows, columns, arranged):
                 step = Product(arranged, len(batch), len(m), tile)
                 yield _with_small_factors_packed(Draft(search), step)
 
 
-def _tiles(m: int, n: int, work: Contraction) -> list[Tile]:
+def tiles(m: int, n: int, work: Contraction) -> list[Tile]:
     if dtypes.widened(work.dtype).itemsize > 4:
         return [Tile(64, 64, 8, 4, 4), Tile(128, 16, 8, 4, 4), Tile(16, 128, 8, 4, 4)]
     k = min((12, 8, 4), key=lambda step: round_up(work.depth, step) * (1 + 1 / step))

@@ -7,7 +7,6 @@ import pytest
 
 from blasify import arrays
 from blasify.arrays.computed import Padded
-from blasify.arrays.iq import IQ
 from blasify.measuring.agreement import compare_arrays
 from blasify.problems import dtypes
 
@@ -38,8 +37,8 @@ class Gpu(Host):
         self._uploaded = {}
 
     def put(self, value):
-        if isinstance(value, IQ):
-            return IQ(self.put(value.raw), value.swap)
+        if isinstance(value, arrays.WRAPPERS):
+            return replace(value, raw=self.put(value.raw))
         if isinstance(value, Padded):
             if self.name == "torch":
                 pytest.skip("view takes no tensors")

@@ -13,7 +13,7 @@ from blasify.errors import BlasifyError
 from blasify.problems import dtypes
 from blasify.problems.layout import View, block_shape, blocks, ceil_div
 from blasify.problems.problem import Contraction
-from blasify.steps.products import Gemm, Matrix, Product, Reduce
+from blasify.steps.products import Gemm, Matrix, Product, Reduce, accumulator
 
 _BLOCK_OUTPUTS = 1 << 16
 
@@ -26,18 +26,27 @@ def run_gemm(step: Gemm, memory: Memory) -> None:
     )
     _check(step, views[2])
     a, b, c = map(memory.array, views)
-    wide = dtypes.widened(step.dtype)
-    if step.dtype == wide and not step.has_epilogue:
+    wide = accumulator(step.dtype)
+    if a.dtype == b.dtype == wide and (step.has_epilogue, step.alpha, step.beta) == (False, 1, 0):
         np.matmul(b.mT, a.mT, out=c.mT)
         return
-    a, b = (memory.array(view.compact()).astype(wide, copy=False) for view in views[:2])
+    exact = dtypes.FLOAT64 if step.dtype == dtypes.INT8 else wide  # which has a BLAS
+    a, b = (_values(view.compact(), memory).astype(exact, copy=False) for view in views[:2])
     result = b.mT @ a.mT
+    if step.alpha != 1:
+        result *= step.alpha
+    if step.beta:
+        result = result + step.beta * c.mT
     if step.bias is not None:
         result = result + memory.array(replace(step.bias, shape=(step.m,), strides=(1,)))
     if step.addend is not None:
         layout = {"shape": views[2].shape, "strides": views[2].strides}
         result = result + memory.array(replace(step.addend, **layout)).mT  # type: ignore[arg-type]
     c.mT[...] = result
+
+
+def _values(view: View, memory: Memory) -> NDArray[Any]:
+    return expressions.loaded(memory.array(view))
 
 
 def _matrices(step: Gemm, number: int, matrix: Matrix, rows: int, columns: int) -> View:
@@ -52,8 +61,11 @@ def _matrices(step: Gemm, number: int, matrix: Matrix, rows: int, columns: int) 
 
 def _check(step: Gemm, c: View) -> None:
     rules = {
-        "the type": step.dtype in dtypes.INEXACT and step.b.start.dtype == step.dtype,
-        "the result's type": c.dtype in (step.dtype, dtypes.widened(step.dtype)),
+        "the type": step.dtype in (*dtypes.INEXACT, dtypes.INT8)
+        and all(dtypes.unconjugated(x.start.dtype) == step.dtype for x in (step.a, step.b)),
+        "the result's type": c.dtype in {step.dtype, accumulator(step.dtype)} - {dtypes.INT8},
+        "a bare conjugate": all(x.transposed or x.operation == "N" for x in (step.a, step.b)),
+        "this integer layout": step.dtype != dtypes.INT8 or _suits_integers(step),
         "an empty size": min(step.m, step.n, step.k, step.batch) > 0,
         "a transposed result": not step.c.transposed,
         "a negative batch stride": min(x.batch_stride for x in (step.a, step.b, step.c)) >= 0,
@@ -65,8 +77,20 @@ def _check(step: Gemm, c: View) -> None:
             raise BlasifyError(f"cuBLAS would refuse {what} in {step}")
 
 
+def _suits_integers(step: Gemm) -> bool:
+    sizes = [step.m, step.k]
+    for matrix in step.a, step.b, step.c:
+        sizes += matrix.ld, matrix.batch_stride, matrix.start.residue
+    return step.a.transposed and not step.b.transposed and not any(size % 4 for size in sizes)
+
+
 def run_product(step: Product, memory: Memory) -> None:
-    _contract(step.work, memory)
+    if not step.flags:
+        _contract(step.work, memory)
+    elif (flagged := np.logical_or(*map(memory.array, step.flags))).any():
+        kept = (out := memory.array(step.work.out))[~flagged]
+        _contract(step.work, memory)
+        out[~flagged] = kept
 
 
 def run_reduce(step: Reduce, memory: Memory) -> None:

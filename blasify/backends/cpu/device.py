@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from blasify.backends import Executable, Spans
-from blasify.backends.cpu import contractions, expressions, fusions, stencils
+from blasify.backends.cpu import contractions, expressions, fusions, matrices, stencils
 from blasify.backends.cpu.memory import Memory
 from blasify.problems.layout import WORKSPACE
 from blasify.problems.problem import Map
 from blasify.steps import Plan, Step
-from blasify.steps.products import Gemm, Product, Reduce
+from blasify.steps.products import Gemm, Mirror, Product, Reduce, Split, Syrk, Trsm
 from blasify.steps.stencils import StencilStep
 from blasify.steps.sweeps import SweepStep
 from blasify.steps.transforms import TransformStep
@@ -83,5 +83,9 @@ def _runner(step: Step) -> Callable[[Any, Memory], None]:
         Gemm: contractions.run_gemm,
         Reduce: contractions.run_reduce,
         Product: contractions.run_product,
+        Syrk: matrices.run_syrk,
+        Mirror: matrices.run_mirror,
+        Trsm: matrices.run_trsm,
+        Split: matrices.run_split,
     }
     return runners[type(step)]

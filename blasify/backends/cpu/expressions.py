@@ -36,12 +36,12 @@ def store(expression: Expression, value: NDArray[Any], out: View, memory: Memory
 
 
 def loaded(array: NDArray[Any]) -> NDArray[Any]:
-    """With I/Q pairs turned into complex numbers."""
-    if not array.dtype.names:
+    """With pairs, such as I/Q, turned into complex numbers."""
+    if not (names := array.dtype.names):
         return array
-    result = np.empty_like(array, np.complex64)
-    result.real, result.imag = array["i"], array["q"]
-    return result
+    result, is_conjugated = np.empty_like(array, dtypes.value_dtype(array.dtype)), "n" in names
+    result.real, result.imag = array["i"], array["n" if is_conjugated else "q"]
+    return np.conjugate(result, out=result) if is_conjugated else result
 
 
 def cast(array: NDArray[Any], dtype: DType) -> NDArray[Any]:

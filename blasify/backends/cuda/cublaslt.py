@@ -65,8 +65,8 @@ class Matmul:
         operation = self._owned(created, cublasLt.matmul_desc_destroy)
         epilogue = cublasLt.Epilogue.DEFAULT if step.bias is None else cublasLt.Epilogue.BIAS
         settings = {
-            names.TRANSA: step.a.transposed,
-            names.TRANSB: step.b.transposed,
+            names.TRANSA: cublas.operation(step.a),
+            names.TRANSB: cublas.operation(step.b),
             names.EPILOGUE: epilogue,
         }
         for attribute, value in settings.items():
@@ -86,7 +86,9 @@ class Matmul:
 
     def _describe(self, matrix: Matrix, rows: int, columns: int) -> int:
         stored = (columns, rows) if matrix.transposed else (rows, columns)
-        created = cublasLt.matrix_layout_create(DATA_TYPES[matrix.start.dtype], *stored, matrix.ld)
+        created = cublasLt.matrix_layout_create(
+            DATA_TYPES[dtypes.value_dtype(matrix.start.dtype)], *stored, matrix.ld
+        )
         layout = self._owned(created, cublasLt.matrix_layout_destroy)
         setter, names = cublasLt.matrix_layout_set_attribute, cublasLt.MatrixLayoutAttribute
         _set(setter, layout, names.BATCH_COUNT, self._step.batch, "i4")

@@ -16,7 +16,7 @@ from blasify.routes.costs.machine import (
     scatter,
     waste,
 )
-from blasify.steps.products import Gemm, Product, ProductStep, Reduce
+from blasify.steps.products import Gemm, Mirror, Product, ProductStep, Reduce, Split, Syrk, Trsm
 from blasify.target import Target
 
 # cuBLAS's tiles, and the share of the peak rate that each reaches.
@@ -33,7 +33,13 @@ def gpu_seconds(step: ProductStep, target: Target) -> float:
         case Reduce():
             return LAUNCH_SECONDS + _reduce(step, target)
         case Product():
-            return LAUNCH_SECONDS + _product(step, target)
+            return LAUNCH_SECONDS + (_flagged if step.flags else _product)(step, target)
+        case Syrk():
+            return step.batch * (LIBRARY_CALL_SECONDS + _syrk(step, target))
+        case Trsm():  # it has no rival
+            return LIBRARY_CALL_SECONDS
+        case Split() | Mirror():
+            return LAUNCH_SECONDS + 1.15 * _moved_bytes(step) / target.bytes_per_second
 
 
 def cpu_seconds(step: ProductStep, target: Target) -> float:
@@ -43,10 +49,17 @@ def cpu_seconds(step: ProductStep, target: Target) -> float:
             flops = 2 * m * n * k * (4 if step.dtype.kind == "c" else 1)
             nbytes = (m * k + k * n + m * n) * step.dtype.itemsize
             nbytes *= 8 if step.dtype in dtypes.HALVES else 1 if min(m, n) == 1 else 2
-            each = flops / target.plain_flops(step.dtype) + nbytes / target.bytes_per_second
+            each = flops / target.gemm_flops(step.dtype, False) + nbytes / target.bytes_per_second
             if m == n == 1 and step.a.ld > 1 and not step.a.transposed:
                 each *= 16  # a dot product that uses one element of each cache line
             return step.calls * (HOST_CALL_SECONDS + step.batch * (_BLAS_CALL_SECONDS + each))
+        case Syrk():
+            flops = step.batch * step.n**2 * step.k * (8 if step.c.start.dtype.kind == "c" else 1)
+            return HOST_CALL_SECONDS + flops / target.plain_flops(step.c.start.dtype)
+        case Trsm():
+            return HOST_CALL_SECONDS
+        case Split() | Mirror():
+            return HOST_CALL_SECONDS + 16 * _moved_bytes(step) / target.bytes_per_second
         case Reduce() | Product():
             work = step.work
             terms = math.prod(map(float, work.shape))
@@ -64,16 +77,20 @@ def _gemm(step: Gemm, target: Target) -> float:
     m, n, k, batch, itemsize = step.m, step.n, step.k, step.batch, step.dtype.itemsize
     copies = [batch if matrix.batch_stride else 1 for matrix in (step.a, step.b)]
     nbytes = (m * k * copies[0] + k * n * copies[1]) * itemsize
-    nbytes += m * n * batch * step.c.start.dtype.itemsize
+    nbytes += m * n * batch * step.c.start.dtype.itemsize * (2 if step.beta else 1)
     memory = nbytes / target.bytes_per_second
     if min(m, n) == 1:
         return _gemv(step, target, memory)
 
     rate = target.gemm_flops(step.dtype, step.tf32) / (4 if step.dtype.kind == "c" else 1)
     matrices = (step.a, step.b, step.c)
-    aligned = all(x.start.residue == 0 and x.ld * itemsize % 16 == 0 for x in matrices)
+    aligned = all(
+        x.start.residue == 0 and x.ld * x.start.dtype.itemsize % 16 == 0 for x in matrices
+    )
     if not aligned:
         rate *= 0.25 if itemsize == 2 else 0.92
+    if step.emulated:  # it is there only by request, and then comes before blasify's own
+        rate *= target.gemm_flops(dtypes.BFLOAT16, False) / target.float32_flops
     if step.dtype == dtypes.FLOAT32 and not step.tf32 and batch == 1:
         rate *= _SGEMM_SPEED[step.a.transposed, step.b.transposed]
 
@@ -85,6 +102,24 @@ def _gemm(step: Gemm, target: Target) -> float:
 
     shapes = [(*t, share) for tile, share in _GEMM_TILES.items() for t in (tile, tile[::-1])]
     return overlapped(min(tiled(*shape) for shape in shapes), memory * 1.15)
+
+
+def _syrk(step: Syrk, target: Target) -> float:
+    """cuBLAS's syrk does not split k."""
+    dtype, side = step.c.start.dtype, ceil_div(step.n, 128)
+    slots = round_up(side * (side + 1) // 2, target.multiprocessors)
+    rate = target.gemm_flops(dtype, False) / (4 if dtype.kind == "c" else 1)
+    return 2 * 128**2 * (step.k + 16) * slots / (rate * 0.68)
+
+
+def _moved_bytes(step: Split | Mirror) -> int:
+    return step.data.nbytes if isinstance(step, Mirror) else step.source.nbytes + step.parts.nbytes
+
+
+def _flagged(step: Product, target: Target) -> float:
+    """Flags are rare, so a block only reads its own."""
+    tiles = step.work.out.size / (step.tile.m * step.tile.n)
+    return tiles / (4 * target.multiprocessors) * 2 * LOAD_LATENCY_SECONDS
 
 
 def _gemv(step: Gemm, target: Target, memory: float) -> float:

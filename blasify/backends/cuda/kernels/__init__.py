@@ -3,22 +3,26 @@
 Sizes and strides are arguments, so one compiled kernel serves every shape of its kind.
 """
 
-from blasify.backends.cuda.kernels import contractions, filters, maps, stencils, sweeps
+from blasify.backends.cuda.kernels import contractions, filters, maps, matrices, stencils, sweeps
 from blasify.backends.cuda.kernels.source import Kernel
 from blasify.problems.problem import Map
-from blasify.steps.products import Product, Reduce
+from blasify.steps.products import Mirror, Product, ProductKernelStep, Reduce, Split
 from blasify.steps.stencils import StencilStep
 from blasify.steps.sweeps import SweepStep
 from blasify.steps.transforms import CufftdxStep
 
 
-def kernel_for(step: Map | Reduce | Product | CufftdxStep | SweepStep | StencilStep) -> Kernel:
+def kernel_for(step: Map | ProductKernelStep | CufftdxStep | SweepStep | StencilStep) -> Kernel:
     if isinstance(step, Map):
         return maps.map_kernel(step)
     if isinstance(step, Reduce):
         return contractions.reduce_kernel(step)
     if isinstance(step, Product):
         return contractions.product_kernel(step)
+    if isinstance(step, Split):
+        return matrices.split_kernel(step)
+    if isinstance(step, Mirror):
+        return matrices.mirror_kernel(step)
     if isinstance(step, CufftdxStep):
         return filters.filter_kernel(step)
     if isinstance(step, SweepStep):

@@ -75,7 +75,7 @@ def reduce_kernel(step: Reduce) -> Kernel:
 
 def product_kernel(step: Product) -> Kernel:
     work, tile = step.work, step.tile
-    source = Source(work.expression, work.out, work.factors)
+    source = Source(work.expression, work.out, [*work.factors, *step.flags])
     source.count_up_to(work.depth)
     like = source.first_other
     batch_axes, n_axes, m_axes = step.groups
@@ -91,6 +91,8 @@ def product_kernel(step: Product) -> Kernel:
         source.name_array(name, number)
         source.define(**{f"{name.upper()}_ALONG_K": along_k, f"{name.upper()}_VECTOR": vector})
 
+    for name, number in zip(("m_flags", "n_flags"), range(len(step.flags)), strict=False):
+        source.name_array(name, like + 2 + number)
     # Blocks that run together share the larger factor's panel, and find the smaller in the cache.
     source.tile_order(
         "m_is_fast", work.factors[0].nbytes <= work.factors[1].nbytes, m_tiles, n_tiles

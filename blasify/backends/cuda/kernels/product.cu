@@ -75,6 +75,19 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) product(const Para
     return SPREAD ? i * M_THREADS + m_thread : (i / 4 * M_THREADS + m_thread) * 4 + i % 4;
   };
 
+#ifdef M_FLAGS_ARRAY
+  __shared__ bool is_flagged;
+  if (threadIdx.x == 0) is_flagged = false;
+  __syncthreads();
+  for (int i = threadIdx.x; i < TILE_M + TILE_N; i += THREADS) {
+    const index_t m = first_m + i, n = first_n + i - TILE_M;
+    if (i < TILE_M ? m < p.m.size && M_FLAGS_ARRAY[(p.m.at(m) + batch).of[M_FLAGS_NUMBER]]
+                   : n < p.n.size && N_FLAGS_ARRAY[(p.n.at(n) + batch).of[N_FLAGS_NUMBER]]) is_flagged = true;
+  }
+  __syncthreads();
+  if (!is_flagged) return;
+#endif
+
   PanelA a(p.m, first_m, batch);
   PanelB b(p.n, first_n, batch);
   a.load(p, A_ARRAY, 0);

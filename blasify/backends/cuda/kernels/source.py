@@ -67,6 +67,11 @@ def c_type(dtype: DType) -> str:
     return dtype.name
 
 
+def _pair_type(dtype: DType) -> str:
+    is_swapped = (dtype.names or ()).index("i")
+    return f"Pair<{dtype[0].name}, {is_swapped}, {+dtypes.is_conjugated(dtype)}>"
+
+
 def access(view: View, axis: int, vector: int, streamed: bool = False) -> str:
     """How `vector` neighbours along `axis` can be loaded."""
     if view.strides[axis] == 0:
@@ -197,7 +202,7 @@ class Source:
             template("types"),
             template("operators"),
             *([template("shorts")] if has_shorts else []),
-            *(f"typedef Pair<{d[0].name}, {+n.endswith('qi')}> {n};" for n, d in pairs.items()),
+            *(f"typedef {_pair_type(dtype)} {name};" for name, dtype in pairs.items()),
             f"typedef {c_type(self.arrays[0].dtype)} out_t;\ntypedef {c_type(value)} value_t;",
             *self._definitions,
             "struct Parameters {\n  " + "\n  ".join(fields + self._fields) + "\n};",

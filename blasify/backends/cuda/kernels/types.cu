@@ -19,7 +19,7 @@ template <class T> struct alignas(2 * sizeof(T)) Complex { T real, imag; };
 typedef Complex<float> complex64;
 typedef Complex<double> complex128;
 
-template <class T, bool SWAP> struct alignas(2 * sizeof(T)) Pair { T first, second; };
+template <class T, bool SWAP, bool CONJUGATE> struct alignas(2 * sizeof(T)) Pair { T first, second; };
 
 #define FUNCTION __device__ __forceinline__
 
@@ -28,7 +28,7 @@ FUNCTION float held(float16 x) { return float16_to_float(x.bits); }
 FUNCTION float held(bfloat16 x) { return __uint_as_float(uint32(x.bits) << 16); }
 // A GPU converts short integers at an eighth of the rate at which it adds. So the integer, made
 // positive, becomes the low bits of the float 2^23, and a subtraction does the rest, exactly.
-template <class T, bool SWAP> FUNCTION complex64 held(Pair<T, SWAP> x) {
+template <class T, bool SWAP, bool CONJUGATE> FUNCTION complex64 held(Pair<T, SWAP, CONJUGATE> x) {
   complex64 z;
   if constexpr (sizeof(T) < 4) {
     constexpr uint32 BITS = 8 * sizeof(T), BIAS = T(-1) < 0 ? 1u << BITS - 1 : 0, TWO_TO_23 = 0x4b000000;
@@ -40,8 +40,10 @@ template <class T, bool SWAP> FUNCTION complex64 held(Pair<T, SWAP> x) {
   } else {
     z = {float(x.first), float(x.second)};
   }
-  return SWAP ? complex64{z.imag, z.real} : z;
+  if (SWAP) z = {z.imag, z.real};
+  return {z.real, CONJUGATE ? -z.imag : z.imag};
 }
+FUNCTION complex128 held(Pair<double, false, true> x) { return {x.first, -x.second}; }
 
 template <class To> struct Convert {
   template <class From> static FUNCTION To from(From x) { return To(x); }
