@@ -99,6 +99,7 @@ def pose_spectrum(
         raise ArgumentError(f"scale has shape {scale.shape}; give one number, or use an epilogue")
     posed = frame.pose(operands, out, formula, length)
     problem = posed.problem
+    assert isinstance(problem, Filter)
     factor = scale if isinstance(scale, Scalar) else scale.regroup([]).broadcast(problem.out.shape)
     expression = problem.expression.after(_scaled(factor, frame.dtype))
     return posed._replace(problem=replace(problem, expression=expression), title="fft_filter")

@@ -118,9 +118,8 @@ def _source(buffer: int, operand: Any) -> _Source:
         raw = arrays.addressable(raw)
         arrays.spec_of(raw)
     array = (arrays.kind_of_type(type(raw)) or numpy_kind.KIND).unwrap(raw)
-    dtype, shape = dtypes.checked(array.dtype), array.shape
-    if isinstance(operand, IQ):
-        dtype, shape = dtypes.iq_pair(dtype, operand.swap), shape[:-1]
+    dtype = arrays.stored_dtype(operand, dtypes.checked(array.dtype))
+    shape = array.shape[:-1] if isinstance(operand, IQ) else array.shape
     return _Source(array, View(buffer, dtype, shape, dense_strides(shape)))
 
 

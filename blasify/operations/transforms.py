@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations import windows
 from blasify.operations.dispatch import run
@@ -60,6 +62,7 @@ def pose_transform(
         counts.append(length if inverse else half)
         starts.append(-((taken if inverse else length) // 2) if is_centred else 0)
     x = x.cut(tuple(kept))
+    weights = _weights(operands[1 : 1 + window_count], x, len(axes), name)
     value = dtypes.real_part(dtype) if name == "irfft" else dtype
     epilogue, out, shape = frame.result(operands, out, formula, (*batch, *counts), value)
     problem = Transform(
@@ -71,7 +74,7 @@ def pose_transform(
         inverse,
         real,
         scale=math.pow(math.prod(lengths), NORMS[norm] - 1 if inverse else -NORMS[norm]),
-        windows=_weights(operands[1 : 1 + window_count], x, len(axes), name),
+        windows=weights,
         x_starts=tuple(starts) if inverse else (),
         out_starts=() if inverse else tuple(starts),
     )
@@ -140,7 +143,7 @@ def _transform(
         norm = "backward"
     elif not isinstance(norm, str) or norm not in NORMS:
         raise ArgumentError(f"norm={norm!r} is unknown; use one of {', '.join(map(repr, NORMS))}")
-    if shift not in (False, True):
+    if not isinstance(shift, (int, np.bool_)):
         raise ArgumentTypeError(f"shift is {shift!r}; it is True or False, for all of `axis`")
     weights = []
     if windows.is_name(window) or callable(window):

@@ -114,10 +114,10 @@ class Transform:
         )
 
     def as_complex(self) -> Self:
-        """The same, for a real signal that needs no half spectrum to be mirrored."""
+        """With a complex signal, of which an inverse keeps the real part. Nothing is mirrored."""
         builder = Builder()
         value = builder.add(Node("value", self.dtype))
-        if self.inverse:
+        if self.inverse and self.real:
             value = builder.add(Node("real", dtypes.real_part(self.dtype), (value,)))
         return replace(self, real=False, expression=self.expression.after(builder.finish(value)))
 

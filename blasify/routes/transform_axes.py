@@ -36,6 +36,8 @@ def in_two(work: Transform, search: Search, count: int, route: str | None) -> Dr
         with draft.scope():
             between = draft.temporary(shape, work.dtype, strides)
             value = Expression.value(work.dtype)
-            solve(replace(piece, expression=value, scale=1.0, out=between), first)
-            solve(replace(piece, x=between, windows=()), second)
+            early = tuple(w for w in piece.windows if any(w.strides[axis] for axis in first))
+            late = tuple(w.broadcast(shape) for w in piece.windows if w not in early)
+            solve(replace(piece, windows=early, expression=value, scale=1.0, out=between), first)
+            solve(replace(piece, x=between, windows=late), second)
     return draft

@@ -1,7 +1,8 @@
 """Steps that take Fourier transforms: through cuFFT, or through cuFFTDx inside a kernel."""
 
-from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self, TypeAlias
 
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
@@ -65,6 +66,7 @@ class Fft:
         return f"cuFFT Fft {direction} {sizes}: {self.data}{out}{gain}"
 
 
+@hiding_defaults("real")
 class BlockFft(NamedTuple):
     """How a block holds transforms of length `radix * size`; cuFFTDx does those of `size`."""
 
@@ -77,6 +79,7 @@ class BlockFft(NamedTuple):
     gathers: bool = False
     scatters: bool = False
     persistent: bool = False  # a cluster stays for many lines, and stores each during the next
+    real: bool = False  # each point is two real samples, and the result is `length + 1` frequencies
 
     @property
     def group(self) -> int:
@@ -87,7 +90,7 @@ class BlockFft(NamedTuple):
 
     def exchange_bytes(self, dtype: DType) -> int:
         """A block's share of the group's lines, with a padding of 128 bytes for each."""
-        shares = self.gathers or self.scatters
+        shares = self.gathers or self.scatters or self.real
         return (self.lines * self.length * dtype.itemsize + 128 * self.group) * shares
 
     def shared_bytes(self, dtype: DType, scratch_bytes: int) -> int:
@@ -104,15 +107,21 @@ class BlockFft(NamedTuple):
         return self.lines * self.size // self.per_thread
 
 
+@hiding_defaults("window", "inverse", "shifts_x", "shifts_out", "skip", "ahead")
 @dataclass(frozen=True)
 class FusedFilter:
     """Load, transform, multiply, transform back and store in one kernel, through cuFFTDx.
 
-    Segment j of a line takes `fft.length` samples from x[first + j * hop], repeating x if
-    `circular` and else padding it with zeros. The first `hop` samples of the unscaled
+    Segment j of a line takes `fft.length` samples from (x * window)[first + j * hop], repeating x
+    if `circular` and else padding it with zeros. The first `hop` samples of the unscaled
     ifft(fft(segment) * spectrum) go through `expression` to out[j * hop]. With `bank`, x does
-    not vary along the first axis, and is transformed once for all of it. With no spectrum, the
-    result is fft(segment) itself.
+    not vary along the first axis, and is transformed once for all of it.
+
+    With no spectrum there is one segment, and the result is its unscaled fft, or with `inverse`
+    its ifft, from element `skip` on. A shift exchanges the halves of the segment or of the result.
+
+    The kernel also copies the first view of `ahead` to the second, for the next kernel to read.
+    That one's lines are dense, and as long as those of x.
     """
 
     x: View
@@ -126,6 +135,23 @@ class FusedFilter:
     circular: bool = False
     conjugate: bool = False  # of the spectrum
     bank: bool = False
+    window: View | None = None
+    inverse: bool = False
+    shifts_x: bool = False
+    shifts_out: bool = False
+    skip: int = 0
+    ahead: tuple[View, View] | None = None
+
+    def with_views(self, change: Callable[[View], View]) -> Self:
+        """With `change` applied to every view that has the batch axes."""
+        return replace(
+            self,
+            x=change(self.x),
+            spectrum=self.spectrum and change(self.spectrum),
+            window=self.window and change(self.window),
+            expression=self.expression.with_views(change),
+            out=change(self.out),
+        )
 
     @property
     def segments(self) -> int:
@@ -134,10 +160,16 @@ class FusedFilter:
     def __str__(self) -> str:
         parts = f" in {self.segments} segments" if self.segments > 1 else ""
         spectrum = f"conj({self.spectrum})" if self.conjugate else self.spectrum
-        value = f"ifft(fft({self.x}) * {spectrum})" if spectrum else f"fft({self.x})"
+        value = f"{self.x} * {self.window}" if self.window else str(self.x)
+        value = f"ifftshift({value})" if self.shifts_x else value
+        value = f"{'r' * self.fft.real}{'i' * self.inverse}fft({value})"
+        value = f"ifft({value} * {spectrum})" if spectrum else value
+        value = f"fftshift({value})" if self.shifts_out else value
+        source, copy = self.ahead or (None, None)
+        ahead = f"; {copy} = {source}" if copy and copy.size else ""
         return (
             f"cuFFTDx FusedFilter length={self.fft.length}{parts} {list(self.out.shape)}: "
-            f"s = {value}; {self.out} = {self.expression}"
+            f"s = {value}; {self.out} = {self.expression}{ahead}"
         )
 
 

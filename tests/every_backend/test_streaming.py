@@ -100,3 +100,20 @@ def test_operands_that_are_broadcast_along_the_samples(host, rng):
     replica, window = (np.broadcast_to(np.float32(value), 9) for value in (2, 0.5))
     actual = blasify.pulse_compress(x, replica, window=window, device="cuda")
     assert_agrees(actual, reference.pulse_compress(x, replica, window=window))
+
+
+def test_conjugated_operands(host, rng):
+    raw, replica = host(random(rng, (40, 300, 2), "int16")), random(rng, 9, "complex128")
+    for x in (blasify.iq(raw), host(np.asarray(blasify.iq(raw)))):
+        actual = blasify.pulse_compress(blasify.conj(x), blasify.conj(replica), device="cuda")
+        assert_agrees(actual, reference.pulse_compress(np.conj(x), replica.conj()))
+
+
+def test_lazily_conjugated_tensors(host, rng):
+    torch = pytest.importorskip("torch")
+    x, replica = random(rng, (40, 300), "complex64"), random(rng, 9, "complex64")
+    tensor = torch.from_numpy(host(x)).conj()
+    actual = blasify.pulse_compress(tensor, replica, device="cuda")
+    assert_agrees(actual, reference.pulse_compress(x.conj(), replica))
+    with pytest.raises(ValueError, match="lazily conjugated"):
+        blasify.pulse_compress(x, replica, out=tensor, device="cuda")

@@ -1,14 +1,17 @@
 """Fft and FusedFilter through `scipy.fft`."""
 
 from operator import methodcaller
+from typing import Any
 
 import numpy as np
 import scipy.fft
+from numpy.typing import NDArray
 
 from blasify.backends.cpu import expressions
 from blasify.backends.cpu.memory import Memory
 from blasify.errors import BlasifyError
-from blasify.problems.layout import WORKSPACE, block_shape, blocks
+from blasify.problems import dtypes
+from blasify.problems.layout import WORKSPACE, View, block_shape, blocks
 from blasify.steps.transforms import MOST_CUFFT_AXES, Fft, FusedFilter, TransformStep, cufft_layout
 
 _BLOCK_SAMPLES = 1 << 18
@@ -41,24 +44,38 @@ def run_fft(step: Fft, memory: Memory) -> None:
 
 
 def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
-    length, samples, count = step.fft.length, step.x.shape[-1], step.out.shape[-1]
-    batch, dtype = step.out.shape[:-1], step.dtype
-    block = block_shape([step.out], range(len(batch)), _BLOCK_SAMPLES // length)
+    batch, count = step.out.shape[:-1], step.out.shape[-1]
+    block = block_shape([step.out], range(len(batch)), _BLOCK_SAMPLES // step.fft.length)
     for part in blocks(batch, block[:-1]):
-        x = memory.array(step.x.cut(part))
-        if step.spectrum is not None:
-            gain = expressions.loaded(memory.array(step.spectrum.cut(part))).astype(dtype)
-            gain = gain.conj() if step.conjugate else gain
+        piece = step.with_views(methodcaller("cut", part))
         for start in range(0, count, step.hop):
-            positions = step.first + start + np.arange(length)
-            segment = expressions.loaded(x[..., positions % samples]).astype(dtype)
-            if not step.circular:
-                segment[..., (positions < 0) | (positions >= samples)] = 0
-            value = scipy.fft.fft(segment)
-            if step.spectrum is not None:
-                value *= gain
-                value = scipy.fft.ifft(value, norm="forward")
-            outputs = (*part, range(start, min(start + step.hop, count)))
-            value = value[..., : len(outputs[-1])]
-            epilogue = step.expression.with_views(methodcaller("cut", outputs))
-            expressions.store(epilogue, value, step.out.cut(outputs), memory)
+            outputs = methodcaller("cut_last", range(start, min(start + step.hop, count)))
+            out = outputs(piece.out)
+            value = _transformed(piece, start, memory)[..., step.skip : step.skip + out.shape[-1]]
+            expressions.store(piece.expression.with_views(outputs), value, out, memory)
+    if step.ahead is not None:
+        source, copy = map(memory.array, step.ahead)
+        copy[...] = source
+
+
+def _transformed(step: FusedFilter, start: int, memory: Memory) -> NDArray[Any]:
+    def load(view: View, index: Any = ...) -> NDArray[Any]:
+        return expressions.loaded(memory.array(view)[index]).astype(step.dtype, order="C")
+
+    samples = step.x.shape[-1]
+    positions = step.first + start + np.arange(step.fft.length)
+    lanes = dtypes.real_part(step.dtype) if step.fft.real else step.dtype
+    segment = load(step.x, (..., positions % samples))
+    if step.window is not None:
+        segment.view(lanes)[...] *= load(step.window, (..., positions % samples)).view(lanes)
+    if not step.circular:
+        segment[..., (positions < 0) | (positions >= samples)] = 0
+    segment = scipy.fft.ifftshift(segment, -1) if step.shifts_x else segment
+    if step.inverse:
+        value = scipy.fft.ifft(segment, norm="forward")
+    else:
+        value = (scipy.fft.rfft if step.fft.real else scipy.fft.fft)(segment.view(lanes))
+    if step.spectrum is not None:
+        gain = load(step.spectrum)
+        value = scipy.fft.ifft(value * (gain.conj() if step.conjugate else gain), norm="forward")
+    return np.asarray(scipy.fft.fftshift(value, -1) if step.shifts_out else value)

@@ -1,10 +1,11 @@
 """Source and arguments for the FusedFilter kernel."""
 
 import cmath
+import math
 from collections.abc import Iterable
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, template
-from blasify.problems.layout import ceil_div, round_up
+from blasify.problems.layout import VECTOR_BYTES, ceil_div, round_up
 from blasify.steps.transforms import Fft, FusedFilter
 
 _REGISTERS = 1 << 16
@@ -31,21 +32,28 @@ def gain_callback(step: Fft) -> str:
 def filter_kernel(step: FusedFilter) -> Kernel:
     fft, x, out = step.fft, step.x, step.out
     last, length = out.rank - 1, x.shape[-1]
-    spectrum = step.spectrum or x
-    source = Source(step.expression, out, [x, spectrum])
+    given = {"x": x, "spectrum": step.spectrum, "window": step.window}
+    given |= zip(("ahead", "copy"), step.ahead or (), strict=False)
+    others = {name: view for name, view in given.items() if view is not None}
+    source = Source(step.expression, out, list(others.values()))
     # A thread forms the offsets of samples that it then neither loads nor stores.
-    source.count_up_to((length + 2 * fft.length) * max(abs(v.strides[last]) for v in source.arrays))
+    source.count_up_to((length + 2 * fft.length) * max(abs(v.strides[-1]) for v in source.arrays))
     source.count_up_to(length + fft.length)
-    source.name_array("x", source.first_other)
-    source.name_array("spectrum", source.first_other + 1)
+    for number, (name, view) in enumerate(others.items(), source.first_other):
+        source.name_array(name, number)
+        if name in ("x", "spectrum", "window"):
+            source.define(**{f"{name.upper()}_IS_DENSE": view.strides[-1] == 1})
     source.axes("bank", [0] if step.bank else [])
     lines = source.axes("lines", range(step.bank, last))
     source.axes("samples", [last])
     source.divisors(segments=step.segments, length=length)
     source.offsets(first=step.first % length if step.circular else step.first, hop=step.hop)
+    source.offsets(skip=step.skip)
+    if step.ahead is not None:
+        _copy_ahead(source, step)
 
-    stride = fft.size // fft.per_thread
-    held = fft.radix * fft.per_thread * step.dtype.itemsize // 4
+    stride, points = fft.size // fft.per_thread, fft.radix * fft.per_thread
+    held = points * step.dtype.itemsize // 4
     registers = min(round_up(held * (2 if step.bank else 1) + (32 if held <= 32 else 56), 8), 255)
     resident = max(
         min(_REGISTERS // (registers * round_up(fft.threads, 32)), 1024 // fft.threads), 1
@@ -71,14 +79,37 @@ def filter_kernel(step: FusedFilter) -> Kernel:
         ROLLED=resident >= 4 and fft.per_thread >= 32 and fft.size > 1024,
         PERSISTENT=fft.persistent,
         HAS_SPECTRUM=step.spectrum is not None,
+        HAS_WINDOW=step.window is not None,
+        HAS_AHEAD=step.ahead is not None,
+        INVERSE=step.inverse,
+        SHIFTS_X=step.shifts_x,
+        SHIFTS_OUT=step.shifts_out,
+        SKIPS=step.skip > 0,
+        REAL=fft.real,
+        REAL_ROOTS=_roots(i / (2 * points) for i in range(points // 2 if fft.real else 1)),
         CIRCULAR=step.circular,
         CONJUGATE=step.conjugate,
         SEGMENTED=step.segments > 1,
         LOADS_WHOLE=step.first == 0 and step.segments == 1 and length == fft.length,
         STORES_WHOLE=step.hop == out.shape[-1] == fft.length,
-        X_IS_DENSE=x.strides[last] == 1,
-        SPECTRUM_IS_DENSE=spectrum.strides[last] == 1,
         OUT_IS_DENSE=out.strides[last] == 1,
     )
     accesses = ["BROADCAST"] * len(step.expression.views)
-    return source.kernel("filter", accesses, groups * fft.cluster, (stride, fft.lines), step.dtype)
+    parts = source.kernel("lines", accesses, groups * fft.cluster, (stride, fft.lines), step.dtype)
+    return parts._replace(name="filter", body=parts.body + template("filter"))
+
+
+def _copy_ahead(source: Source, step: FusedFilter) -> None:
+    """A thread holds no more of the copy than half of the bytes that its own points take."""
+    assert step.ahead is not None
+    view, fft = step.ahead[0], step.fft
+    vector = math.gcd(VECTOR_BYTES // view.dtype.itemsize, 4, step.x.shape[-1])
+    held = fft.radix * fft.per_thread * step.dtype.itemsize // 2
+    vectors = min(max(held // view.dtype.itemsize, 4), 32) // vector
+    lines = source.axes("ahead", range(view.rank - 1), like=len(source.arrays) - 1)
+    bundles = ceil_div(lines, 8)
+    source.divisors(bundles=bundles)
+    shares = 32 * bundles * ceil_div(view.shape[-1], 4 * vector * vectors)
+    source.indices(shares=shares, ahead_length=view.shape[-1])
+    source.offsets(ahead_step=view.strides[-1])
+    source.define(COPY_VECTOR=vector, COPY_VECTORS=vectors)

@@ -1,0 +1,214 @@
+"""What both cuFFTDx routes share: the transforms that fit a block, and how it gets its lines.
+
+Where the samples of a line lie far apart, a block takes several neighbouring lines so as to use
+whole sectors, or a transposing pass goes before or after. A pass before leaves the arithmetic units
+idle, so a large batch goes in stages: each stage's kernel transposes the lines of the next.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from operator import methodcaller
+from typing import NamedTuple
+
+from blasify.problems.dtypes import DType
+from blasify.problems.expression import Expression
+from blasify.problems.layout import (
+    SECTOR_BYTES,
+    Axis,
+    View,
+    blocks,
+    by_stride,
+    ceil_div,
+    round_up,
+)
+from blasify.problems.problem import Map
+from blasify.routes.costs.transforms import fft_instructions
+from blasify.routes.draft import Draft
+from blasify.steps import Refusal
+from blasify.steps.transforms import BlockFft, FusedFilter
+from blasify.target import Target
+
+CHUNK_BYTES = 512 << 20
+# The most bytes of lines that one block holds: half of a multiprocessor's registers.
+BLOCK_BYTES = 128 << 10
+STAGES = 4
+LEAST_STAGED_SAMPLES = 1 << 23
+# Further sizes that cuFFTDx has, each with the points for a thread.
+_UNEVEN_SIZES = {
+    100: 10, 160: 10, 200: 10, 320: 10, 500: 10, 144: 12, 192: 12, 288: 12, 384: 12, 432: 12,
+    1728: 12, 112: 14, 224: 14, 448: 14, 400: 20, 120: 30, 360: 30, 480: 30, 900: 30,
+    128: 8, 256: 8, 512: 8, 125: 5, 625: 5, 3125: 25, 243: 9, 729: 9, 2187: 9, 343: 7, 2401: 7,
+}  # fmt: skip
+NO_LIBRARY = Refusal("fused", "cuFFTDx is missing; pip install 'blasify[cufftdx]' (CUDA 13)")
+
+
+class Arrangement(NamedTuple):
+    """`before` and `after` ask for a transposing pass on that side of the kernel."""
+
+    fft: BlockFft
+    before: bool = False
+    after: bool = False
+    stages: int = 1
+
+    def line_bytes(self, work: FusedFilter) -> int:
+        """The workspace for each line."""
+        loaded = self.before * work.x.shape[-1] * work.x.dtype.itemsize
+        return loaded + self.after * work.out.shape[-1] * work.dtype.itemsize
+
+
+def block_ffts(dtype: DType, target: Target, is_transform: bool = False) -> dict[int, BlockFft]:
+    """The transforms that fit a block, by length. cuFFTDx needs no workspace for these sizes."""
+    is_double = dtype.itemsize == 16
+    found: list[BlockFft] = []
+    if is_transform and not is_double:  # unlike a filter, it cannot choose its length
+        more = itertools.product(_UNEVEN_SIZES.items(), range(1, 8))
+        found = [BlockFft(*each, radix) for each, radix in more if each[1] * radix <= 60]
+        found.sort(key=fft_instructions, reverse=True)
+    found += [BlockFft(1000, 10, radix) for radix in range(1, 4 if is_double else 7)]
+    for size in (1 << exponent for exponent in range(4, 15)):
+        per_thread = (
+            8 if size <= 64 else 32 if size in (1024, 8192, 16384) and not is_double else 16
+        )
+        found.append(BlockFft(size, per_thread))
+        if size >= 64:
+            found += [BlockFft(size, 8, radix) for radix in ((3,) if is_double else (3, 5))]
+    room = target.shared_bytes if target.is_gpu else math.inf
+    return {
+        fft.length: fft
+        for fft in found
+        if fft.length * dtype.itemsize <= BLOCK_BYTES
+        and _shared_bytes(fft, dtype) <= room
+        and fft.threads <= 512
+    }
+
+
+def _shared_bytes(fft: BlockFft, dtype: DType) -> int:
+    """The scratch is at least half of the lines, padded. The backend checks cuFFTDx's figure."""
+    return fft.shared_bytes(dtype, fft.lines * fft.size * dtype.itemsize * 33 // 64)
+
+
+def arrangements(work: FusedFilter, target: Target) -> Iterator[Arrangement]:
+    can_turn = work.x.shape[-1] * work.dtype.itemsize <= CHUNK_BYTES  # a chunk holds whole lines
+    turns = [[False, True] if can_turn and _is_strided(v) else [False] for v in (work.x, work.out)]
+    can_stage = work.x.size >= LEAST_STAGED_SAMPLES and work.x.compact() == work.x
+    for before, after in itertools.product(*turns):
+        for fft in _groupings(work, before, after, target):
+            yield Arrangement(fft, before, after)
+            if before and not after and can_stage and target.is_gpu:
+                yield Arrangement(fft, before, after, STAGES)
+
+
+def _is_strided(view: View) -> bool:
+    return view.varying[-1:] not in ([], [view.rank - 1]) and view.shape[-1] > 1
+
+
+def _groupings(work: FusedFilter, before: bool, after: bool, target: Target) -> Iterator[BlockFft]:
+    """Ways of giving lines to a block."""
+    fft = work.fft
+    fullest = max(128 // fft.threads, 1)
+    gathers, scatters = _is_strided(work.x) and not before, _is_strided(work.out) and not after
+    if not gathers and not scatters:
+        yield fft._replace(lines=fullest)
+        return
+    if fft.size >= 2048 and fft.radix == 1 and work.dtype.itemsize == 8:
+        fft = fft._replace(per_thread=32)  # fewer threads for each line let a block take more
+    is_bank = _bank_axis(work) is not None
+    held = fft.length * work.dtype.itemsize * (2 if is_bank else 1)
+    has_clusters = target.capability in (90, 100) and not gathers and not is_bank
+    clusters = (1, 2, 4, 8) if has_clusters else (1,)
+    for lines, cluster in itertools.product((1, 2, 4, 8, 16, 32), clusters):
+        grouped = fft._replace(lines=lines, cluster=cluster, gathers=gathers, scatters=scatters)
+        if (
+            2 <= grouped.group <= 32
+            and min(fullest, 32) < 2 * lines
+            and grouped.threads <= 512
+            and grouped.threads % grouped.group == fft.radix * fft.per_thread % cluster == 0
+            and lines * held <= BLOCK_BYTES
+            and (not target.is_gpu or _shared_bytes(grouped, work.dtype) <= target.shared_bytes)
+        ):
+            # Small blocks hide each other's waits. One that is alone has to hide its own.
+            yield grouped._replace(
+                persistent=cluster > 1 and grouped.fills_multiprocessor(work.dtype)
+            )
+
+
+def _bank_axis(work: FusedFilter) -> int | None:
+    if work.spectrum is None or work.window is not None:
+        return None
+    axes = [a for a in range(work.out.rank - 1) if work.out.shape[a] > 1 and not work.x.strides[a]]
+    return max(axes, key=lambda axis: work.out.shape[axis], default=None)
+
+
+def add_kernel(draft: Draft, work: FusedFilter, arrangement: Arrangement) -> None:
+    """Adds `work`, and the transposing passes around it."""
+    work = replace(work, fft=arrangement.fft)
+    if arrangement.stages > 1 and work.x.rank > 1:
+        _add_stages(draft, work, arrangement.stages)
+        return
+    if arrangement.before:
+        work = replace(work, x=draft.packed(work.x, range(work.x.rank)))
+    if arrangement.after:
+        lines = draft.temporary(work.out.shape, work.dtype)
+        draft.add(_ordered(replace(work, expression=Expression.value(work.dtype), out=lines)))
+        draft.add(Map(work.expression.reading(lines), work.out))
+    else:
+        draft.add(_ordered(work))
+
+
+def _add_stages(draft: Draft, work: FusedFilter, count: int) -> None:
+    x, (*batch, length) = work.x, work.x.shape
+
+    def run_bytes(axis: int) -> int:
+        return batch[axis] * min(abs(v.strides[axis]) * v.dtype.itemsize for v in (x, work.out))
+
+    axis, block = max(range(len(batch)), key=run_bytes), list(batch)
+    block[axis] = min(round_up(ceil_div(batch[axis], count), max(work.fft.group, 8)), batch[axis])
+    parts = list(blocks(tuple(batch), tuple(block)))
+    shape = (*block, length)
+    rooms = [draft.temporary(shape, x.dtype) for _ in parts[:2]]
+    copies = [
+        rooms[number % 2].cut((*(range(len(each)) for each in part), range(length)))
+        for number, part in enumerate(parts)
+    ]
+    order = [*by_stride(x, range(len(batch))), len(batch)]
+    moves = [
+        (x.cut(p).transpose(order), c.transpose(order)) for p, c in zip(parts, copies, strict=True)
+    ]
+    draft.add(Map.copy(*moves[0]))
+    # The last stage copies nothing, but runs the same kernel.
+    nothing = moves[0][0].cut_last(range(0)), moves[0][1].cut_last(range(0))
+    for part, copy, ahead in zip(parts, copies, [*moves[1:], nothing], strict=True):
+        draft.add(
+            _ordered(replace(work.with_views(methodcaller("cut", part)), x=copy, ahead=ahead))
+        )
+
+
+def _ordered(work: FusedFilter) -> FusedFilter:
+    bank, last = _bank_axis(work), work.out.rank - 1
+    axes = _line_order(work, bank)
+    work = work.with_views(lambda view: view.regroup([*axes, Axis(last, view.shape[last])]))
+    return replace(work, bank=bank is not None)
+
+
+def _line_order(work: FusedFilter, bank: int | None) -> list[Axis]:
+    """The batch axes, so ordered that a block's lines are neighbours where that matters."""
+    shape, fft = work.out.shape, work.fft
+    guide = work.x if _is_strided(work.x) and not _is_strided(work.out) else work.out
+    order = by_stride(guide, (axis for axis in range(len(shape) - 1) if axis != bank))
+    axes = [Axis(axis, shape[axis]) for axis in order]
+    if _is_strided(work.x) and guide is work.out and work.x.varying[-1] in order[:-1]:
+        # Both sides are strided, along different axes: a block takes a patch of the two.
+        written, read = axes[-1], axes[order.index(work.x.varying[-1])]
+        low_written = math.gcd(written.extent, fft.group, SECTOR_BYTES // work.out.dtype.itemsize)
+        low_read = math.gcd(read.extent, 4 * SECTOR_BYTES // work.x.dtype.itemsize)
+        axes = [
+            *(axis for axis in axes if axis not in (written, read)),
+            Axis(read.source, read.extent // low_read, low_read),
+            Axis(written.source, written.extent // low_written, low_written),
+            Axis(read.source, low_read),
+            Axis(written.source, low_written),
+        ]
+    leading = [] if bank is None else [Axis(bank, shape[bank])]
+    return leading + [axis for axis in axes if axis.extent > 1]
