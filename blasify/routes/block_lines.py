@@ -1,15 +1,13 @@
 """What both cuFFTDx routes share: the transforms that fit a block, and how it gets its lines.
 
 Where the samples of a line lie far apart, a block takes several neighbouring lines so as to use
-whole sectors, or a transposing pass goes before or after. A pass before leaves the arithmetic units
-idle, so a large batch goes in stages: each stage's kernel transposes the lines of the next.
+whole sectors, or a transposing pass goes before or after.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from operator import methodcaller
 from typing import NamedTuple
 
 from blasify.problems.dtypes import DType
@@ -18,9 +16,7 @@ from blasify.problems.layout import (
     SECTOR_BYTES,
     Axis,
     View,
-    blocks,
     by_stride,
-    ceil_div,
     round_up,
 )
 from blasify.problems.problem import Map
@@ -33,8 +29,6 @@ from blasify.target import Target
 CHUNK_BYTES = 512 << 20
 # The most bytes of lines that one block holds: half of a multiprocessor's registers.
 BLOCK_BYTES = 128 << 10
-STAGES = 4
-LEAST_STAGED_SAMPLES = 1 << 23
 # Further sizes that cuFFTDx has, each with the points for a thread.
 _UNEVEN_SIZES = {
     100: 10, 160: 10, 200: 10, 320: 10, 500: 10, 144: 12, 192: 12, 288: 12, 384: 12, 432: 12,
@@ -50,7 +44,6 @@ class Arrangement(NamedTuple):
     fft: BlockFft
     before: bool = False
     after: bool = False
-    stages: int = 1
 
     def line_bytes(self, work: FusedFilter) -> int:
         """The workspace for each line."""
@@ -74,6 +67,8 @@ def block_ffts(dtype: DType, target: Target, is_transform: bool = False) -> dict
         found.append(BlockFft(size, per_thread))
         if size >= 64:
             found += [BlockFft(size, 8, radix) for radix in ((3,) if is_double else (3, 5))]
+    if is_transform and not is_double:  # with no spectrum to hold, these are quicker
+        found += [BlockFft(1024, 16), BlockFft(256, 16, 3), BlockFft(1024, 16, 3)]
     room = target.shared_bytes if target.is_gpu else math.inf
     return {
         fft.length: fft
@@ -92,12 +87,9 @@ def _shared_bytes(fft: BlockFft, dtype: DType) -> int:
 def arrangements(work: FusedFilter, target: Target) -> Iterator[Arrangement]:
     can_turn = work.x.shape[-1] * work.dtype.itemsize <= CHUNK_BYTES  # a chunk holds whole lines
     turns = [[False, True] if can_turn and _is_strided(v) else [False] for v in (work.x, work.out)]
-    can_stage = work.x.size >= LEAST_STAGED_SAMPLES and work.x.compact() == work.x
     for before, after in itertools.product(*turns):
         for fft in _groupings(work, before, after, target):
             yield Arrangement(fft, before, after)
-            if before and not after and can_stage and target.is_gpu:
-                yield Arrangement(fft, before, after, STAGES)
 
 
 def _is_strided(view: View) -> bool:
@@ -110,9 +102,13 @@ def _groupings(work: FusedFilter, before: bool, after: bool, target: Target) -> 
     fullest = max(128 // fft.threads, 1)
     gathers, scatters = _is_strided(work.x) and not before, _is_strided(work.out) and not after
     if not gathers and not scatters:
+        if work.spectrum is None and fft.threads & (fft.threads - 1):
+            most = (320 if fft.radix * fft.per_thread <= 16 else 160) // fft.threads
+            counts = range(fullest, max(most, fullest) + 1)
+            fullest = max(counts, key=lambda n: n * fft.threads / round_up(n * fft.threads, 32))
         yield fft._replace(lines=fullest)
         return
-    if fft.size >= 2048 and fft.radix == 1 and work.dtype.itemsize == 8:
+    if fft.size >= 1024 and fft.radix == 1 and work.dtype.itemsize == 8:
         fft = fft._replace(per_thread=32)  # fewer threads for each line let a block take more
     is_bank = _bank_axis(work) is not None
     held = fft.length * work.dtype.itemsize * (2 if is_bank else 1)
@@ -144,9 +140,6 @@ def _bank_axis(work: FusedFilter) -> int | None:
 def add_kernel(draft: Draft, work: FusedFilter, arrangement: Arrangement) -> None:
     """Adds `work`, and the transposing passes around it."""
     work = replace(work, fft=arrangement.fft)
-    if arrangement.stages > 1 and work.x.rank > 1:
-        _add_stages(draft, work, arrangement.stages)
-        return
     if arrangement.before:
         work = replace(work, x=draft.packed(work.x, range(work.x.rank)))
     if arrangement.after:
@@ -155,34 +148,6 @@ def add_kernel(draft: Draft, work: FusedFilter, arrangement: Arrangement) -> Non
         draft.add(Map(work.expression.reading(lines), work.out))
     else:
         draft.add(_ordered(work))
-
-
-def _add_stages(draft: Draft, work: FusedFilter, count: int) -> None:
-    x, (*batch, length) = work.x, work.x.shape
-
-    def run_bytes(axis: int) -> int:
-        return batch[axis] * min(abs(v.strides[axis]) * v.dtype.itemsize for v in (x, work.out))
-
-    axis, block = max(range(len(batch)), key=run_bytes), list(batch)
-    block[axis] = min(round_up(ceil_div(batch[axis], count), max(work.fft.group, 8)), batch[axis])
-    parts = list(blocks(tuple(batch), tuple(block)))
-    shape = (*block, length)
-    rooms = [draft.temporary(shape, x.dtype) for _ in parts[:2]]
-    copies = [
-        rooms[number % 2].cut((*(range(len(each)) for each in part), range(length)))
-        for number, part in enumerate(parts)
-    ]
-    order = [*by_stride(x, range(len(batch))), len(batch)]
-    moves = [
-        (x.cut(p).transpose(order), c.transpose(order)) for p, c in zip(parts, copies, strict=True)
-    ]
-    draft.add(Map.copy(*moves[0]))
-    # The last stage copies nothing, but runs the same kernel.
-    nothing = moves[0][0].cut_last(range(0)), moves[0][1].cut_last(range(0))
-    for part, copy, ahead in zip(parts, copies, [*moves[1:], nothing], strict=True):
-        draft.add(
-            _ordered(replace(work.with_views(methodcaller("cut", part)), x=copy, ahead=ahead))
-        )
 
 
 def _ordered(work: FusedFilter) -> FusedFilter:

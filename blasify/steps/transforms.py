@@ -107,7 +107,7 @@ class BlockFft(NamedTuple):
         return self.lines * self.size // self.per_thread
 
 
-@hiding_defaults("window", "inverse", "shifts_x", "shifts_out", "skip", "ahead")
+@hiding_defaults("window", "inverse", "shifts_x", "shifts_out", "skip")
 @dataclass(frozen=True)
 class FusedFilter:
     """Load, transform, multiply, transform back and store in one kernel, through cuFFTDx.
@@ -119,9 +119,6 @@ class FusedFilter:
 
     With no spectrum there is one segment, and the result is its unscaled fft, or with `inverse`
     its ifft, from element `skip` on. A shift exchanges the halves of the segment or of the result.
-
-    The kernel also copies the first view of `ahead` to the second, for the next kernel to read.
-    That one's lines are dense, and as long as those of x.
     """
 
     x: View
@@ -140,7 +137,6 @@ class FusedFilter:
     shifts_x: bool = False
     shifts_out: bool = False
     skip: int = 0
-    ahead: tuple[View, View] | None = None
 
     def with_views(self, change: Callable[[View], View]) -> Self:
         """With `change` applied to every view that has the batch axes."""
@@ -165,11 +161,9 @@ class FusedFilter:
         value = f"{'r' * self.fft.real}{'i' * self.inverse}fft({value})"
         value = f"ifft({value} * {spectrum})" if spectrum else value
         value = f"fftshift({value})" if self.shifts_out else value
-        source, copy = self.ahead or (None, None)
-        ahead = f"; {copy} = {source}" if copy and copy.size else ""
         return (
             f"cuFFTDx FusedFilter length={self.fft.length}{parts} {list(self.out.shape)}: "
-            f"s = {value}; {self.out} = {self.expression}{ahead}"
+            f"s = {value}; {self.out} = {self.expression}"
         )
 
 

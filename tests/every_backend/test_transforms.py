@@ -11,7 +11,6 @@ import scipy.signal
 import blasify
 from blasify import reference
 from blasify.problems import dtypes
-from blasify.routes import block_lines
 from tests.support.places import assert_agrees, get, poisoned, random
 from tests.support.plans import each_plan, naming
 
@@ -116,25 +115,6 @@ def test_each_kind_of_plan(place, rng, form):
     for result, plan in each_plan(call, 6):
         with naming(plan):
             assert_agrees(result, expected)
-
-
-@pytest.mark.parametrize(("shape", "dtype"), [((75, 64, 3), "int16"), ((70, 29, 2), "int32")])
-def test_a_kernel_transposes_the_next_stages_lines(place, rng, monkeypatch, shape, dtype):
-    if place.name == "numpy":
-        pytest.skip("only a GPU's plans have stages")
-    proposed = block_lines.arrangements
-    monkeypatch.setattr(block_lines, "LEAST_STAGED_SAMPLES", 1)
-    monkeypatch.setattr(
-        block_lines, "arrangements", lambda *args: (a for a in proposed(*args) if a.stages > 1)
-    )
-    x, replica = pairs(rng, shape, dtype), random(rng, (4,), "complex64")
-    options = {"axis": 1, "transpose": (2, 1, 0), "route": "fused"}
-    for result, plan in each_plan(
-        lambda: blasify.pulse_compress(place.put(x), place.put(replica), **options), 2
-    ):
-        with naming(plan):
-            assert sum(getattr(step, "ahead", None) is not None for step in plan.steps) >= 3
-            assert_agrees(result, reference.pulse_compress(x, replica, **options))
 
 
 def test_a_window_weights_the_samples_that_are_kept(rng):

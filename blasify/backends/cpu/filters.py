@@ -53,9 +53,6 @@ def run_fused_filter(step: FusedFilter, memory: Memory) -> None:
             out = outputs(piece.out)
             value = _transformed(piece, start, memory)[..., step.skip : step.skip + out.shape[-1]]
             expressions.store(piece.expression.with_views(outputs), value, out, memory)
-    if step.ahead is not None:
-        source, copy = map(memory.array, step.ahead)
-        copy[...] = source
 
 
 def _transformed(step: FusedFilter, start: int, memory: Memory) -> NDArray[Any]:

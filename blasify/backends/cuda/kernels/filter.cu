@@ -2,7 +2,6 @@
 
 // What one thread has of one group of lines, in one segment.
 struct Job {
-  index_t group;
   offset_t start;
   Samples<STRIDE, HAS_SPECTRUM ? 1 : RADIX> own;
   Samples<MOVED_STEP> moved;
@@ -13,12 +12,13 @@ struct Job {
     return exchange.at(flat() % GROUP, flat() / GROUP + i * MOVED_STEP);
   }
 
-  FUNCTION Job(const Parameters& p, index_t group) : group(group) {
+  FUNCTION Job(const Parameters& p, index_t group) {
     // A block's neighbours are lines if it moves them together, and otherwise segments.
     index_t line = GATHERS || SCATTERS ? group : group * GROUP + own_line();
     start = SEGMENTED ? offset_t(p.segments.take(line) * p.hop) : 0;
-    own = {GATHERS || SCATTERS ? line * GROUP + own_line() : line, int(threadIdx.x)};
-    moved = {line * GROUP + flat() % GROUP, int(blockIdx.x % CLUSTER) * PART + flat() / GROUP};
+    group = line;
+    own = {GATHERS || SCATTERS ? group * GROUP + own_line() : line, int(threadIdx.x)};
+    moved = {group * GROUP + flat() % GROUP, int(blockIdx.x % CLUSTER) * PART + flat() / GROUP};
   }
 
   FUNCTION void load(const Parameters& p, char* shared, x_t (&loaded)[POINTS]) const {
@@ -41,9 +41,6 @@ struct Job {
   FUNCTION void begin(const Parameters& p, char* shared, Line& line) const {
     x_t loaded[POINTS];
     load(p, shared, loaded);
-#if HAS_AHEAD
-    copy_ahead(p, (group * CLUSTER + blockIdx.x % CLUSTER) * THREADS + flat());
-#endif
 #if HAS_WINDOW
     window_t weights[POINTS];
     own.load<WINDOW_NUMBER, WINDOW_IS_DENSE>(p, WINDOW_ARRAY, start, weights);

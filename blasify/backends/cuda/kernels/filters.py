@@ -1,11 +1,10 @@
 """Source and arguments for the FusedFilter kernel."""
 
 import cmath
-import math
 from collections.abc import Iterable
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, template
-from blasify.problems.layout import VECTOR_BYTES, ceil_div, round_up
+from blasify.problems.layout import ceil_div, round_up
 from blasify.steps.transforms import Fft, FusedFilter
 
 _REGISTERS = 1 << 16
@@ -33,24 +32,20 @@ def filter_kernel(step: FusedFilter) -> Kernel:
     fft, x, out = step.fft, step.x, step.out
     last, length = out.rank - 1, x.shape[-1]
     given = {"x": x, "spectrum": step.spectrum, "window": step.window}
-    given |= zip(("ahead", "copy"), step.ahead or (), strict=False)
     others = {name: view for name, view in given.items() if view is not None}
     source = Source(step.expression, out, list(others.values()))
     # A thread forms the offsets of samples that it then neither loads nor stores.
-    source.count_up_to((length + 2 * fft.length) * max(abs(v.strides[-1]) for v in source.arrays))
+    source.count_up_to((length + 2 * fft.length) * max(abs(v.strides[last]) for v in source.arrays))
     source.count_up_to(length + fft.length)
     for number, (name, view) in enumerate(others.items(), source.first_other):
         source.name_array(name, number)
-        if name in ("x", "spectrum", "window"):
-            source.define(**{f"{name.upper()}_IS_DENSE": view.strides[-1] == 1})
+        source.define(**{f"{name.upper()}_IS_DENSE": view.strides[last] == 1})
     source.axes("bank", [0] if step.bank else [])
     lines = source.axes("lines", range(step.bank, last))
     source.axes("samples", [last])
     source.divisors(segments=step.segments, length=length)
     source.offsets(first=step.first % length if step.circular else step.first, hop=step.hop)
     source.offsets(skip=step.skip)
-    if step.ahead is not None:
-        _copy_ahead(source, step)
 
     stride, points = fft.size // fft.per_thread, fft.radix * fft.per_thread
     held = points * step.dtype.itemsize // 4
@@ -80,7 +75,6 @@ def filter_kernel(step: FusedFilter) -> Kernel:
         PERSISTENT=fft.persistent,
         HAS_SPECTRUM=step.spectrum is not None,
         HAS_WINDOW=step.window is not None,
-        HAS_AHEAD=step.ahead is not None,
         INVERSE=step.inverse,
         SHIFTS_X=step.shifts_x,
         SHIFTS_OUT=step.shifts_out,
@@ -97,19 +91,3 @@ def filter_kernel(step: FusedFilter) -> Kernel:
     accesses = ["BROADCAST"] * len(step.expression.views)
     parts = source.kernel("lines", accesses, groups * fft.cluster, (stride, fft.lines), step.dtype)
     return parts._replace(name="filter", body=parts.body + template("filter"))
-
-
-def _copy_ahead(source: Source, step: FusedFilter) -> None:
-    """A thread holds no more of the copy than half of the bytes that its own points take."""
-    assert step.ahead is not None
-    view, fft = step.ahead[0], step.fft
-    vector = math.gcd(VECTOR_BYTES // view.dtype.itemsize, 4, step.x.shape[-1])
-    held = fft.radix * fft.per_thread * step.dtype.itemsize // 2
-    vectors = min(max(held // view.dtype.itemsize, 4), 32) // vector
-    lines = source.axes("ahead", range(view.rank - 1), like=len(source.arrays) - 1)
-    bundles = ceil_div(lines, 8)
-    source.divisors(bundles=bundles)
-    shares = 32 * bundles * ceil_div(view.shape[-1], 4 * vector * vectors)
-    source.indices(shares=shares, ahead_length=view.shape[-1])
-    source.offsets(ahead_step=view.strides[-1])
-    source.define(COPY_VECTOR=vector, COPY_VECTORS=vectors)

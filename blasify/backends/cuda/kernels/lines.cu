@@ -181,33 +181,3 @@ template <int STEP, int PARTS = 1> struct Samples {
     }
   }
 };
-
-#if HAS_AHEAD
-// Transposes a share of the next kernel's lines, while this thread waits for its own samples.
-// A warp reads a bundle of 8 neighbouring lines, and writes 4 vectors of each at a time.
-FUNCTION void copy_ahead(const Parameters& p, index_t share) {
-  typedef Word<sizeof(ahead_t)>::type word_t;
-  constexpr int APART = 4 * COPY_VECTOR;
-#pragma unroll 1
-  for (; share < p.shares; share += p.groups * CLUSTER * THREADS) {
-    index_t stretch = share / 32;
-    const index_t line = p.bundles.take(stretch) * 8 + share % 8;
-    const offset_t first = stretch * APART * COPY_VECTORS + share / 8 % 4 * COPY_VECTOR;
-    if (line >= p.ahead.size) continue;
-    const offsets_t at = p.ahead.at(line);
-    const word_t* source = reinterpret_cast<const word_t*>(AHEAD_ARRAY) + at.of[AHEAD_NUMBER];
-    word_t* copy = (word_t*)COPY_ARRAY + at.of[COPY_NUMBER];
-    // A vector past the end reads the last one again, so that no load branches.
-    Vector<word_t, COPY_VECTOR> values[COPY_VECTORS];
-    const offset_t last = p.ahead_length - COPY_VECTOR;
-#pragma unroll
-    for (int i = 0; i < COPY_VECTORS; ++i) {
-      values[i] = fetch<STRIDED, COPY_VECTOR>(source + op::minimum(first + i * APART, last) * p.ahead_step, p.ahead_step);
-    }
-#pragma unroll
-    for (int i = 0; i < COPY_VECTORS; ++i) {
-      if (first + i * APART <= last) store(copy + first + i * APART, values[i]);
-    }
-  }
-}
-#endif
