@@ -1,26 +1,40 @@
 """A Correlation as a product of spectra: ifftn(fftn(x) * conj(fftn(weights))).
 
 Its cost hardly depends on the taps, so it wins for long filters. It rounds, and so refuses
-integers. One axis is a Filter, which takes long lines by overlap-save. More axes are transformed
-whole, padded just enough that nothing wraps into the outputs, and the batch goes in chunks.
+integers. One axis is a Filter. With more, an image is padded and cut into overlapping tiles, each
+of which gives the outputs that nothing wraps into (overlap-save). The batch goes in chunks.
 """
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from operator import methodcaller
 
 from blasify.problems import dtypes
 from blasify.problems.correlation import Correlation
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Builder, Expression, Node
-from blasify.problems.layout import Shape, View, block_shape, blocks, ceil_div
-from blasify.problems.problem import Filter
+from blasify.problems.layout import (
+    Axis,
+    Block,
+    Shape,
+    View,
+    block_shape,
+    blocks,
+    ceil_div,
+    power_of_two_above,
+)
+from blasify.problems.problem import Filter, Map
 from blasify.problems.transform import Transform
-from blasify.routes import cufft, spectra
+from blasify.routes import cufft, floors, spectra
 from blasify.routes.draft import Draft, Search
-from blasify.routes.floors import Proposal
+from blasify.routes.floors import Deferred, Proposal
+from blasify.routes.spectra import Framing
 from blasify.steps import Refusal
+
+LEAST_TILE = 64
 
 
 def propose(problem: Correlation, search: Search) -> Iterator[Proposal]:
@@ -29,12 +43,17 @@ def propose(problem: Correlation, search: Search) -> Iterator[Proposal]:
         yield Refusal("cufft", reason)
         return
     work, dtype = _cropped(problem), dtypes.promote([problem.dtype, dtypes.COMPLEX64])
-    draft = Draft(search)
     if len(work.starts) == 1:
+        draft = Draft(search)
         draft.solve(_as_filter(work, dtype), search.route)
-    else:
-        _add_transforms(draft, work, dtype)
-    yield draft
+        yield draft
+        return
+    # The padded copy, the spectra and the sums are each written and read.
+    floor = floors.of_map(6 * work.out.size * work.dtype.itemsize, search.target)
+    for framings in _framings(work):
+        make = partial(_by_tiles, work, dtype, framings, search)
+        # A part may not fit a limit, which the planner is ready to hear only now.
+        yield from [Deferred(floor, make)] if search.workspace_limit is None else make()
 
 
 def _cropped(work: Correlation) -> Correlation:
@@ -56,43 +75,113 @@ def _as_filter(work: Correlation, dtype: DType) -> Filter:
     return Filter(work.x, work.weights, dtype, expression, work.out, False, False, work.starts[0])
 
 
-def _lengths(work: Correlation) -> Shape:
-    """Lags that wrap around may land on the zeros before the signal, as in a Filter."""
-    lengths = []
-    for axis, start, taps in zip(work.axes, work.starts, work.taps, strict=True):
-        count = work.out.shape[axis]
-        least = max(work.x.shape[axis] - start, count + taps - 1 + start, count, taps)
-        # cuFFT is much quicker at a real transform whose length is even.
-        lengths.append(2 * cufft.smooth_length(ceil_div(least, 2)))
-    return tuple(lengths)
+def _framings(work: Correlation) -> list[tuple[Framing, ...]]:
+    """Tiles whose lengths are powers of two, and then the image as one tile."""
+    found = []
+    for overlaps in (4, 8, math.inf):
+        framings = []
+        for count, taps in zip(work.out.shape[len(work.batch) :], work.taps, strict=True):
+            # Real transforms of an even length take half the work.
+            whole = 2 * cufft.smooth_length(ceil_div(count + taps - 1, 2))
+            length = max(power_of_two_above(int(min(overlaps * taps, whole))), LEAST_TILE)
+            is_whole = 2 * length > whole
+            framings.append(
+                Framing(whole, count) if is_whole else Framing(length, length - taps + 1)
+            )
+        found.append(tuple(framings))
+    return list(dict.fromkeys(found))
 
 
-def _add_transforms(draft: Draft, work: Correlation, dtype: DType) -> None:
-    search, rank, lengths = draft.search, len(work.batch), _lengths(work)
-    is_real = work.dtype.kind != "c"
+def _by_tiles(
+    work: Correlation, dtype: DType, framings: tuple[Framing, ...], search: Search
+) -> Iterator[Draft]:
+    draft, rank, is_real = Draft(search), len(work.batch), work.dtype.kind != "c"
+    lengths = tuple(framing.length for framing in framings)
     extents = (*lengths[:-1], lengths[-1] // 2 + 1) if is_real else lengths
-
-    def spectrum(view: View, expression: Expression, scale: float = 1) -> View:
-        out = draft.temporary((*view.shape[:rank], *extents), dtype)
-        forward = Transform(view, lengths, dtype, expression, out, real=is_real, scale=scale)
-        draft.solve(forward, search.route)
-        return out
+    tiles = tuple(ceil_div(n, f.hop) for n, f in zip(work.out.shape[rank:], framings, strict=True))
+    signal = dtypes.real_part(dtype) if is_real else dtype
 
     def response(weights: View) -> View:
         own = weights.cut(tuple(map(range, weights.compact().shape[:rank])))
-        return spectrum(own, Expression.value(dtype), 1 / math.prod(lengths))
+        out = draft.temporary((*own.shape[:rank], *extents), dtype)
+        forward = Transform(own, lengths, dtype, Expression.value(dtype), out, real=is_real)
+        draft.solve(replace(forward, scale=1 / math.prod(lengths)), search.route)
+        return out
 
     shared = None if any(work.weights.strides[:rank]) else response(work.weights)
     budget = cufft.GPU_CHUNK_BYTES if search.target.is_gpu else cufft.CPU_CHUNK_BYTES
-    batch, nbytes = work.out.shape[:rank], 2 * math.prod(extents) * dtype.itemsize
+    batch, nbytes = work.out.shape[:rank], 2 * math.prod(tiles + extents) * dtype.itemsize
     most = spectra.lines_within(draft, math.prod(batch), nbytes, budget)
     for part in blocks(batch, block_shape([work.out, work.x], work.batch, most)[:rank]):
-        piece = work.with_views(methodcaller("cut", part))
+        piece, shape = work.with_views(methodcaller("cut", part)), (*map(len, part), *tiles)
         with draft.scope():
-            gain = (shared or response(piece.weights)).broadcast((*map(len, part), *extents))
-            builder = Builder()
-            factor = builder.apply("conjugate", dtype, builder.load(gain, dtype))
-            times = builder.apply("multiply", dtype, builder.add(Node("value", dtype)), factor)
-            product = spectrum(piece.x, builder.finish(times))
-            back = Transform(product, lengths, dtype, piece.expression, piece.out, True, is_real)
-            draft.solve(replace(back, out_starts=work.starts, spends_x=True), search.route)
+            gain = shared or response(piece.weights)
+            strides = (*gain.strides[:rank], *[0] * len(tiles), *gain.strides[rank:])
+            times = _times_conjugate(gain.with_layout(shape + extents, strides))
+            product = draft.temporary(shape + extents, dtype)
+            with draft.scope():
+                x = _tiled(_padded(draft, piece, framings, tiles, signal), tiles, framings, lengths)
+                draft.solve(
+                    Transform(x, lengths, dtype, times, product, real=is_real), search.route
+                )
+            sums = draft.temporary(shape + lengths, signal) if is_real else product
+            back = Transform(product, lengths, dtype, Expression.value(signal), sums, True, is_real)
+            draft.solve(replace(back, spends_x=is_real), search.route)
+            _store(draft, piece, framings, sums)
+    yield draft
+
+
+def _times_conjugate(gain: View) -> Expression:
+    builder, dtype = Builder(), gain.dtype
+    factor = builder.apply("conjugate", dtype, builder.load(gain, dtype))
+    return builder.finish(
+        builder.apply("multiply", dtype, builder.add(Node("value", dtype)), factor)
+    )
+
+
+def _padded(
+    draft: Draft, work: Correlation, framings: Sequence[Framing], tiles: Shape, dtype: DType
+) -> View:
+    """A copy of x with the zeros around it that the tiles cover."""
+    extents = ((n - 1) * hop + length for n, (length, hop) in zip(tiles, framings, strict=True))
+    rest = padded = draft.temporary((*work.out.shape[: len(work.batch)], *extents), dtype)
+    for axis, start in zip(work.axes, work.starts, strict=True):
+        before, inside = (
+            tuple(map(range, rest.shape[:axis])),
+            range(-start, work.x.shape[axis] - start),
+        )
+        for margin in filter(None, (range(inside.start), range(inside.stop, rest.shape[axis]))):
+            draft.add(Map(Expression.of(0.0, dtype), rest.cut((*before, margin))))
+        rest = rest.cut((*before, inside))
+    draft.add(Map.copy(work.x, rest))
+    return padded
+
+
+def _tiled(view: View, tiles: Shape, framings: Sequence[Framing], extents: Shape) -> View:
+    """[batch..., tiles..., extents...], with the tiles a hop apart."""
+    rank = view.rank - len(tiles)
+    return view.regroup(
+        [
+            *(Axis(axis, view.shape[axis]) for axis in range(rank)),
+            *(Axis(rank + a, count, framings[a].hop) for a, count in enumerate(tiles)),
+            *(Axis(rank + a, extent) for a, extent in enumerate(extents)),
+        ]
+    )
+
+
+def _store(draft: Draft, work: Correlation, framings: Sequence[Framing], sums: View) -> None:
+    """Along each axis the full tiles go together, and the last may give fewer outputs."""
+    batch, groups = tuple(map(range, work.out.shape[: len(work.batch)])), []
+    for axis, (_, hop) in zip(work.axes, framings, strict=True):
+        full, rest = divmod(work.out.shape[axis], hop)
+        pairs = (range(full), range(hop)), (range(full, full + 1), range(rest))
+        groups.append([pair for pair in pairs if all(pair)])
+    for chosen in itertools.product(*groups):
+        block = (*batch, *(tiles for tiles, _ in chosen), *(own for _, own in chosen))
+
+        def outputs(view: View, block: Block = block) -> View:
+            counts, lengths = sums.shape[len(batch) : work.out.rank], sums.shape[work.out.rank :]
+            return _tiled(view, counts, framings, lengths).cut(block)
+
+        epilogue = work.expression.with_views(outputs)
+        draft.add(Map(epilogue.reading(sums.cut(block)), outputs(work.out)))

@@ -15,9 +15,8 @@ from blasify.problems.correlation import Correlation
 from blasify.problems.expression import Builder, Expression, Node, product
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, View, by_stride, merge
-from blasify.problems.problem import Contraction, Map
-from blasify.routes import costs, sliding, stencil_schedule
-from blasify.routes.costs.machine import LAUNCH_SECONDS
+from blasify.problems.problem import Contraction, Map, least_bytes
+from blasify.routes import costs, floors, sliding, stencil_schedule
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Proposal
 from blasify.steps.stencils import ELEMENT, WEIGHT, Stencil
@@ -26,7 +25,7 @@ from blasify.target import Target
 # With fewer terms than this, a kernel that serves windows of every shape is about as quick.
 LEAST_TERMS = 1 << 22
 # The float32 flops in whose time a Sweep takes one term of a window.
-_SWEEP_TERM_FLOPS = 12
+_SWEEP_TERM_FLOPS = 8
 
 
 def propose(problem: Correlation, search: Search) -> Iterator[Proposal]:
@@ -113,9 +112,9 @@ def propose_fusion(problem: Fusion, search: Search) -> Iterator[Proposal]:
     if step is None:
         return
     terms = math.prod(parts[0].shape) * len(step.views(ELEMENT))
-    if costs.plan_seconds([step], target) > (
-        LAUNCH_SECONDS + terms * _SWEEP_TERM_FLOPS / target.float32_flops
-    ):
+    sweep = floors.of_map(least_bytes(problem), target)
+    sweep += terms * _SWEEP_TERM_FLOPS / target.float32_flops
+    if costs.plan_seconds([step], target) > sweep:
         return
     draft.add(step)
     for number in sorted(problem.staged):

@@ -13,7 +13,8 @@ from blasify.steps.stencils import SHARED_BYTES, Stencil, Tiling
 from blasify.target import Target
 
 MOST_THREADS = 256
-# The most that a thread's registers hold of totals, and of weights.
+# The most that a thread's registers hold of totals, which is twice as much with no weights, and of
+# weights.
 RUN_BYTES = 64
 CHUNK_BYTES = 128
 
@@ -49,7 +50,7 @@ def _best(work: Workload, target: Target) -> Tiling:
 
 
 def tilings(work: Workload) -> Iterator[Tiling]:
-    longest = RUN_BYTES // max(work.sizes.total, 4)
+    longest = (RUN_BYTES if work.sizes.weight else 2 * RUN_BYTES) // max(work.sizes.total, 4)
     for axis in [axis for axis in range(3) if work.taps[axis] > 1] or [2]:
         extent = work.shape[axis]
         runs = {ceil_div(extent, ceil_div(extent, max(longest // n, 1))) for n in (1, 2, 4)}

@@ -21,6 +21,7 @@ from blasify.problems.operators import REDUCTIONS
 ELEMENT, WEIGHT, OUTPUT = "element", "weight", "output"
 # The most that a kernel can declare.
 SHARED_BYTES = 48 << 10
+_REGISTERS = 1 << 16
 
 
 class Sizes(NamedTuple):
@@ -69,6 +70,13 @@ class Tiling(NamedTuple):
     def weight_bytes(self, sizes: Sizes) -> int:
         lines = math.prod(self.stage) // self.stage[self.axis]
         return lines * self.weight_pitch(sizes) * sizes.weight
+
+    def blocks(self, sizes: Sizes, taps: Shape) -> int:
+        """How many blocks a multiprocessor has registers for."""
+        held = self.run * sizes.total * (1 if self.stage == taps else 2)
+        held += self.chunk * sizes.weight or (self.run + self.chunk) * sizes.total
+        each = max(held // 4 + 32, 64) * round_up(math.prod(self.threads), 32)
+        return max(min(_REGISTERS // each, 16), 1)
 
     def shared_bytes(self, sizes: Sizes, elements: int | None = None) -> int:
         """`elements` is the room that the box takes, if it is padded."""

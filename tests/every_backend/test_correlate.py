@@ -46,6 +46,7 @@ def test_the_reference_is_scipy_and_the_cpu_agrees(mode, rng):
         ((37, 9, 10), (3, 4), "full", "float64"),
         ((2, 40, 50), (6, 1), "same", "complex128"),
         ((2, 11, 20, 35), (3, 2, 3), "same", "float32"),
+        ((2, 131, 300), (5, 7), "full", "float32"),
         ((3, 20, 21), (19, 18), "valid", "complex64"),
     ],
 )
@@ -90,6 +91,15 @@ def test_iq_samples_and_an_epilogue(place, rng, route):
     assert_agrees(result, expected)
 
 
+@pytest.mark.parametrize("taps", [(4,), (3, 4), (8, 30), (9, 31)])
+def test_conjugated_operands(place, rng, taps):
+    x, weights = random(rng, (2, 8, 30), "complex64"), random(rng, taps, "complex64")
+    expected = reference.correlate(x.conj(), weights.conj(), "valid")
+    operands = blasify.conj(place.put(x)), blasify.conj(place.put(weights))
+    for route in ("fused", "cufft")[: 1 if place.name == "emulated" else 2]:
+        assert_agrees(blasify.correlate(*operands, "valid", route=route), expected)
+
+
 @pytest.mark.parametrize("route", ["fused", "cufft"])
 def test_any_strides(place, rng, route):
     if route == "cufft" and place.name == "emulated":
@@ -103,6 +113,24 @@ def test_any_strides(place, rng, route):
     blasify.correlate(place.put(x), place.put(weights), "same", out=out, route=route)
     assert_agrees(out, expected)
     check(place, x[:, ::-1, 1::2], weights[::-1, ::2], "full", route=route)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_tiles_of_spectra_with_an_epilogue(place, rng, dtype):
+    if place.name == "emulated":
+        pytest.skip("its kernels are those of maps")
+    x, weights, gain = (random(rng, shape, dtype) for shape in [(2, 200, 186), (9, 3), (200, 186)])
+    expected = reference.correlate(x, weights, "same", epilogue=lambda s: s * gain)
+    x, weights, gain = map(place.put, (x, weights, gain))
+
+    def call():
+        return blasify.correlate(x, weights, "same", epilogue=lambda s: s * gain, route="cufft")
+
+    lengths = set()
+    for result, plan in each_plan(call, 3):
+        assert_agrees(result, expected)
+        lengths |= {step.data.shape[1] for step in plan.steps if hasattr(step, "data")}
+    assert min(lengths) < 200 < max(lengths)
 
 
 def test_out_may_be_the_input_that_the_epilogue_reads_too(place, rng):
@@ -181,9 +209,9 @@ def test_a_plan_prints_pickles_tunes_and_keeps_to_its_workspace(place, rng, own_
         pytest.skip("tuning would run every plan many times")
     x, weights = random(rng, (4, 40, 50)), random(rng, (9, 7))
     operands = place.put(x), place.put(weights)
-    lean = blasify.plan(blasify.correlate, *operands, workspace_limit=0)
+    lean = blasify.plan(blasify.correlate, *operands, "same", workspace_limit=0)
     assert (lean.route, lean.workspace_bytes) == ("fused", 0)
-    assert "Stencil [4, 48, 56] over [9, 7]: out = sum((arg0 * arg1))" in str(lean)
-    tuned = blasify.plan(blasify.correlate, *operands, tune=True)
+    assert "Stencil [4, 40, 50] over [9, 7]: out = sum((arg0 * arg1))" in str(lean)
+    tuned = blasify.plan(blasify.correlate, *operands, mode="same", tune=True)
     for plan in (pickle.loads(pickle.dumps(lean)), tuned):
-        assert_agrees(plan(*operands), reference.correlate(x, weights))
+        assert_agrees(plan(*operands), reference.correlate(x, weights, "same"))

@@ -17,7 +17,11 @@ from blasify.steps.stencils import ELEMENT, WEIGHT, Sizes, Stencil, Tiling
 from blasify.target import Target
 
 # A thread's instructions for each element that it loads, for each output, and to start a stage.
-_LOAD, _STORE, _SETUP = 8, 6, 90
+_LOAD, _STORE, _SETUP = 16, 14, 60
+# The bytes in whose time memory starts on another run.
+_READ_GAP, _WRITE_GAP = 24, 40
+# The threads that it takes to keep a multiprocessor busy.
+_BUSY_THREADS = 448
 
 
 class Traffic(NamedTuple):
@@ -63,16 +67,14 @@ def _traffic(views: list[View]) -> Traffic:
     return Traffic(max(round(size * count), 1), strides)
 
 
-def _moved(traffic: Traffic, box: Shape) -> float:
-    """The bytes in the sectors that a box touches, wherever it starts."""
-    run, runs = min(filter(None, (*traffic.strides, traffic.itemsize))), 1
-    size = run
+def _run(traffic: Traffic, box: Shape) -> int:
+    """The bytes of a box that lie together in memory, with no gap of over a sector."""
+    reach, count = traffic.itemsize, 1
     for stride, extent in sorted(zip(traffic.strides, box, strict=True)):
-        if runs == 1 and stride <= run + SECTOR_BYTES:
-            run += stride * (extent - 1)
-        else:
-            runs *= extent
-    return runs * (run + SECTOR_BYTES - size) * traffic.itemsize / size
+        if stride > reach + SECTOR_BYTES:
+            break
+        reach, count = reach + stride * (extent - 1), count * extent
+    return count * traffic.itemsize
 
 
 def tiled_seconds(work: Workload, tiling: Tiling, target: Target) -> float:
@@ -100,16 +102,18 @@ def tiled_seconds(work: Workload, tiling: Tiling, target: Target) -> float:
     # A multiprocessor issues four instructions in the time of one access to shared memory.
     lanes = round_up(blocks, target.multiprocessors) * round_up(threads, 32)
     issue, banks = (2 * lanes * n / target.float32_flops for n in (instructions, 4 * words))
-    outputs = work.batch * math.prod(work.shape)
-    memory = outputs * (work.read.itemsize + work.written.itemsize)
-    cached = blocks * (stages * _moved(work.read, tiling.box) + _moved(work.written, tiling.tile))
+    read, written = _run(work.read, tiling.box), _run(work.written, tiling.tile)
+    each = work.read.itemsize * (1 + _READ_GAP / read)
+    each += work.written.itemsize * (1 + _WRITE_GAP / written)
+    memory = work.batch * math.prod(work.shape) * each
+    cached = blocks * threads * loads * work.read.itemsize * (1 + SECTOR_BYTES / read)
     traffic = max(memory, cached / CACHE_SPEEDUP) / target.bytes_per_second
 
-    resident = min(target.shared_bytes // (tiling.shared_bytes(sizes) + 1024), 1024 // threads, 32)
-    waves = ceil_div(blocks, max(resident, 1) * target.multiprocessors)
+    room = max(target.shared_bytes // (tiling.shared_bytes(sizes) + 1024), 1)
+    waves = ceil_div(blocks, min(room, tiling.blocks(sizes, work.taps)) * target.multiprocessors)
     # With few warps to hide them, each instruction and each stage's loads are waited for.
-    alone = instructions * 2 * 256 * target.multiprocessors / target.float32_flops
-    waits = waves * (alone + 3 * stages * LOAD_LATENCY_SECONDS)
+    alone = instructions * 2 * _BUSY_THREADS * target.multiprocessors / target.float32_flops
+    waits = waves * (alone + stages * LOAD_LATENCY_SECONDS)
     return overlapped(issue, banks, traffic, waits)
 
 

@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 from blasify.backends.cuda.kernels.source import Kernel, Source, template
 from blasify.backends.cuda.kernels.stencil_terms import Terms
-from blasify.problems.layout import Shape, by_stride, ceil_div, dense_strides, round_up
+from blasify.problems.layout import Shape, by_stride, ceil_div, dense_strides
 from blasify.steps.stencils import ELEMENT, SHARED_BYTES, Sizes, Stencil, Tiling
 
-_REGISTERS = 1 << 16
 _BANK_BYTES = 128
 # The most that a thread loads before it stores any in shared memory.
 _IN_FLIGHT_BYTES = 160
@@ -71,7 +70,7 @@ def stencil_kernel(step: Stencil) -> Kernel:
         CHUNK=tiling.chunk,
         REST=step.taps[tiling.axis] % tiling.chunk,
         THREADS=threads,
-        BLOCKS=_blocks(tiling, sizes, math.prod(stages) > 1),
+        BLOCKS=tiling.blocks(sizes, step.taps),
         TILE=f"(Triple{_triple(tiling.tile)})",
         STAGE=f"(Triple{_triple(tiling.stage)})",
         PITCH=f"(Triple{_triple(pitch)})",
@@ -100,15 +99,6 @@ def _named(name: str, values: Shape) -> dict[str, int]:
 
 def _triple(values: Shape) -> str:
     return f"{{{{{', '.join(map(str, values))}}}}}"
-
-
-def _blocks(tiling: Tiling, sizes: Sizes, has_stages: bool) -> int:
-    """The blocks that a multiprocessor's registers should be shared among."""
-    held = tiling.run * sizes.total * (1 + has_stages)
-    held += tiling.chunk * sizes.weight or (tiling.run + tiling.chunk) * sizes.total
-    threads = round_up(math.prod(tiling.threads), 32)
-    registers = max(held // 4 + 32, 64)
-    return max(min(_REGISTERS // (registers * threads), 16), 1)
 
 
 @lru_cache(256)
