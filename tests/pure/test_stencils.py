@@ -9,18 +9,21 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
+from blasify.planning import planner
 from blasify.steps.products import Reduce
 from blasify.steps.stencils import SHARED_BYTES, Stencil
 from blasify.steps.transforms import TransformStep
-from tests.support.problems import hollow, plans_of
+from blasify.target import H100
+from tests.support.problems import hollow, plans_of, problem_of
 
 
-def best_steps(operation, *arguments, **options):
-    return plans_of(operation, *arguments, **options)[0].steps
+def best_steps(operation, *arguments, route=None):
+    problem = problem_of(operation, *arguments)
+    return planner.plans_for(problem, H100, route, only_best=True)[0].steps
 
 
-def kinds(*arguments, **options):
-    return [type(step) for step in best_steps(*arguments, **options)]
+def kinds(*arguments):
+    return [type(step) for step in best_steps(*arguments)]
 
 
 @pytest.mark.parametrize("taps", [(13, 5), (3, 3), (9, 1), (1, 32), (101, 101)])

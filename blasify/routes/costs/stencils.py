@@ -67,14 +67,14 @@ def _traffic(views: list[View]) -> Traffic:
     return Traffic(max(round(size * count), 1), strides)
 
 
-def _run(traffic: Traffic, box: Shape) -> int:
-    """The bytes of a box that lie together in memory, with no gap of over a sector."""
+def _run(traffic: Traffic, box: Shape) -> tuple[int, float]:
+    """The bytes that a box spans with no gap of over a sector, and the share that is its own."""
     reach, count = traffic.itemsize, 1
     for stride, extent in sorted(zip(traffic.strides, box, strict=True)):
         if stride > reach + SECTOR_BYTES:
             break
         reach, count = reach + stride * (extent - 1), count * extent
-    return count * traffic.itemsize
+    return reach, min(count * traffic.itemsize / reach, 1)
 
 
 def tiled_seconds(work: Workload, tiling: Tiling, target: Target) -> float:
@@ -102,11 +102,12 @@ def tiled_seconds(work: Workload, tiling: Tiling, target: Target) -> float:
     # A multiprocessor issues four instructions in the time of one access to shared memory.
     lanes = round_up(blocks, target.multiprocessors) * round_up(threads, 32)
     issue, banks = (2 * lanes * n / target.float32_flops for n in (instructions, 4 * words))
-    read, written = _run(work.read, tiling.box), _run(work.written, tiling.tile)
+    read, read_share = _run(work.read, tiling.box)
+    written, written_share = _run(work.written, tiling.tile)
     each = work.read.itemsize * (1 + _READ_GAP / read)
-    each += work.written.itemsize * (1 + _WRITE_GAP / written)
+    each += work.written.itemsize * (1 + _WRITE_GAP / written) / written_share
     memory = work.batch * math.prod(work.shape) * each
-    cached = blocks * threads * loads * work.read.itemsize * (1 + SECTOR_BYTES / read)
+    cached = blocks * threads * loads * work.read.itemsize * (1 + SECTOR_BYTES / read) / read_share
     traffic = max(memory, cached / CACHE_SPEEDUP) / target.bytes_per_second
 
     room = max(target.shared_bytes // (tiling.shared_bytes(sizes) + 1024), 1)
