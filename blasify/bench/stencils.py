@@ -65,11 +65,15 @@ def _exact(x: Any, weights: Any, mode: str) -> Any:
 
 def _correlation(shape: Shape, taps: Shape, dtype: Any = np.float32) -> Case:
     x, weights = noise(shape, dtype), noise(taps, dtype)
-    plan = blasify.plan(blasify.correlate, x, weights, mode="same")
+    is_direct = "Stencil" in str(blasify.plan(blasify.correlate, x, weights, "same"))
     out = cupy.empty_like(x)
     contestants: dict[str, Callable[[], Any]] = {
         "blasify": partial(blasify.correlate, x, weights, "same", out=out)
     }
+    if weights.size <= _MOST_DIRECT and not is_direct:
+        contestants["blasify, direct"] = partial(
+            blasify.correlate, x, weights, "same", route="fused"
+        )
     if weights.size <= _MOST_DIRECT:
         kernel = weights.reshape((1,) * (x.ndim - weights.ndim) + taps)
         direct = partial(cupyx.scipy.ndimage.correlate, x, kernel, mode="constant")
@@ -82,8 +86,8 @@ def _correlation(shape: Shape, taps: Shape, dtype: Any = np.float32) -> Case:
         contestants,
         partial(_exact, x, weights, "same"),
         2 * x.nbytes,
-        flops if plan.route == "fused" else 0,
-        note=plan.route,
+        flops if is_direct else 0,
+        note="direct sums" if is_direct else "transforms",
     )
 
 

@@ -16,6 +16,8 @@ from blasify.problems.layout import Shape, View
 
 MODES = ("full", "same", "valid")
 MOST_AXES = 3
+# Up to this many, taps that fall on padding cost less than a filter for each member of the batch.
+_FEW_TAPS = 256
 
 
 def lag_ranges(lengths: Shape, taps: Shape, mode: str) -> list[range]:
@@ -69,7 +71,7 @@ def pose_correlation(
         epilogue.expression,
         result(out, shape, epilogue.dtype),
     )
-    if weights.size > math.prod(lengths) and problem.out.size:
+    if weights.size > max(2 * math.prod(lengths), _FEW_TAPS) and problem.out.size:
         problem = _swapped(problem)
     return Posed(problem, f"correlate {mode!r}", epilogue.bounds, shape)
 

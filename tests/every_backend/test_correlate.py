@@ -24,8 +24,8 @@ def check(place, x, weights, mode, **options):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_the_reference_is_scipy_and_the_cpu_agrees(mode, rng):
-    sizes = [((n,), (k,)) for n in (1, 2, 5, 6) for k in (1, 2, 3, 6, 9)]
-    sizes += [((4, 5), (2, 4)), ((2, 3), (5, 6)), ((3, 4, 5), (2, 1, 4)), ((3, 2), (3, 4))]
+    sizes = [((n,), (k,)) for n in (1, 2, 5, 6) for k in (1, 2, 3, 6, 9, 300, 301)]
+    sizes += [((4, 5), (2, 4)), ((2, 3), (5, 6)), ((3, 4, 5), (2, 1, 4)), ((3, 2), (17, 18))]
     sizes += [((7, 2), (2, 6)), ((2, 6), (7, 2))] * (mode != "valid")
     for (shape, taps), dtype in itertools.product(sizes, ("complex128", "float64", "int64")):
         x, weights = random(rng, shape, dtype), random(rng, taps, dtype)
@@ -40,8 +40,9 @@ def test_the_reference_is_scipy_and_the_cpu_agrees(mode, rng):
     [
         ((5000,), (5,), "full", "float32"),
         ((3, 2, 301), (70,), "same", "float32"),
-        ((2, 9), (40,), "same", "complex64"),
+        ((2, 9), (300,), "same", "complex64"),
         ((2, 9), (40,), "valid", "complex64"),
+        ((2, 4, 5), (17, 18), "full", "float32"),
         ((70, 83), (13, 5), "valid", "float32"),
         ((37, 9, 10), (3, 4), "full", "float64"),
         ((2, 40, 50), (6, 1), "same", "complex128"),

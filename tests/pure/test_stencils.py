@@ -26,7 +26,7 @@ def kinds(*arguments):
     return [type(step) for step in best_steps(*arguments)]
 
 
-@pytest.mark.parametrize("taps", [(13, 5), (3, 3), (9, 1), (1, 32), (101, 101)])
+@pytest.mark.parametrize("taps", [(13, 5), (3, 3), (9, 1), (1, 32), (21, 21)])
 def test_large_windows_are_tiled_and_small_arrays_compile_nothing_new(taps):
     windows = sliding_window_view(hollow((4099, 8191)), taps)
     large = [

@@ -13,8 +13,8 @@ from blasify.problems import dtypes, operators
 from blasify.problems.layout import Block, Scalar, View, block_shape, blocks
 from blasify.steps.stencils import ELEMENT, WEIGHT, Stencil
 
-_BLOCK_OUTPUTS = 1 << 13
-_BLOCK_TERMS = 1 << 18
+_BLOCK_OUTPUTS = 1 << 16
+_BLOCK_TERMS = 1 << 20
 # NumPy adds along the taps one term after another, so only this many are added in their own type.
 _BLOCK_TAPS = 256
 _SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}

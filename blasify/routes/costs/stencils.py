@@ -123,5 +123,5 @@ def gpu_seconds(step: Stencil, target: Target) -> float:
 
 
 def cpu_seconds(step: Stencil, target: Target) -> float:
-    terms = step.out.size * (math.prod(step.taps) + 4) * step.sizes.total / 4
+    terms = step.out.size * (math.prod(step.taps) + 8) * step.sizes.total / 4
     return 10 * HOST_CALL_SECONDS + 3 * terms * EINSUM_TERM_SECONDS
