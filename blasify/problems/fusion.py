@@ -147,10 +147,15 @@ class Fusion:
         return [p for p, node in nodes if node.operator in TOTALS and self.stages[p] == stage]
 
     def total_bytes(self, total: int) -> int:
-        """The size of what a reduction carries along, which for argmax is a value and an index."""
+        """The size of what a reduction or a scan carries along.
+
+        That of argmax is a value and an index, and that of a float cumprod has its own exponent.
+        """
         nodes = self.expression.nodes
-        sizes = [dtypes.widened(nodes[p].dtype).itemsize for p in (total, *nodes[total].arguments)]
-        return 2 * max(sizes) if nodes[total].operator in ARG_REDUCTIONS else sizes[0]
+        node = nodes[total]
+        is_scaled = node.operator == "cumprod" and node.dtype.kind == "f"
+        size = max(dtypes.widened(nodes[p].dtype).itemsize for p in (total, *node.arguments))
+        return 2 * size if is_scaled or node.operator in ARG_REDUCTIONS else size
 
     def is_long(self, view: View) -> bool:
         """Whether `view` moves along the reduced axes."""

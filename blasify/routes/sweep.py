@@ -16,14 +16,16 @@ from blasify.problems.fusion import Fusion, Result
 from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, round_up
 from blasify.problems.operators import ARG_REDUCTIONS
 from blasify.problems.problem import Map
-from blasify.routes import sweep_schedule
+from blasify.routes import scan_schedule, sweep_schedule
 from blasify.routes.draft import Draft, Search
 from blasify.steps import Refusal
 from blasify.steps.sweeps import TICKET_LINKS, Sweep
+from blasify.target import Target
 
 # An input is packed if each of its elements is used this often, in at least so many terms in all.
 PACKING_USES = 32
 PACKING_TERMS = 1 << 24
+MANY_PARTS = 256
 
 
 def propose(problem: Fusion, search: Search) -> Iterator[Draft | Refusal]:
@@ -57,12 +59,18 @@ def _add(draft: Draft, work: Fusion, is_lean: bool) -> None:
         draft.add(Sweep(work.ordered_like(guide, guide)))
         return
     work = work if is_lean else _packed(draft, work)
-    step = sweep_schedule.schedule(work, target)
-    splits = sweep_schedule.splits(step, target, is_lean)
-    if splits == 1 or (not work.passes and all(map(work.is_long, work.outs))):
-        _add_step(draft, replace(step, splits=splits))
+    step = _scheduled(work, target, is_lean)
+    if step.splits == 1 or (not work.passes and all(map(work.is_long, work.outs))):
+        _add_step(draft, step)
     else:
         _in_stages(draft, _with_extremes(step.work), is_lean)
+
+
+def _scheduled(work: Fusion, target: Target, is_lean: bool) -> Sweep:
+    if work.scans:
+        return scan_schedule.schedule(work, target, is_lean)
+    step = sweep_schedule.schedule(work, target)
+    return replace(step, splits=sweep_schedule.splits(step, target, is_lean))
 
 
 def _add_step(draft: Draft, step: Sweep) -> None:
@@ -139,14 +147,18 @@ def _split(
     # The parts cannot be given room until the schedule says how many there are.
     stand_ins = [View(WORKSPACE, t, kept, dense_strides(kept)).extended(reduced) for t in types]
     stage = work.giving(list(zip(totals, stand_ins, strict=True)), known)
-    step = sweep_schedule.schedule(stage, draft.search.target)
-    splits = sweep_schedule.splits(step, draft.search.target, is_lean)
+    step = _scheduled(stage, draft.search.target, is_lean)
+    splits = step.splits
     stride = round_up(work.rows, 4) if step.kept_vector > 1 else work.rows
-    strides = (*dense_strides(kept), stride)
+    # Many parts of few rows lie side by side, so that the join has a block for each row.
+    pitch, stride = (splits, 1) if splits >= max(work.rows, MANY_PARTS) else (1, stride)
+    strides = (*(pitch * each for each in dense_strides(kept)), stride)
     parts = [draft.temporary((*kept, splits), dtype, strides) for dtype in types]
-    pairs = zip(step.work.outs, parts, strict=True)
-    outs = tuple(replace(out, offset_bytes=view.offset_bytes) for out, view in pairs)
-    step = replace(step, work=replace(step.work, outs=outs), splits=splits, split_stride=stride)
+    outs = tuple(
+        replace(out, strides=tuple(pitch * s for s in out.strides), offset_bytes=view.offset_bytes)
+        for out, view in zip(step.work.outs, parts, strict=True)
+    )
+    step = replace(step, work=replace(step.work, outs=outs), split_stride=stride)
     _add_step(draft, step)
     return parts
 

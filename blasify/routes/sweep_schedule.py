@@ -34,6 +34,8 @@ WINDOW_TERMS = 32
 EXACT_LOADS = 8
 # Bounds the rounding error of one thread's sum, which it makes in two levels.
 LONGEST_CHAIN = 1 << 19
+# From this many terms on, it is worth compiling a kernel for the very width of a narrow array.
+OWN_KERNEL_TERMS = 1 << 22
 
 
 def reuses(work: Fusion) -> bool:
@@ -44,14 +46,14 @@ def reuses(work: Fusion) -> bool:
     return work.passes > 0 and not work.scans and is_reused
 
 
-def _guide(work: Fusion) -> View:
+def guide_of(work: Fusion) -> View:
     """The array that it matters most to read or write in order."""
     long = [view for view in work.arrays if work.is_long(view)]
     return max(long or (work.outs if work.is_map else work.arrays), key=lambda view: view.nbytes)
 
 
 def ordered(work: Fusion) -> Fusion:
-    guide = _guide(work)
+    guide = guide_of(work)
     kept_guide = max(work.outs, key=lambda view: view.nbytes) if reuses(work) else guide
     return work.ordered_like(kept_guide, guide)
 
@@ -63,9 +65,10 @@ def schedule(work: Fusion, target: Target) -> Sweep:
     wanted = target.multiprocessors * WANTED_THREADS
     if reuses(work):
         return _tiled(work, wanted)
-    guide, last = _guide(work), len(work.shape) - 1
+    guide, last = guide_of(work), len(work.shape) - 1
     if work.rows > 1 and guide.varying[-1:] != [last]:
-        return _across(work, wanted, False)
+        step = _across(work, wanted, False)
+        return step if work.is_plain else _narrow(step)
     run_bytes = work.shape[last] * guide.dtype.itemsize
     # A thread that stores a run of its own scatters its warp's stores, the more the longer it is.
     longest = SECTOR_BYTES * 3 // 4 if any(map(work.is_long, work.outs)) else SECTOR_BYTES - 1
@@ -77,8 +80,6 @@ def schedule(work: Fusion, target: Target) -> Sweep:
 
 def splits(step: Sweep, target: Target, is_lean: bool) -> int:
     """The parts to cut each row in. With `is_lean`, only as many as accuracy needs."""
-    if step.work.scans:
-        return 1 if is_lean or step.reduced_threads == 1 else ceil_div(step.loads, step.unroll)
     chain = step.loads * step.vector // step.kept_vector
     least = ceil_div(chain, LONGEST_CHAIN) if step.work.rounds else 1
     threads = round_up(step.jobs, step.kept_threads) * step.reduced_threads
@@ -107,12 +108,14 @@ def _vector(work: Fusion, axis: int) -> int:
     """Vectors of an array that is not aligned and dense would scatter a warp's accesses."""
     moving = [view for view in _leading(work) if view.strides[axis]]
     most = min(VECTOR_BYTES // max((v.dtype.itemsize for v in moving), default=VECTOR_BYTES), 8)
-    most = min([most, *(VECTOR_BYTES // size for size in _scan_bytes(work))])
+    most = min(
+        [most, *((1 + (axis in work.reduced)) * VECTOR_BYTES // size for size in scan_bytes(work))]
+    )
     return min((view.widest_vector(axis, most) for view in moving), default=1)
 
 
-def _scan_bytes(work: Fusion) -> list[int]:
-    return [max(work.expression.nodes[scan].dtype.itemsize, 4) for scan in work.scans]
+def scan_bytes(work: Fusion) -> list[int]:
+    return [max(work.total_bytes(scan), 4) for scan in work.scans]
 
 
 def _term_bytes(work: Fusion, is_held: bool = False) -> int:
@@ -120,7 +123,7 @@ def _term_bytes(work: Fusion, is_held: bool = False) -> int:
     least = 4 if is_held else 2
     views = [view for view in _leading(work) if view in work.inputs]
     sizes = {view: max(view.dtype.itemsize, least) for view in views}
-    scanned = sum(_scan_bytes(work))
+    scanned = sum(scan_bytes(work))
     if work.scans and is_held:  # a scan takes the registers of inputs that nothing later needs
         last = [a for t in work.totals(work.passes) for a in work.expression.nodes[t].arguments]
         pairs = zip(work.results, work.outs, strict=True)
@@ -161,12 +164,12 @@ def _along(work: Fusion) -> Sweep:
 
     The threads of a row are counted at run time, so that a dozen kernels serve all lengths.
     """
-    vector, element_bytes = _vector(work, len(work.shape) - 1), _guide(work).dtype.itemsize
-    each, most = _loads(work, vector)
+    vector, element_bytes = _vector(work, len(work.shape) - 1), guide_of(work).dtype.itemsize
+    each, most = loads_at_once(work, vector)
     longest = most * MOST_THREADS if work.holds else each * THREADS
     if vector == 2 and element_bytes == 4 and work.depth <= longest * vector:
         vector = 1  # which is about as quick, and shares its kernels with odd lengths
-        each, most = _loads(work, vector)
+        each, most = loads_at_once(work, vector)
     loads = work.depth // vector
 
     def resident(threads: int, most_threads: int, unroll: int, spare: int, rows: int = 1) -> Sweep:
@@ -187,16 +190,15 @@ def _along(work: Fusion) -> Sweep:
     # Whole warps leave a smaller share of their loads spare, the more of them there are.
     classes = [(THREADS, few, ceil_div(few, 2))] * (few < each)
     classes.append((THREADS * (1 + work.holds), each, ceil_div(few, 2)))
-    classes += [(MOST_THREADS, most, ceil_div(most, 8))] * work.holds
+    if work.rereads or (work.scans and loads <= most * MOST_THREADS // 2):
+        classes.append((MOST_THREADS, most, ceil_div(most, 8)))
     for most_threads, unroll, spare in classes:
         if loads <= most_threads * unroll:
             return resident(round_up(ceil_div(loads, unroll), WARP), most_threads, unroll, spare)
-    if work.scans:
-        return Sweep(work, True, True, vector, 1, THREADS, unroll=most)
     return Sweep(work, True, True, vector, 1, classes[-1][0], unroll=each)
 
 
-def _loads(work: Fusion, vector: int) -> tuple[int, int]:
+def loads_at_once(work: Fusion, vector: int) -> tuple[int, int]:
     """The loads that a thread should make at once, and the most that it can keep."""
     each = min(_floor_power(REDUCING_BYTES // (vector * _term_bytes(work))), 16)
     most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
@@ -215,7 +217,7 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
     most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
     each = min(each, most) if work.scans else each
     across = min(power_of_two_above(columns), THREADS)
-    narrowest = min(max(_floor_power(128 // (vector * _guide(work).dtype.itemsize)), 8), 32)
+    narrowest = min(max(_floor_power(128 // (vector * guide_of(work).dtype.itemsize)), 8), 32)
     if work.rereads and loads <= most * (MOST_THREADS // min(narrowest, across)):
         threads = power_of_two_above(ceil_div(loads, most))
         across = max(min(across, THREADS // threads), min(narrowest, across), 32 // threads)
@@ -236,6 +238,30 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
     is_short = threads == 1 and columns >= 4 * wanted
     rows = min(_floor_power(each // (2 * unroll)), 4) if is_short else 1
     return Sweep(work, False, takes_runs, vector, across, threads, rows, unroll=unroll, spare=spare)
+
+
+def _narrow(step: Sweep) -> Sweep:
+    """Improves on `_across` for scans and argmax, where the last kept axis is short."""
+    work = step.work
+    width, guide = work.shape[work.kept[-1]], guide_of(work)
+    is_run = width <= 8 and width * guide.dtype.itemsize < SECTOR_BYTES and work.depth >= 8
+    if (
+        is_run
+        and width * _total_words(work) <= TILE_TOTALS
+        and (work.kept_rank > 1 or not work.scans)
+    ):
+        # A thread takes the whole of that axis, and its neighbours the next terms.
+        most = min(_floor_power(loads_at_once(work, width)[1]), 8)
+        least = min(_floor_power(work.depth), WARP if work.scans else 8)
+        threads = min(max(power_of_two_above(ceil_div(work.depth, most)), least), THREADS)
+        unroll = min(most, power_of_two_above(ceil_div(work.depth, threads)))
+        return Sweep(
+            work, True, False, width, THREADS // threads, threads, unroll=unroll, spare=unroll
+        )
+    has_idle_threads = step.vector == 1 and work.rows < 0.75 * step.kept_threads
+    if has_idle_threads and not work.holds and math.prod(work.shape) >= OWN_KERNEL_TERMS:
+        return replace(step, kept_threads=work.rows, reduced_threads=THREADS // work.rows)
+    return step
 
 
 def _tiled(work: Fusion, wanted: int) -> Sweep:

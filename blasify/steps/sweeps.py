@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from blasify.problems.fusion import Fusion
-from blasify.problems.layout import View, ceil_div
+from blasify.problems.layout import View, ceil_div, round_up
 from blasify.problems.stored import hiding_defaults
 
 # The links that are set aside for the count of tickets, which then has a cache line to itself.
 TICKET_LINKS = 16
 
 
-@hiding_defaults("links")
+@hiding_defaults("links", "lookahead", "band")
 @dataclass(frozen=True)
 class Sweep:
     """A Fusion in one kernel, which passes over the terms once for each stage of reductions.
@@ -29,7 +29,8 @@ class Sweep:
 
     A kernel with scans and `splits` makes one pass, and each part is one trip of `unroll` loads. It
     may have long results in place of the reductions. Its blocks pass on their totals through
-    `links`, which are 64-bit words that have to start as zeros.
+    `links`, which are 64-bit words that have to start as zeros. With `lookahead` a trip has the
+    terms of the one that many trips later brought into the cache.
     """
 
     work: Fusion
@@ -46,6 +47,8 @@ class Sweep:
     spare: int = 0
     most_threads: int = 0
     links: View | None = None
+    lookahead: int = 0
+    band: int = 0
 
     @property
     def kept_vector(self) -> int:
@@ -74,13 +77,13 @@ class Sweep:
     @property
     def tiles(self) -> int:
         """The blocks that it takes to cover the kept axes."""
-        return ceil_div(self.jobs, self.kept_threads)
+        return round_up(ceil_div(self.jobs, self.kept_threads), self.band or 1)
 
     @property
     def scan_words(self) -> list[int]:
         """For each scan, the 32-bit words that the totals of a thread's rows take."""
-        nodes = (self.work.expression.nodes[scan] for scan in self.work.scans)
-        return [ceil_div(self.rows * self.kept_vector * node.dtype.itemsize, 4) for node in nodes]
+        sizes = map(self.work.total_bytes, self.work.scans)
+        return [ceil_div(self.rows * self.kept_vector * size, 4) for size in sizes]
 
     def __str__(self) -> str:
         parts = f" in {self.splits} parts" if self.splits > 1 else ""

@@ -68,3 +68,53 @@ def test_every_schedule_can_be_launched():
                     % (step.vector)
                     == 0
                 )
+
+
+def test_scans_and_argmax_can_be_launched():
+    rng = np.random.default_rng(1)
+    for _ in range(400):
+        shape = rng.choice([1, 2, 3, 7, 9, 33, 96, 200, 4097, 50000], rng.integers(1, 4)).tolist()
+        axis = int(rng.integers(len(shape)))
+        x = hollow(shape, rng.choice(["uint8", "float16", "float32", "complex128"]))
+        functions = [
+            lambda x, a=axis: x.cumsum(a),
+            lambda x, a=axis: abs(x).argmax(a),
+            lambda x, a=axis: x.cumsum(a) / x.sum(a, keepdims=True),
+        ]
+        if np.prod(shape, dtype=float) > 2**36:
+            continue
+        for step in plans_of(blasify.fused, functions[rng.integers(3)], x)[0].steps:
+            if isinstance(step, Sweep):
+                kernel = kernel_for(step)
+                assert 32 <= np.prod(kernel.threads) <= 1024 and 0 < kernel.blocks < 2**31
+                assert np.prod(kernel.threads) % 32 == 0 or 32 % step.kept_threads
+                assert step.links is None or step.reduced_threads > 1
+
+
+@pytest.mark.parametrize(
+    ("shape", "axis"), [((1 << 26,), 0), ((8191, 8193), 0), ((1 << 24, 3), 0), ((16384, 4096), 1)]
+)
+def test_scans_and_argmax_read_their_input_once(shape, axis):
+    for function in (
+        lambda x: x.cumsum(axis),
+        lambda x: (x.cumsum(axis) > 0).argmax(axis),
+        lambda x: x.max(axis) + x.argmax(axis),
+    ):
+        plan = plans_of(blasify.fused, function, hollow(shape))[0]
+        works = [step.work for step in plan.steps if isinstance(step, Sweep)]
+        (reading,) = [work for work in works if any(view.buffer == 0 for view in work.inputs)]
+        assert not reading.rereads and plan.workspace_bytes < 4 * np.prod(shape) / 20
+
+
+@pytest.mark.parametrize("capability", [75, 90, 100])
+def test_scans_compile(capability):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="install blasify[compile]")
+    from blasify.backends.cuda.compiler import compiled
+
+    for function, x in [
+        (lambda x: (np.logaddexp.accumulate(x) > 0).argmax(), hollow((1 << 33,), "bfloat16")),
+        (lambda x: x.cumprod(0) * x.real.cumprod(0), hollow((1 << 20, 33), "complex128")),
+        (lambda x: np.maximum.accumulate(x, 1) - x.std(1, keepdims=True), hollow((9, 99), "int8")),
+    ]:
+        for step in plans_of(blasify.fused, function, x)[0].steps:
+            assert compiled(kernel_for(step).source, capability)

@@ -6,13 +6,16 @@
 #include <ucontext.h>
 #include <vector>
 
+extern "C" void __syncthreads();
+
 struct Index { unsigned x, y; };
 struct Span { uintptr_t low, high; };
 
 constexpr int MOST_THREADS = 4096, STACK_BYTES = 1 << 16;
 alignas(64) static char stacks[MOST_THREADS][STACK_BYTES];
-static ucontext_t scheduler, fibers[MOST_THREADS];
-static bool finished[MOST_THREADS];
+// swapcontext makes a system call, so a context only starts a fiber, and jumps do the rest.
+static void *scheduler[5], *fibers[MOST_THREADS][5];
+static bool started[MOST_THREADS], finished[MOST_THREADS];
 static unsigned thread, shuffles[MOST_THREADS];
 static char* shared;
 static int shared_bytes;
@@ -35,13 +38,36 @@ static void transform(std::vector<std::complex<double>>& x) {
   }
 }
 
+[[gnu::noinline]] static void jump(void** to) { __builtin_longjmp(to, 1); }
+
+// A fiber outlives its block, and runs the same thread of the next.
+static void run_threads() {
+  for (;;) {
+    kernel(parameters), finished[thread] = true;
+    __syncthreads();
+  }
+}
+
+[[gnu::noinline]] static void resume() {
+  if (__builtin_setjmp(scheduler)) return;
+  if (started[thread]) jump(fibers[thread]);
+  static ucontext_t start;
+  getcontext(&start);
+  start.uc_stack = {stacks[thread], 0, STACK_BYTES};
+  makecontext(&start, run_threads, 0);
+  started[thread] = true;
+  setcontext(&start);
+}
+
 extern "C" {
 
 Index threadIdx, blockIdx, blockDim, gridDim;
 
 char* cluster_address(char*, int rank) { return shared + rank * shared_bytes; }
 
-void __syncthreads() { swapcontext(&fibers[thread], &scheduler); }
+[[gnu::noinline]] void __syncthreads() {
+  if (!__builtin_setjmp(fibers[thread])) jump(scheduler);
+}
 
 // A thread's shuffles take turns at two places, so that one barrier each keeps them apart.
 int __shfl_sync(unsigned, int value, int lane) {
@@ -106,19 +132,13 @@ int launch(void (*entry)(const void*), const char* packed, int packed_bytes, uns
     allowed.push_back({low, low + block_bytes});
   }
   for (unsigned first = 0; first < blocks; first += cluster) {
-    for (thread = 0; thread < x * y * cluster; ++thread) {
-      getcontext(&fibers[thread]);
-      fibers[thread].uc_stack = {stacks[thread], 0, STACK_BYTES};
-      fibers[thread].uc_link = &scheduler;
-      makecontext(&fibers[thread], [] { kernel(parameters), finished[thread] = true; }, 0);
-      finished[thread] = false, shuffles[thread] = 0;
-    }
+    for (thread = 0; thread < x * y * cluster; ++thread) finished[thread] = false, shuffles[thread] = 0;
     for (bool running = true; running;) {
       running = false;
       for (thread = 0; thread < x * y * cluster; ++thread) {
         if (finished[thread]) continue;
         threadIdx = {thread % x, thread / x % y}, blockIdx = {first + thread / (x * y), 0};
-        swapcontext(&scheduler, &fibers[thread]);
+        resume();
         running = true;
       }
     }

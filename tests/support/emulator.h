@@ -34,11 +34,16 @@ ONE(fabs) ONE(sqrt) ONE(cbrt) ONE(ceil) ONE(floor) ONE(trunc) ONE(rint) ONE(exp)
 ONE(expm1) ONE(erf) ONE(erfc) ONE(log) ONE(log2) ONE(log10) ONE(log1p) ONE(sin) ONE(cos) ONE(tan)
 ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)
 TWO(fmax) TWO(fmin) TWO(fmod) TWO(pow) TWO(atan2) TWO(hypot) TWO(copysign)
+float frexpf(float, int*), ldexpf(float, int);
+double frexp(double, int*), ldexp(double, int);
 float fmaf(float, float, float);
 double fma(double, double, double);
 }
 
 template <class T> T __ldcs(const T* address) { return *address; }
+template <class T> void __stwb(T* address, T value) { *address = value; }
+inline void __nanosleep(unsigned) { __builtin_trap(); }  // blocks run in turn, so a wait would never end
+inline char prefetch_to_l2(const void* address) { return *static_cast<const char*>(address); }
 template <class T> T atomicAdd(T* address, T value) { return (*address += value) - value; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned picks) {

@@ -95,8 +95,7 @@ class _Rows:
     ) -> NDArray[Any]:
         node = self.work.expression.nodes[position]
         ufunc = operators.ufunc_named(operators.SCANS[node.operator])
-        is_sum = node.operator in ("cumsum", "logcumsumexp")
-        wide = _SUMMED_AS.get(node.dtype, node.dtype) if is_sum else node.dtype
+        wide = _SUMMED_AS.get(node.dtype, node.dtype)
         terms = self._terms(values[node.arguments[0]], part)
         lines = terms.astype(wide).reshape(*map(len, self.rows), -1)
         if position in carries:

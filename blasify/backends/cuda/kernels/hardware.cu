@@ -29,6 +29,8 @@ __device__ inline unsigned short float_to_bfloat16(float value) {
 #endif
 }
 
+__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
 #define DYNAMIC_SHARED(name) extern __shared__ __align__(16) char name[]
 
 // Thread-block clusters, from compute capability 9.0. Data goes between blocks by asynchronous

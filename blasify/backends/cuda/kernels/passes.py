@@ -10,7 +10,7 @@ from blasify.steps.sweeps import Sweep
 
 _LOAD = "(const Parameters& p, Arrays& a, index_t k, int u)"
 _COMPUTE = "(const Parameters& p, Arrays& a, Row& r, int row, int u, int lane)"
-_SCAN = "(const Parameters& p, Arrays& a, Rows& rows, Team& team, F inside)"
+_SCAN = "(const Parameters& p, Arrays& a, Rows& rows, Team& team)"
 # Operators that pass on a relative error of their arguments, and make nothing more of it.
 _PROPORTIONAL = frozenset(("multiply", "divide", "square", "negative", "reciprocal"))
 
@@ -60,8 +60,13 @@ class Passes:
         early, late = self._loads(number, terms, scans)
         each = [f"f({self.nodes[t].operator.title()}(), r.v{t}, other.v{t});" for t in totals]
         functions = [
-            function(f"static FUNCTION void load{_LOAD}", early),
-            function(f"static FUNCTION void load_late{_LOAD}", late),
+            function(f"static FUNCTION void load{_LOAD}", [f"{x}.load(p, k, u);" for x in early]),
+            function(
+                f"static FUNCTION void load_late{_LOAD}", [f"{x}.load(p, k, u);" for x in late]
+            ),
+            function(
+                "static FUNCTION void blank(Arrays& a, int u)", [f"{x}.blank(u);" for x in early]
+            ),
             function(f"static FUNCTION void visit{_COMPUTE}", visit + self._results(written)),
             function(f"static FUNCTION void settle{_COMPUTE}", settle),
             function(
@@ -70,9 +75,7 @@ class Passes:
         ]
         if work.scans:
             lines = [line for scan in scans for line in self._scan(scan)]
-            functions.append(
-                function(f"template <class F> static FUNCTION void scan{_SCAN}", lines)
-            )
+            functions.append(function(f"static FUNCTION void scan{_SCAN}", lines))
         return "\n".join([f"template <> struct Pass<{number}> {{", *functions, "};"])
 
     def _computed(self, roots: Sequence[int]) -> list[str]:
@@ -83,11 +86,9 @@ class Passes:
         (term,) = self.nodes[scan].arguments
         return [
             "EACH(u, UNROLL) EACH(row, ROWS) EACH(lane, VECTOR) {",
-            f"  a.s{scan}.skip(row, u, lane);",
-            "  if (!inside(u)) continue;",
             "  const Row& r = rows[row][lane % KEPT_VECTOR];",
             *(f"  {line}" for line in self._computed([term])),
-            f"  a.s{scan}.at(row, u, lane) = {self._name(term)};",
+            f"  a.s{scan}.put(row, u, lane, {self._name(term)});",
             "}",
             f"a.s{scan}.scan(team);",
         ]
@@ -99,21 +100,20 @@ class Passes:
         work, step = self.work, self.step
         sources = (self.nodes[position].source for position in terms)
         views = [view for view in sources if isinstance(view, View)]
-        late = []
         if number == 0:
-            views = [view for view in work.inputs if not work.is_long(view)]
-        elif step.resident:
+            return [self._array(view) for view in work.inputs if not work.is_long(view)], []
+        late = []
+        if step.resident:
             # What the rows have in common is in the cache, and is not worth its registers.
             late = [view for view in views if work.is_common(view) and step.reduced_threads > 1]
+        if step.resident or scans:
             late += [view for view in views if not view.load_bytes and view not in late]
-            scanned = [self.nodes[position].source for position in work.terms(scans)]
-            late = [view for view in late if view not in scanned]
-            views = [view for view in views if view not in self.loaded and view not in late]
+        scanned = [self.nodes[position].source for position in work.terms(scans)]
+        late = [view for view in late if view not in scanned]
+        views = [view for view in views if view not in self.loaded and view not in late]
+        if step.resident:
             self.loaded.update(views)
-        early, later = (
-            [f"{self._array(v)}.load(p, k, u);" for v in each] for each in (views, late)
-        )
-        return early, later
+        return [*map(self._array, views)], [*map(self._array, late)]
 
     def _array(self, view: View) -> str:
         return f"a.x{self.source.arrays.index(view, 1)}"
@@ -134,7 +134,7 @@ class Passes:
         if isinstance(node.source, View):
             return f"held({self._array(node.source)}.at(row, u, lane))"
         if position in self.work.scans:
-            return f"a.s{position}.at(row, u, lane)"
+            return f"a.s{position}.result(row, u, lane)"
         names = [self._name(argument) for argument in node.arguments]
         is_loose = node.dtype == dtypes.FLOAT32 and position not in self.exact
         if is_loose and self.work.varies[position] and node.operator in ("divide", "reciprocal"):

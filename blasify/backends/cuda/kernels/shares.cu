@@ -20,7 +20,7 @@ template <class T> FUNCTION void pin(T value) {
 // Has a pointer worked out once. Otherwise the compiler takes its sum apart at every access.
 // Through such a pointer, though, vectors and complex numbers would be stored word by word.
 template <class Pointer> FUNCTION Pointer whole(Pointer first) { return first; }
-#if RUN_TIME_BLOCK && VECTOR == 1 && defined(__CUDA_ARCH__)
+#if (RUN_TIME_BLOCK && VECTOR == 1 || CHAINED) && defined(__CUDA_ARCH__)
 template <class T> constexpr bool is_complex = false;
 template <class T> constexpr bool is_complex<Complex<T>> = true;
 template <class T> FUNCTION T* whole(T* first) {
@@ -32,6 +32,17 @@ template <class T> FUNCTION T* whole(T* first) {
 }
 #endif
 
+// After a scan the compiler would store some vectors word by word.
+template <int N, class T> FUNCTION void store_whole(T* first, Vector<T, N> values) {
+  if constexpr (SCANS && sizeof(values) > 4) {
+    typename Word<sizeof(values)>::type word;
+    memcpy(&word, &values, sizeof(word));
+    __stwb(reinterpret_cast<decltype(word)*>(first), word);
+  } else {
+    store(first, values);
+  }
+}
+
 // Strides of 0 and 1 are known to the compiler, which then folds offsets into its loads.
 constexpr int ANY = -1;
 
@@ -40,7 +51,7 @@ constexpr int ANY = -1;
 template <class Pointer, class T, int NUMBER, int PIECE, int STEP, int TERM_STEP, bool IS_LONG, bool SHARED, bool STREAM>
 struct Share {
   static constexpr int HEIGHT = SHARED ? 1 : ROWS, WIDTH = STEP ? VECTOR : 1;
-  static constexpr bool IS_AIMED = RUN_TIME_BLOCK && IS_LONG && TERM_RANK == 1;  // at the thread's first term
+  static constexpr bool IS_AIMED = (RUN_TIME_BLOCK || CHAINED) && IS_LONG && TERM_RANK == 1;  // at the thread's first term
   Pointer first[HEIGHT];
   T values[HEIGHT][IS_LONG ? UNROLL : 1][WIDTH];
 
@@ -69,12 +80,25 @@ struct Share {
     }
   }
 
+  FUNCTION void prefetch(const Parameters& p, index_t k, index_t terms) const {
+    EACH(row, HEIGHT) {
+      const Pointer later = whole(address(p, row, k, 0, 0) + offset_t(terms) * term_step(p));
+      EACH(u, UNROLL) prefetch_to_l2(later + int64(STRIDE * term_step(p)) * u);
+    }
+  }
+
+  // A scan may take any values past the end of a row, since no result follows them. To choose
+  // others after the loads would take a predicate for each, and so hold up the later loads.
+  FUNCTION void blank(int u) {
+    EACH(row, HEIGHT) EACH(lane, WIDTH) at(row, u, lane) = T{};
+  }
+
   FUNCTION void save(const Parameters& p, int row, index_t k, int u) {
     if (WIDTH > PIECE) EACH(lane, WIDTH) pin(at(row, u, lane));
     EACH(piece, WIDTH / PIECE) {
       Vector<T, PIECE> results;
       EACH(lane, PIECE) results.at[lane] = at(row, u, piece * PIECE + lane);
-      store(address(p, row, k, u, piece * PIECE), results);
+      store_whole(address(p, row, k, u, piece * PIECE), results);
     }
   }
 };

@@ -11,10 +11,7 @@ struct Thread {
   Arrays arrays;
   bool present[ROWS];
   index_t first, end;  // of its terms
-  int turn;            // the totals that it has exchanged
-#if SCANS
-  Team team = {nullptr, turn};
-#endif
+  Team team;
 };
 
 // Left alone, the compiler moves each load down to its first use, past the branches of a division or
@@ -24,13 +21,23 @@ FUNCTION void pin_loads() { asm volatile("" ::: "memory"); }
 // UNROLL vectors of each row, of which the first KNOWN are known to lie inside it.
 template <int PASS, int KNOWN> FUNCTION void trip(const Parameters& p, Thread& thread, Rows& rows, index_t k) {
   Arrays& arrays = thread.arrays;
-  const auto inside = [&](int u) { return u < KNOWN || (u < UNROLL && k + u * STRIDE < thread.end); };
-  EACH(u, UNROLL) {
-    if (inside(u)) Pass<PASS>::load(p, arrays, k, u);
+  // A scan has no registers to spare for the place of each vector.
+  const offset_t left = thread.end - k;
+  const auto inside = [&](int u) { return u < KNOWN || (u < UNROLL && (SCANS ? u * STRIDE < left : k + u * STRIDE < thread.end)); };
+  if (CHAINED && inside(UNROLL - 1)) {
+    EACH(u, UNROLL) Pass<PASS>::load(p, arrays, k, u);
+  } else {
+    EACH(u, UNROLL) {
+      if (inside(u)) Pass<PASS>::load(p, arrays, k, u);
+      else if (SCANS) Pass<PASS>::blank(arrays, u);
+    }
   }
+#if CHAINED
+  if (p.lookahead && k + p.lookahead + (UNROLL - 1) * STRIDE < p.terms.size) arrays.prefetch(p, k);
+#endif
 #if SCANS
-  pin_loads();
-  Pass<PASS>::scan(p, arrays, rows, thread.team, inside);
+  quick::warp_barrier();  // or the first shuffles would come before the last loads
+  Pass<PASS>::scan(p, arrays, rows, thread.team);
 #endif
   EACH(u, AHEAD) {
     if (inside(u)) Pass<PASS>::load_late(p, arrays, k, u);
@@ -77,7 +84,7 @@ template <int PASS> FUNCTION void walk(const Parameters& p, Thread& thread, Rows
   }
 }
 
-template <int PASS> FUNCTION void passes_from(const Parameters& p, Thread& thread, Rows& rows, Slots* slots) {
+template <int PASS> FUNCTION void passes_from(const Parameters& p, Thread& thread, Rows& rows) {
   if constexpr (PASS > 0) {
     each_total<PASS>(rows, rows, Restart());
     walk<PASS>(p, thread, rows);
@@ -86,10 +93,10 @@ template <int PASS> FUNCTION void passes_from(const Parameters& p, Thread& threa
       if (mask >= LANE_STEP * IN_WARP) break;
       each_total<PASS>(rows, rows, Shuffle{mask});
     }
-    if (WARPS > 1) each_total<PASS>(rows, rows, Exchange{slots, thread.turn});
+    if (WARPS > 1) each_total<PASS>(rows, rows, Exchange{thread.team});
   }
   EACH_ROW Pass<PASS>::settle(p, thread.arrays, rows[row][lane], row, 0, lane);
-  if constexpr (PASS < PASSES) passes_from<PASS + 1>(p, thread, rows, slots);
+  if constexpr (PASS < PASSES) passes_from<PASS + 1>(p, thread, rows);
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parameters p) {
@@ -98,9 +105,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
 #else
   index_t split = blockIdx.x;
 #endif
-  const index_t tile = SPLIT ? p.tiles.take(split) : split;
+  index_t tile = SPLIT ? p.tiles.take(split) : split;
+#if CHAINED
+  index_t group = split;
+  split = p.splits.take(group), tile += group * p.tiles.value;
+#endif
   Thread thread;
-  thread.turn = 0;
   thread.first = (SPLIT ? split * p.part : 0) + lead();
   thread.end = SPLIT ? op::minimum(p.terms.size, (split + 1) * p.part) : p.terms.size;
 
@@ -120,14 +130,16 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
   pin_loads();
 
   __shared__ Slots slots[2];
-#if SCANS
-  thread.team.slots = slots, thread.team.split = split;
-#endif
+  thread.team = {slots, 0, split};
 #if CHAINED
-  thread.team.links = LINKS_ARRAY + TICKET_LINKS + int64(tile) * p.splits * LINKS * KEPT_THREADS + kept_thread();
+  thread.team.links = LINKS_ARRAY + TICKET_LINKS + int64(tile) * p.splits.value * LINKS * KEPT_THREADS + kept_thread();
+  if (reduced_thread() == 0) {  // the links have left the cache since they were cleared
+    const int64 later = op::minimum(split + p.lookahead / TRIP, p.splits.value - 1);
+    EACH(i, LINKS) prefetch_to_l2(thread.team.links + (later * LINKS + i) * KEPT_THREADS);
+  }
 #endif
   Rows rows;
-  passes_from<0>(p, thread, rows, slots);
+  passes_from<0>(p, thread, rows);
   if constexpr (HAS_LONG) walk<PASSES + 1>(p, thread, rows);
   if constexpr (HAS_SHORT) {
     if (REDUCED_THREADS > 1) quick::warp_barrier();  // the row's other threads have read it

@@ -21,7 +21,7 @@ def sweep_kernel(step: Sweep) -> Kernel:
     source.axes("rows", [0] if step.row_axis else [])
     source.axes("terms", work.reduced)
     trip = step.stride * step.unroll
-    source.divisors(tiles=step.tiles, columns=columns // step.kept_vector)
+    source.divisors(tiles=step.band or step.tiles, columns=columns // step.kept_vector)
     source.indices(part=round_up(ceil_div(work.depth, step.splits), trip))
     source.offsets(split_stride=step.split_stride)
 
@@ -49,12 +49,15 @@ def sweep_kernel(step: Sweep) -> Kernel:
         HAS_LONG=any(map(work.is_long, work.outs)),
         HAS_SHORT=not all(map(work.is_long, work.outs)),
         # Two large blocks hide each other's barriers. 0 leaves the choice to the compiler.
-        BLOCKS=1024 // threads if threads > (512 if step.most_threads else 256) else 0,
+        BLOCKS=1024 // threads
+        if work.scans or threads > (512 if step.most_threads else 256)
+        else 0,
     )
     totals = [work.total_bytes(t) for stage in range(work.passes) for t in work.totals(stage + 1)]
     source.define(TOTAL_BYTES=max([1, *totals, *(4 * words for words in step.scan_words)]))
     if links:
-        source.indices(splits=step.splits)
+        source.divisors(splits=step.splits)
+        source.indices(lookahead=step.lookahead * trip)
         source.define(LINKS_ARRAY=f"FIRST{len(source.arrays) - 1}", TICKET_LINKS=TICKET_LINKS)
     code = [template(name) for name in ("shares", "reductions", "totals")]
     code += [template("scans")] * bool(work.scans)
@@ -87,18 +90,21 @@ def _define_block(step: Sweep, source: Source) -> tuple[tuple[int, int], int]:
 
 def _arrays(step: Sweep, source: Source) -> str:
     outs = [0, *range(source.first_other, len(source.arrays))]
-    members, aims, long, short = [], [], list[str](), list[str]()
+    members, aims, ahead, long, short = [], [], [], list[str](), list[str]()
     for number, view in enumerate(source.arrays[: -1 if step.links else None]):
         members.append(f"  Share<{_share(step, number, view, number in outs)}> x{number};")
         aims.append(f"x{number}.aim(p, FIRST{number}{' + part' * (number in outs)}, rows, k);")
+        if step.lookahead and number not in outs and type(view) is View and step.work.is_long(view):
+            ahead.append(f"x{number}.prefetch(p, k, p.lookahead);")
         if number in outs and step.work.is_long(view):
             long.append(f"x{number}.save(p, row, k, u);")
         elif number in outs:
             short.append(f"x{number}.save(p, row, 0, 0);")
     for number, scan in enumerate(step.work.scans):
         node, link = step.work.expression.nodes[scan], sum(step.scan_words[:number])
-        members.append(f"  Running<{node.operator.title()}, {c_type(node.dtype)}, {link}> s{scan};")
+        members.append(f"  Running<{node.operator.title()}<{c_type(node.dtype)}>, {link}> s{scan};")
     functions = [
+        function("FUNCTION void prefetch(const Parameters& p, index_t k)", ahead),
         function("FUNCTION void restart_scans()", [f"s{s}.restart();" for s in step.work.scans]),
         function(
             "FUNCTION void aim(const Parameters& p, const offsets_t* rows, index_t k, int64 part)",

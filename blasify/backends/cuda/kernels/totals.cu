@@ -43,15 +43,22 @@ struct Absorb {
 
 struct alignas(16) Slots { char bytes[SLOTS * TOTAL_BYTES]; };
 
+// What a thread needs in order to work with the others that share its rows.
+struct Team {
+  Slots* slots;
+  int turn;       // the totals that it has exchanged
+  index_t split;  // the block's part of the rows
+  uint64* links;  // its own, in the first part
+};
+
 // Joins the totals of a row's warps, in every thread. Totals take turns at two sets of slots, so
 // that one barrier each keeps them apart.
 struct Exchange {
-  Slots* slots;
-  int& turn;
+  Team& team;
 
   ACTION {
     const int warp_step = THREADS_ALONG_TERMS ? 1 : KEPT_THREADS;
-    T* const own = reinterpret_cast<T*>(slots + turn++ % 2) + kept_thread() * (THREADS_ALONG_TERMS ? WARPS : 1);
+    T* const own = reinterpret_cast<T*>(team.slots + team.turn++ % 2) + kept_thread() * (THREADS_ALONG_TERMS ? WARPS : 1);
     const int lane = reduced_thread() % IN_WARP;
     if (lane == 0) own[reduced_thread() / IN_WARP * warp_step] = total;
     __syncthreads();
