@@ -136,7 +136,9 @@ def _proposals(problem: Problem, search: Search) -> list[Proposal]:
     chosen = [table[search.route]] if search.route else table.values()
     simplified = problem.simplified()
     proposals: list[Proposal] = []
-    for propose in dict.fromkeys(propose for family in chosen for propose in family):
+    proposers = dict.fromkeys(propose for family in chosen for propose in family)
+    # Where a stencil applies, its cost rules out the drafts that would copy every window.
+    for propose in sorted(proposers, key=lambda each: each is not stencil.propose_contraction):
         make = partial(propose, simplified, search)
         floor = _FLOORS.get(propose)
         try:

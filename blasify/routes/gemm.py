@@ -107,7 +107,7 @@ def propose_by(method: Method, search: Search) -> Iterator[Proposal]:
     def with_copies() -> Iterator[Deferred]:
         a, b, c = (floors.of_map(nbytes, target) for nbytes in _copied_bytes(method))
         always_maps = not (work.expression.is_identity or _is_addition(work))
-        askew = [number for number, view in enumerate(views) if _is_askew(view, roles, work.dtype)]
+        askew = [number for number, view in enumerate(views) if _is_askew(view, roles)]
         products = {x: method.floor(roles, x) for x in {True, not askew}}
         for packing in others:
             floor = products[not askew or None not in [packing[number] for number in askew]]
@@ -136,10 +136,10 @@ def in_place(views: Sequence[View], roles: Roles) -> Gemm | None:
     return None if step.loops else step
 
 
-def _is_askew(view: View, roles: Roles, dtype: DType) -> bool:
+def _is_askew(view: View, roles: Roles) -> bool:
     """Whether its columns would start between vectors, if it is a matrix of just two axes."""
     ld = max([view.strides[axis] for axis in roles.m + roles.n + roles.k], default=0)
-    return bool(view.residue or ld * dtype.itemsize % VECTOR_BYTES)
+    return bool(view.residue or ld * view.dtype.itemsize % VECTOR_BYTES)
 
 
 def _copied_bytes(method: Method) -> list[int]:

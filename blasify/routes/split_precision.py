@@ -23,13 +23,23 @@ from functools import partial
 from blasify.problems import dtypes
 from blasify.problems.dtypes import BFLOAT16, DType
 from blasify.problems.expression import Expression
-from blasify.problems.layout import Axis, Block, Shape, View, blocks, ceil_div, round_up
+from blasify.problems.layout import (
+    ALIGNMENT_BYTES,
+    Axis,
+    Block,
+    Shape,
+    View,
+    blocks,
+    ceil_div,
+    round_up,
+)
 from blasify.problems.problem import Contraction, Map
 from blasify.routes import gemm, tiled
 from blasify.routes.costs.machine import LIBRARY_CALL_SECONDS
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Deferred, Proposal
 from blasify.routes.roles import Roles, roles_of
+from blasify.steps import Refusal
 from blasify.steps.products import Gemm, Product, Split
 from blasify.target import Target
 
@@ -37,6 +47,7 @@ MOST_PARTS_BYTES = 1 << 30
 # Its accuracy has been measured from this depth on, and on these cards. Elsewhere it is by request.
 _LEAST_DEPTH, _MEASURED_CAPABILITIES = 256, (90,)
 _EMULATING_CAPABILITIES = 100, 103
+_MOST_CALLS = 1024
 _CHUNK_ROOTS = 28  # a chunk's length, over the root of the terms that SGEMM adds in one chain
 _LEAST_PANEL, _VECTOR, _LINE = 64, 8, 64
 
@@ -47,6 +58,10 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
         if target.capability in _EMULATING_CAPABILITIES:
             yield from gemm.propose_by(_Emulated(work, target), search)
         yield from gemm.propose_by(method, search)
+        if not gemm.refusal(method):
+            yield Refusal(
+                "split", f"its parts would take over {_MOST_CALLS} calls in this workspace"
+            )
     elif _is_measured(work, target) and not gemm.refusal(method):
         floor = method.floor(roles_of(work), None)
         yield Deferred(floor, partial(gemm.propose_by, method, search))
@@ -84,10 +99,13 @@ class _Split(_Float32):
         return 4 * LIBRARY_CALL_SECONDS + 6 * self.work.flops / rate
 
     def add(self, draft: Draft, gemm: Gemm) -> bool:
-        if gemm.loops:
-            return False
         a, b, c = gemm.views
         width = 2 if c.dtype.kind == "c" else 1
+        whole, panel = (gemm.batch, gemm.k, gemm.m, gemm.n), _panel(draft, gemm, width)
+        chunk = _chunk(gemm, width, self.target)
+        calls = math.prod(map(ceil_div, whole, panel)) * (2 + ceil_div(width * panel[1], chunk))
+        if gemm.loops or calls > _MOST_CALLS:
+            return False
         counts = [view.compact().shape[:2] for view in (a, b)]
         flags = draft.temporary((sum(map(math.prod, counts)),), dtypes.BOOL)
         draft.add(Map(Expression.of(0.0, dtypes.BOOL), flags))
@@ -99,8 +117,6 @@ class _Split(_Float32):
         )
         # No sum of products of smaller values overflows, even after they are scaled.
         limit = 2.0 ** ((126 - (width * gemm.k).bit_length()) // 2) / Split.SCALE
-        panel = _panel(draft, gemm, width)
-        chunk = _chunk(gemm, width, self.target)
         a_room, b_room = (
             _room(draft, view, panel, rows, width)
             for view, rows in ((a, width * panel[2]), (b, panel[3]))
@@ -120,7 +136,7 @@ class _Split(_Float32):
             joined = [Axis(0, source.shape[0]), Axis(2, rows), Axis(3, 3 * parts.shape[3])]
             return parts.regroup(joined).broadcast((len(block[0]), rows, 3 * parts.shape[3]))
 
-        for batches, terms, rows, columns in blocks((gemm.batch, gemm.k, gemm.m, gemm.n), panel):
+        for batches, terms, rows, columns in blocks(whole, panel):
             left, right = (
                 split(True, (batches, rows, terms)),
                 split(False, (batches, columns, terms)),
@@ -135,6 +151,7 @@ def _panel(draft: Draft, gemm: Gemm, width: int) -> Shape:
     """The largest [batch, k, m, n] whose parts fit. Cutting k costs least while it is long."""
     limit = draft.search.workspace_limit
     room = MOST_PARTS_BYTES if limit is None else min(limit - draft.used_bytes, MOST_PARTS_BYTES)
+    room -= gemm.batch * (gemm.m + gemm.n) + 3 * ALIGNMENT_BYTES  # the flags, and the gaps
     whole, pieces = (gemm.batch, gemm.k, gemm.m, gemm.n), [1, 1, 1, 1]
     while True:
         batch = ceil_div(gemm.batch, pieces[0])
@@ -145,7 +162,7 @@ def _panel(draft: Draft, gemm: Gemm, width: int) -> Shape:
         rows = [round_up(side, _LINE) for side in (width * m, n)]
         copies = [batch if matrix.batch_stride else 1 for matrix in (gemm.a, gemm.b)]
         nbytes = 6 * round_up(width * k, _LINE) * (rows[0] * copies[0] + rows[1] * copies[1])
-        if nbytes + 512 <= room or (batch == 1 and max(k, m, n) <= _LEAST_PANEL):
+        if nbytes <= room or (batch == 1 and max(k, m, n) <= _LEAST_PANEL):
             return batch, k, m, n
         axis = 0 if batch > 1 else 1 if k >= min(max(m, n), 4096) else 2 if m >= n else 3
         pieces[axis] += ceil_div(pieces[axis], 4)

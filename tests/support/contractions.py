@@ -46,7 +46,7 @@ def contraction(draw):
         for label in "abijkl"
     }
     sizes["a"], sizes["b"] = sizes["a"] % 50 + 1, sizes["b"] % 100 + 1
-    dtype = draw.choice([dtypes.FLOAT32] * 5 + [*dtypes.INEXACT, dtypes.INT64])
+    dtype = draw.choice([dtypes.FLOAT32] * 5 + [*dtypes.INEXACT, dtypes.INT64, dtypes.INT8])
     operands = [
         _view(draw, n, draw.choice([dtype] * 15 + [dtypes.UINT8]), tuple(map(sizes.get, term)))
         for n, term in enumerate(inputs.split(","))
@@ -61,7 +61,7 @@ def contraction(draw):
     return (
         problem,
         draw.choice([H100, H100, H100, CPU, SMALL_CARD]),
-        draw.choice([None] * 6 + ["cublas", "fused"]),
+        draw.choice([None] * 6 + ["cublas", "fused", "split"]),
         draw.choice([None] * 8 + [0, 1 << 20]),
         draw.random() < 0.05,
     )
