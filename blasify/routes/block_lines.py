@@ -33,7 +33,7 @@ BLOCK_BYTES = 128 << 10
 _UNEVEN_SIZES = {
     100: 10, 160: 10, 200: 10, 320: 10, 500: 10, 144: 12, 192: 12, 288: 12, 384: 12, 432: 12,
     1728: 12, 112: 14, 224: 14, 448: 14, 400: 20, 120: 30, 360: 30, 480: 30, 900: 30,
-    128: 8, 256: 8, 512: 8, 125: 5, 625: 5, 3125: 25, 243: 9, 729: 9, 2187: 9, 343: 7, 2401: 7,
+    125: 5, 625: 5, 3125: 25, 243: 9, 729: 9, 2187: 9, 343: 7, 2401: 7,
 }  # fmt: skip
 NO_LIBRARY = Refusal("fused", "cuFFTDx is missing; pip install 'blasify[cufftdx]' (CUDA 13)")
 
@@ -59,6 +59,7 @@ def block_ffts(dtype: DType, target: Target, is_transform: bool = False) -> dict
         more = itertools.product(_UNEVEN_SIZES.items(), range(1, 8))
         found = [BlockFft(*each, radix) for each, radix in more if each[1] * radix <= 60]
         found.sort(key=fft_instructions, reverse=True)
+        found += [BlockFft(size, 8, 7) for size in (64, 128, 256, 512)]
     found += [BlockFft(1000, 10, radix) for radix in range(1, 4 if is_double else 7)]
     for size in (1 << exponent for exponent in range(4, 15)):
         per_thread = (
@@ -108,19 +109,20 @@ def _groupings(work: FusedFilter, before: bool, after: bool, target: Target) -> 
             fullest = max(counts, key=lambda n: n * fft.threads / round_up(n * fft.threads, 32))
         yield fft._replace(lines=fullest)
         return
-    if fft.size >= 1024 and fft.radix == 1 and work.dtype.itemsize == 8:
-        fft = fft._replace(per_thread=32)  # fewer threads for each line let a block take more
-    is_bank = _bank_axis(work) is not None
+    is_bank, is_single = _bank_axis(work) is not None, work.dtype.itemsize == 8
     held = fft.length * work.dtype.itemsize * (2 if is_bank else 1)
     has_clusters = target.capability in (90, 100) and not gathers and not is_bank
     clusters = (1, 2, 4, 8) if has_clusters else (1,)
     for lines, cluster in itertools.product((1, 2, 4, 8, 16, 32), clusters):
         grouped = fft._replace(lines=lines, cluster=cluster, gathers=gathers, scatters=scatters)
+        # Fewer threads for each line let a block take more, or a multiprocessor more blocks.
+        if fft.size >= (1024 if lines > 1 else 4096) and fft.radix == 1 and is_single:
+            grouped = grouped._replace(per_thread=32)
         if (
             2 <= grouped.group <= 32
             and min(fullest, 32) < 2 * lines
             and grouped.threads <= 512
-            and grouped.threads % grouped.group == fft.radix * fft.per_thread % cluster == 0
+            and grouped.threads % grouped.group == fft.radix * grouped.per_thread % cluster == 0
             and lines * held <= BLOCK_BYTES
             and (not target.is_gpu or _shared_bytes(grouped, work.dtype) <= target.shared_bytes)
         ):

@@ -10,6 +10,7 @@ from blasify.steps import LibraryStep
 from blasify.steps.sweeps import Sweep
 from blasify.steps.transforms import FusedFilter
 from tests.every_backend.test_operators import applicable
+from tests.every_backend.test_transforms import FORMS
 from tests.support.cases import CASES
 from tests.support.plans import varied
 from tests.support.problems import hollow, plans_of
@@ -46,6 +47,15 @@ def test_every_family_compiles_for_other_cards(capability, rng):
     kernels = {kernel.name: kernel for name in names for kernel in kernels_of(name, rng)}
     assert set(kernels) == {"map_direct", "map_tiled", "reduce", "product", "filter"}
     assert all(compiled(kernel, capability) for kernel in kernels.values())
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_each_form_of_transform_compiles(form, rng):
+    name, x, options = FORMS[form](rng)
+    plan = plans_of(getattr(blasify, name), x, route="fused", **options)[0]
+    steps = [step for step in plan.steps if isinstance(step, FusedFilter)]
+    assert steps
+    assert all(compiled(kernel_for(step), 90) for step in steps)
 
 
 def _reductions(x):

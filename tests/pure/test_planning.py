@@ -135,6 +135,29 @@ def test_a_bank_transforms_the_signal_once():
     assert plans_of(blasify.fft_filter, x, bank, route="fused")[0].steps[-1].bank
 
 
+@pytest.mark.parametrize(
+    ("name", "shape", "axis"),
+    [
+        ("fft", (32768, 1000), -1),
+        ("fft", (8192, 4095), -1),
+        ("fft", (4096, 4096), (1, 0)),
+        ("rfft", (31, 999, 1001), (1, 2)),
+    ],
+)
+def test_a_plain_transform_is_one_call_on_the_callers_memory(name, shape, axis):
+    x = hollow(shape, "float32" if name == "rfft" else "complex64")
+    plan = plans_of(getattr(blasify, name), x, axis=axis)[0]
+    assert (kinds(plan), plan.workspace_bytes) == ([Fft], 0)
+
+
+@pytest.mark.parametrize("length", [256, 1000, 4096])
+def test_power_spectra_are_one_pass_with_no_root(length):
+    options = {"window": np.ones(length, "f4"), "shift": True, "epilogue": lambda s: abs(s) ** 2}
+    x = blasify.iq(hollow((8191, length, 2), "int16"))
+    (step,) = plans_of(blasify.fft, x, **options)[0].steps
+    assert isinstance(step, FusedFilter)
+
+
 def test_smooth_lengths():
     smooth = sorted(
         2**a * 3**b * 5**c * 7**d

@@ -11,6 +11,7 @@ from blasify.routes.costs.machine import (
     LIBRARY_CALL_SECONDS,
     overlapped,
     scatter,
+    waste,
 )
 from blasify.steps import Step
 from blasify.steps.transforms import BlockFft, Fft, FusedFilter, TransformStep
@@ -45,12 +46,16 @@ def build_seconds(steps: Sequence[Step]) -> float:
 
 def _passes(length: int, itemsize: int, is_strided: bool) -> float:
     """How many times cuFFT moves the data for one axis."""
-    rough = length
-    for prime in (2, 3, 5, 7):
-        while rough % prime == 0:
-            rough //= prime
-    passes = 1.0 if length * itemsize <= (32 if is_strided else 128) << 10 else 2.2
-    return passes * (1 if length & (length - 1) == 0 else 1.1) * (1 if rough == 1 else 3)
+    rough, slowdown = length, 3.0  # by Bluestein's algorithm
+    for factor in range(2, 128):
+        while rough % factor == 0:
+            rough //= factor
+        if rough == 1:
+            slowdown = 1 if factor <= 7 else 1.5 if factor <= 23 else 2.2
+            break
+    if length * itemsize <= (32 if is_strided else 128) << 10:
+        return slowdown
+    return slowdown * (2.2 if length & (length - 1) == 0 else 2.4)
 
 
 def _fft(step: Fft, target: Target) -> float:
@@ -77,11 +82,15 @@ def _fused_filter(step: FusedFilter, target: Target) -> float:
     transforms = 1 if step.spectrum is None else 1 + 1 / step.out.shape[0] if step.bank else 2
     instructions = transforms * fft_instructions(fft) + 8 * (fft.gathers + fft.scatters)
     instructions *= 1 + 0.4 * (fft.cluster > 1) * (1.2 if fft.lines > 1 else 1)
+    # Two blocks on a multiprocessor do not hide the barriers of a transform in three passes.
+    is_one_of_two = fft.lines * fft.length * step.dtype.itemsize == 64 << 10 and fft.lines > 1
+    instructions *= 1.3 if is_one_of_two and fft.size > fft.per_thread**2 else 1
+    instructions *= 1.35 if step.spectrum and step.window else 1  # three tables to read
     arithmetic = 2 * lines * fft.length * instructions / target.plain_flops(step.dtype)
 
     def wasted(view: View, shared: bool) -> float:
         if abs(view.strides[-1]) <= 1:
-            return 1
+            return waste(fft.size // fft.per_thread * step.dtype.itemsize)
         return scatter(run_bytes(view, range(view.rank - 1), fft.group if shared else 1))
 
     memory = step.x.nbytes * wasted(step.x, fft.gathers) + (
