@@ -79,9 +79,9 @@ def _across(work: Fusion, vector: int, across: int, most_threads: int, unroll: i
 def _walking_across(step: Sweep) -> Sweep:
     work = step.work
     if _is_aligned(step):
-        across = min(power_of_two_above(work.shape[work.kept[-1]] // step.vector), 16)
+        across = min(power_of_two_above(work.shape[work.kept[-1]] // step.kept_vector), 16)
         return _across(
-            work, step.vector, across, BLOCK_THREADS, loads_at_once(work, step.vector)[0]
+            work, step.kept_vector, across, BLOCK_THREADS, loads_at_once(work, step.kept_vector)[0]
         )
     unroll = loads_at_once(work, 1)[0]
     unroll = ceil_div(unroll, 2) if work.depth <= 2 * unroll else unroll
@@ -99,7 +99,7 @@ def _chained_across(step: Sweep) -> Sweep:
     """A thread takes one word of each row, since it has to fetch a total for each column."""
     work, width = step.work, step.work.shape[step.work.kept[-1]]
     if _is_aligned(step):
-        vector = min(max(4 // sweep_schedule.guide_of(work).dtype.itemsize, 1), step.vector)
+        vector = min(max(4 // sweep_schedule.guide_of(work).dtype.itemsize, 1), step.kept_vector)
         across = min(power_of_two_above(width // vector), WARP)
         threads = min(64 * across, BLOCK_THREADS)
         return _across(work, vector, across, max(threads, THREADS), loads_at_once(work, vector)[1])

@@ -25,6 +25,7 @@ from blasify.target import Target
 # An input is packed if each of its elements is used this often, in at least so many terms in all.
 PACKING_USES = 32
 PACKING_TERMS = 1 << 24
+# From this many parts on, those of few rows lie side by side, so that each row's join has a block.
 MANY_PARTS = 256
 
 
@@ -150,7 +151,6 @@ def _split(
     step = _scheduled(stage, draft.search.target, is_lean)
     splits = step.splits
     stride = round_up(work.rows, 4) if step.kept_vector > 1 else work.rows
-    # Many parts of few rows lie side by side, so that the join has a block for each row.
     pitch, stride = (splits, 1) if splits >= max(work.rows, MANY_PARTS) else (1, stride)
     strides = (*(pitch * each for each in dense_strides(kept)), stride)
     parts = [draft.temporary((*kept, splits), dtype, strides) for dtype in types]

@@ -119,7 +119,7 @@ def scan_bytes(work: Fusion) -> list[int]:
 
 
 def _term_bytes(work: Fusion, is_held: bool = False) -> int:
-    """What is loaded for each term, or with `is_held` the registers that this takes."""
+    """What is loaded or scanned for each term, or with `is_held` the registers that this takes."""
     least = 4 if is_held else 2
     views = [view for view in _leading(work) if view in work.inputs]
     sizes = {view: max(view.dtype.itemsize, least) for view in views}

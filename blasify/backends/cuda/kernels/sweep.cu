@@ -3,7 +3,7 @@
 // `Arrays` has a Share of each array, and `Row` the values that do not vary along the reduced axes.
 // Pass<0> works out those that need no reduction, Pass<1> to Pass<PASSES> reduce, and the one after
 // writes the long results. A thread reads all that it needs of an element before it writes there,
-// so an out may be an input.
+// so an out may be an input. A pass makes the scans that it needs before it visits the terms.
 
 #define EACH_ROW EACH(row, ROWS) EACH(lane, KEPT_VECTOR)
 
