@@ -207,7 +207,8 @@ class Traced:
 
     def __pow__(self, exponent: Any) -> "Traced":
         # As in NumPy. A general power in the loop of a reduction costs more than all the rest.
-        if type(exponent) is int and exponent == 2 and self.tape.reduces:
+        is_magnitude = self.tape.instructions[self.position][0] == "absolute"
+        if type(exponent) is int and exponent == 2 and (self.tape.reduces or is_magnitude):
             return self.tape.apply("square", self)
         return self.tape.operate("power", self, exponent)
 
