@@ -12,13 +12,7 @@ from typing import NamedTuple
 
 from blasify.problems.dtypes import DType
 from blasify.problems.expression import Expression
-from blasify.problems.layout import (
-    SECTOR_BYTES,
-    Axis,
-    View,
-    by_stride,
-    round_up,
-)
+from blasify.problems.layout import SECTOR_BYTES, Axis, View, by_stride, round_up
 from blasify.problems.problem import Map
 from blasify.routes.costs.transforms import fft_instructions
 from blasify.routes.draft import Draft

@@ -167,6 +167,19 @@ def test_awkward_layouts(place, rng, name):
         assert_agrees(getattr(blasify, name)(place.put(x)), getattr(reference, name)(x))
 
 
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("axis", [0, 2, (0, 1), (1, 2), (0, 1, 2)])
+def test_each_layout_that_cufft_takes(place, rng, name, axis):
+    x = signal(rng, name, (6, 33, 129))
+    given, expected = place.put(x), getattr(reference, name)(x, axis=axis)
+    assert_agrees(getattr(blasify, name)(given, axis=axis, route="cufft"), expected)
+    if axis == 2:  # rows that are cut short, into rows with gaps
+        expected = getattr(reference, name)(x, 64)
+        out = place.put(poisoned((6, 33, 70), expected.dtype)[..., : expected.shape[-1]])
+        assert_agrees(getattr(blasify, name)(given, 64, out=out, route="cufft"), expected)
+    assert (get(given) == x).all()
+
+
 @pytest.mark.parametrize("route", ["cufft", "fused"])
 def test_empty_axes(place, route):
     assert blasify.fft(place.put(np.ones((0, 8), "f4")), route=route).shape == (0, 8)

@@ -32,6 +32,13 @@ def test_a_graph_replays_a_transform(library, rng, name, options):
     assert_agrees(result, getattr(reference, name)(value, **options))
 
 
+def test_long_lines_are_stored_transposed(cupy, rng):
+    x, options = random(rng, (300, 16384), "complex64"), {"shift": True, "transpose": (1, 0)}
+    assert_agrees(
+        blasify.fft(cupy.asarray(x), route="fused", **options), reference.fft(x, **options)
+    )
+
+
 def test_threads_share_a_cufft_plan(cupy, rng):
     def work(value):
         with cupy.cuda.Stream(non_blocking=True):

@@ -155,7 +155,7 @@ def test_power_spectra_are_one_pass_with_no_root(length):
     options = {"window": np.ones(length, "f4"), "shift": True, "epilogue": lambda s: abs(s) ** 2}
     x = blasify.iq(hollow((8191, length, 2), "int16"))
     (step,) = plans_of(blasify.fft, x, **options)[0].steps
-    assert isinstance(step, FusedFilter)
+    assert "absolute" not in str(step)
 
 
 def test_smooth_lengths():
