@@ -153,7 +153,7 @@ def test_a_plain_transform_is_one_call_on_the_callers_memory(name, shape, axis):
 @pytest.mark.parametrize("length", [256, 1000, 4096])
 def test_power_spectra_are_one_pass_with_no_root(length):
     options = {"window": np.ones(length, "f4"), "shift": True, "epilogue": lambda s: abs(s) ** 2}
-    x = blasify.iq(hollow((8191, length, 2), "int16"))
+    x = blasify.iq(hollow((32771, length, 2), "int16"))
     (step,) = plans_of(blasify.fft, x, **options)[0].steps
     assert "absolute" not in str(step)
 
