@@ -206,8 +206,9 @@ def is_operation(function: Any) -> bool:
     return is_ours and "out" in inspect.signature(function).parameters
 
 
-def _has_default(parameter: inspect.Parameter) -> bool:
-    return parameter.default is not parameter.empty
+def _is_option(parameter: inspect.Parameter) -> bool:
+    """Released plans of `tensordot` and `transpose` take `axes` at each call."""
+    return parameter.default is not parameter.empty and parameter.name != "axes"
 
 
 def plan(
@@ -240,7 +241,7 @@ def plan(
         )
     bound = inspect.signature(operation).bind(*args, **kwargs)
     # An option that could have been given by position is no argument of the plan's calls.
-    options = [n for n in bound.arguments if _has_default(bound.signature.parameters[n])]
+    options = [n for n in bound.arguments if _is_option(bound.signature.parameters[n])]
     kwargs = {name: bound.arguments.pop(name) for name in options}
     limit = None if workspace_limit is None else int(workspace_limit)
     return PlannedOperation._of(operation, bound.args, kwargs, Options(bool(tune), limit))

@@ -99,5 +99,5 @@ def _spec_to_data(spec: AnySpec) -> tuple[Any, ...]:
 def _spec_from_data(form: str, *fields: Any) -> Any:
     if form in ("number", "iota"):
         return (ScalarSpec if form == "number" else IotaSpec)(*fields)
-    kind = importlib.import_module(f"blasify.arrays.{form}_kind").KIND
+    kind = importlib.import_module(f"blasify.arrays.{form.removeprefix('py')}_kind").KIND
     return Spec._make((kind, *fields[:-1], fields[-1] and Padding(*fields[-1])))

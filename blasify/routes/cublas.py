@@ -21,7 +21,7 @@ from blasify.target import Target
 
 # No sum of fewer products of int8 overflows. cuBLAS does not say what it does with one that does.
 INT32_DEPTH = 2**31 // 128**2
-_FIRST_INTEGER_CAPABILITY = 61
+_FIRST_INTEGER_CAPABILITY, _LINE_BYTES = 61, 128
 
 
 def method_for(work: Contraction, target: Target) -> gemm.Method:
@@ -74,7 +74,8 @@ def _padded(draft: Draft, view: View, rows: int, terms: int) -> View:
     if view.shape == shape and view.widest_vector(2, VECTOR_BYTES) == VECTOR_BYTES:
         return view
     batches = range(view.shape[0] if view.strides[0] else 1)
-    copy = draft.temporary((len(batches), rows, terms), view.dtype)
+    ld = round_up(terms, _LINE_BYTES if terms > 8 * _LINE_BYTES else VECTOR_BYTES)
+    copy = draft.temporary((len(batches), rows, terms), view.dtype, (rows * ld, ld, 1))
     own_rows, own_terms = map(range, view.shape[1:])
     draft.add(Map.copy(view.cut((batches,)), copy.cut((batches, own_rows, own_terms))))
     below, beside = range(len(own_rows), rows), range(len(own_terms), terms)

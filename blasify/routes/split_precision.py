@@ -21,6 +21,7 @@ from dataclasses import replace
 from functools import partial
 
 from blasify.problems import dtypes
+from blasify.problems.correlation import flipped
 from blasify.problems.dtypes import BFLOAT16, DType
 from blasify.problems.expression import Expression
 from blasify.problems.layout import (
@@ -38,18 +39,19 @@ from blasify.routes import gemm, tiled
 from blasify.routes.costs.machine import LIBRARY_CALL_SECONDS
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Deferred, Proposal
-from blasify.routes.roles import Roles, roles_of
+from blasify.routes.roles import Roles, mirrored_axes, roles_of
 from blasify.steps import Refusal
-from blasify.steps.products import Gemm, Product, Split
+from blasify.steps.products import Gemm, Mirror, Product, Split
 from blasify.target import Target
 
-MOST_PARTS_BYTES = 1 << 30
+MOST_PANEL_BYTES = 1 << 30
 # Its accuracy has been measured from this depth on, and on these cards. Elsewhere it is by request.
 _LEAST_DEPTH, _MEASURED_CAPABILITIES = 256, (90,)
 _EMULATING_CAPABILITIES = 100, 103
 _MOST_CALLS = 1024
-_CHUNK_ROOTS = 28  # a chunk's length, over the root of the terms that SGEMM adds in one chain
-_LEAST_PANEL, _VECTOR, _LINE = 64, 8, 64
+_CHUNK_ROOTS = 16  # a chunk's length, over the root of the terms that SGEMM adds in one chain
+_LEAST_HALVED = 4096  # a smaller Gram matrix has too few tiles to leave some out
+_VECTOR, _LINE = 8, 64
 
 
 def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
@@ -68,9 +70,9 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
 
 
 def _is_measured(work: Contraction, target: Target) -> bool:
-    """A product of an operand with itself is left to syrk, which makes it exactly symmetric."""
-    is_plain = not work.tf32 and len({factor.buffer for factor in work.factors}) == 2
-    return is_plain and work.depth >= _LEAST_DEPTH and target.capability in _MEASURED_CAPABILITIES
+    return (
+        not work.tf32 and work.depth >= _LEAST_DEPTH and target.capability in _MEASURED_CAPABILITIES
+    )
 
 
 class _Float32(gemm.Method):
@@ -96,75 +98,124 @@ class _Split(_Float32):
 
     def floor(self, roles: Roles, may_align: bool | None) -> float:
         rate = self.target.gemm_flops(BFLOAT16, False)
-        return 4 * LIBRARY_CALL_SECONDS + 6 * self.work.flops / rate
+        return 3 * LIBRARY_CALL_SECONDS + 6 * self.work.flops / rate * (
+            0.7 if mirrored_axes(self.work) else 1
+        )
 
     def add(self, draft: Draft, gemm: Gemm) -> bool:
         a, b, c = gemm.views
         width = 2 if c.dtype.kind == "c" else 1
-        whole, panel = (gemm.batch, gemm.k, gemm.m, gemm.n), _panel(draft, gemm, width)
+        real = _as_real(c)
+        # cuBLAS's quick kernels want every extent, and not only every stride, in whole vectors.
+        is_padded = real.widest_vector(1, 4) < 4 or any(n % _VECTOR for n in real.shape[1:])
+        whole, panel = (*c.shape, gemm.k), _panel(draft, gemm, width, is_padded)
         chunk = _chunk(gemm, width, self.target)
-        calls = math.prod(map(ceil_div, whole, panel)) * (2 + ceil_div(width * panel[1], chunk))
+        calls = math.prod(map(ceil_div, whole, panel)) * (2 + ceil_div(width * panel[3], chunk))
         if gemm.loops or calls > _MOST_CALLS:
             return False
-        counts = [view.compact().shape[:2] for view in (a, b)]
-        flags = draft.temporary((sum(map(math.prod, counts)),), dtypes.BOOL)
-        draft.add(Map(Expression.of(0.0, dtypes.BOOL), flags))
-        a_flags, b_flags = (
-            flags.cut((range(first, flags.size),))
-            .with_layout(own, (own[1], 1))
-            .broadcast(x.shape[:2])
-            for first, own, x in zip((0, math.prod(counts[0])), counts, (a, b), strict=True)
-        )
-        # No sum of products of smaller values overflows, even after they are scaled.
-        limit = 2.0 ** ((126 - (width * gemm.k).bit_length()) // 2) / Split.SCALE
-        a_room, b_room = (
-            _room(draft, view, panel, rows, width)
-            for view, rows in ((a, width * panel[2]), (b, panel[3]))
-        )
-        held: dict[bool, Block] = {}
-
-        def split(is_a: bool, block: Block) -> View:
-            view, room, marks = (a, a_room, a_flags) if is_a else (b, b_room, b_flags)
-            source, doubles_rows = view.cut(block).compact(), is_a and width == 2
-            rows, terms = len(block[1]) * (1 + doubles_rows), width * len(block[2])
-            parts = _parts(room, source.shape[0], rows, terms)
-            if held.get(is_a) != block:
-                held[is_a] = block
-                written = _reversed(parts) if is_a else parts
-                own = marks.cut(block[:2]).compact()
-                draft.add(Split(source, c.dtype, written, own, limit, doubles_rows))
-            joined = [Axis(0, source.shape[0]), Axis(2, rows), Axis(3, 3 * parts.shape[3])]
-            return parts.regroup(joined).broadcast((len(block[0]), rows, 3 * parts.shape[3]))
-
-        for batches, terms, rows, columns in blocks(whole, panel):
-            left, right = (
-                split(True, (batches, rows, terms)),
-                split(False, (batches, columns, terms)),
+        left, right = _Factor(draft, a, c, panel, True), _Factor(draft, b, c, panel, False)
+        room = None
+        if is_padded:
+            m, n = round_up(width * panel[1], _VECTOR), round_up(panel[2], _VECTOR)
+            room = draft.temporary(
+                (panel[0], m // width, n), c.dtype, (m // width * n, 1, m // width)
             )
-            sums = _as_real(c.cut((batches, rows, columns)))
-            _multiply(draft, left, right, sums, chunk, terms.start == 0)
-        draft.add(_repair(a, b, c, a_flags, b_flags))
+        is_gram = a == replace(b, dtype=a.dtype)
+        for batches, rows, columns, terms in blocks(whole, panel):
+            x, y = left.parts((batches, rows, terms)), right.parts((batches, columns, terms))
+            block = c.cut((batches, rows, columns))
+            sums = _as_real(block if room is None else room).cut(
+                tuple(map(range, (*x.shape[:2], y.shape[1])))
+            )
+            halves = is_gram and len(rows) == len(columns) == gemm.n >= _LEAST_HALVED
+            for down, across in _lower_halves(sums, width) if halves else _all_of(sums):
+                every = range(len(batches))
+                pieces = (
+                    x.cut((every, down)),
+                    y.cut((every, across)),
+                    sums.cut((every, down, across)),
+                )
+                _multiply(draft, *pieces, chunk, terms.start == 0)
+            if room is not None and terms.stop == gemm.k:
+                draft.add(Map.copy(room.cut(tuple(map(range, block.shape))), block))
+        draft.add(_repair(a, b, c, left.flags, right.flags))
+        if is_gram:
+            draft.add(Mirror(c, a.dtype != b.dtype, False))
         return True
 
 
-def _panel(draft: Draft, gemm: Gemm, width: int) -> Shape:
-    """The largest [batch, k, m, n] whose parts fit. Cutting k costs least while it is long."""
+class _Factor:
+    """Room for the parts of one panel of [batch, rows, k], and the flags of all its rows."""
+
+    def __init__(self, draft: Draft, view: View, c: View, panel: Shape, is_a: bool) -> None:
+        self._draft, self._view, self._dtype, self._is_a = draft, view, c.dtype, is_a
+        self._width = 2 if c.dtype.kind == "c" else 1
+        self._held: Block | None = None
+        flags = draft.temporary(view.compact().shape[:2], dtypes.BOOL)
+        draft.add(Map(Expression.of(0.0, dtypes.BOOL), flags))
+        self.flags = flags.broadcast(view.shape[:2])
+        rows, terms = self._padded(panel[1 if is_a else 2], panel[3])
+        lines = round_up(3 * terms, _LINE), round_up(rows, _LINE)
+        strides = (lines[0], 1) if view.strides[2] == 1 else (1, lines[1])  # as the view lies
+        shape = panel[0] if view.strides[0] else 1, rows, 3 * terms
+        each = max(rows * strides[0], 3 * terms * strides[1])
+        self._room = draft.temporary(shape, BFLOAT16, (each, *strides))
+
+    def _padded(self, rows: int, terms: int) -> tuple[int, int]:
+        rows *= self._width if self._is_a else 1
+        return round_up(rows, _VECTOR), round_up(self._width * terms, _VECTOR)
+
+    def parts(self, block: Block) -> View:
+        """Splits the block, unless it is held. Gives its parts joined along k, for A reversed."""
+        source = self._view.cut(block).compact()
+        batch, (rows, terms) = source.shape[0], self._padded(len(block[1]), len(block[2]))
+        if block != self._held:
+            self._held = block
+            parts = self._room.regroup(
+                [Axis(0, batch), Axis(2, 3, terms), Axis(1, rows), Axis(2, terms)]
+            )
+            # No sum of products of smaller values overflows, even after they are scaled.
+            depth_bits = (self._width * self._view.shape[2]).bit_length()
+            limit = 2.0 ** ((126 - depth_bits) // 2) / Split.SCALE
+            flags, doubles_rows = (
+                self.flags.cut(block[:2]).compact(),
+                self._is_a and self._width == 2,
+            )
+            written = flipped(parts, [1]) if self._is_a else parts
+            self._draft.add(Split(source, self._dtype, written, flags, limit, doubles_rows))
+        shape = batch, rows, 3 * terms
+        return self._room.cut(tuple(map(range, shape))).broadcast((len(block[0]), *shape[1:]))
+
+
+def _all_of(sums: View) -> list[tuple[range, range]]:
+    return [(range(sums.shape[1]), range(sums.shape[2]))]
+
+
+def _lower_halves(sums: View, width: int) -> list[tuple[range, range]]:
+    """Gives the rows and columns of two blocks that cover the lower triangle."""
+    (_, m, n), half = sums.shape, round_up(sums.shape[2] // 2, 256)
+    return [(range(m), range(half)), (range(width * half, m), range(half, n))]
+
+
+def _panel(draft: Draft, gemm: Gemm, width: int, is_padded: bool) -> Shape:
+    """The largest [batch, m, n, k] that fits. Cutting k costs least while it is long."""
     limit = draft.search.workspace_limit
-    room = MOST_PARTS_BYTES if limit is None else min(limit - draft.used_bytes, MOST_PARTS_BYTES)
-    room -= gemm.batch * (gemm.m + gemm.n) + 3 * ALIGNMENT_BYTES  # the flags, and the gaps
-    whole, pieces = (gemm.batch, gemm.k, gemm.m, gemm.n), [1, 1, 1, 1]
+    room = MOST_PANEL_BYTES if limit is None else min(limit - draft.used_bytes, MOST_PANEL_BYTES)
+    room -= gemm.batch * (gemm.m + gemm.n) + 5 * ALIGNMENT_BYTES  # the flags, and the gaps
+    whole, pieces = (gemm.m, gemm.n, gemm.k), [1, 1, 1, 1]
     while True:
         batch = ceil_div(gemm.batch, pieces[0])
-        k, m, n = (
+        m, n, k = (
             min(round_up(ceil_div(size, count), _LINE), size)
-            for size, count in zip(whole[1:], pieces[1:], strict=True)
+            for size, count in zip(whole, pieces[1:], strict=True)
         )
-        rows = [round_up(side, _LINE) for side in (width * m, n)]
+        rows, columns, terms = (round_up(size, _LINE) for size in (width * m, n, width * k))
         copies = [batch if matrix.batch_stride else 1 for matrix in (gemm.a, gemm.b)]
-        nbytes = 6 * round_up(width * k, _LINE) * (rows[0] * copies[0] + rows[1] * copies[1])
-        if nbytes <= room or (batch == 1 and max(k, m, n) <= _LEAST_PANEL):
-            return batch, k, m, n
-        axis = 0 if batch > 1 else 1 if k >= min(max(m, n), 4096) else 2 if m >= n else 3
+        nbytes = 6 * terms * (rows * copies[0] + columns * copies[1])
+        nbytes += 4 * batch * rows * columns * is_padded
+        if nbytes <= room or (batch == 1 and max(m, n, k) <= _LINE):
+            return batch, m, n, k
+        axis = 0 if batch > 1 else 3 if k > min(max(m, n) - 1, 4096) else 1 if m >= n else 2
         pieces[axis] += ceil_div(pieces[axis], 4)
 
 
@@ -173,28 +224,6 @@ def _chunk(gemm: Gemm, width: int, target: Target) -> int:
     tiles = gemm.batch * ceil_div(gemm.m, 128) * ceil_div(gemm.n, 128)
     chain = width * gemm.k / max(2 * target.multiprocessors / tiles, 1)
     return max(int(_CHUNK_ROOTS * math.sqrt(chain)), 4 * _LINE)
-
-
-def _room(draft: Draft, view: View, panel: Shape, rows: int, width: int) -> View:
-    """Gives [batch, rows, terms of all three parts], which lies as `view` does."""
-    rows, terms = round_up(rows, _VECTOR), 3 * round_up(width * panel[1], _VECTOR)
-    strides = (round_up(terms, _LINE), 1) if view.strides[2] == 1 else (1, round_up(rows, _LINE))
-    whole = max(rows * strides[0], terms * strides[1])
-    return draft.temporary(
-        (panel[0] if view.strides[0] else 1, rows, terms), BFLOAT16, (whole, *strides)
-    )
-
-
-def _parts(room: View, batch: int, rows: int, terms: int) -> View:
-    """Gives [batch, part, rows, terms] at the start of `room`, padded to whole vectors."""
-    rows, terms = round_up(rows, _VECTOR), round_up(terms, _VECTOR)
-    return room.regroup([Axis(0, batch), Axis(2, 3, terms), Axis(1, rows), Axis(2, terms)])
-
-
-def _reversed(parts: View) -> View:
-    last = parts.cut((range(parts.shape[0]), range(2, 3)))
-    batch, part, *others = parts.strides
-    return last.with_layout(parts.shape, (batch, -part, *others))
 
 
 def _as_real(c: View) -> View:

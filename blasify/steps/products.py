@@ -143,7 +143,7 @@ class Syrk:
 class Mirror:
     """Fills the upper triangle of [batch, n, n] from the lower one.
 
-    With `conjugates`, the whole matrix is conjugated as well.
+    If `hermitian`, the diagonal becomes real. With `conjugates`, the whole is conjugated too.
     """
 
     data: View

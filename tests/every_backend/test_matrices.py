@@ -13,6 +13,7 @@ import blasify
 from blasify import conj, iq, reference
 from blasify.operations import aliasing
 from blasify.planning import planner
+from blasify.routes import split_precision
 from tests.support.places import assert_agrees, get, poisoned, random
 from tests.support.plans import each_plan, naming
 
@@ -247,7 +248,7 @@ def test_conjugates_serve_functions_and_epilogues(place, rng):
     assert_agrees(blasify.einsum("ji->ij", b, epilogue=lambda s: s - a), (samples.T - x).conj())
     assert_agrees(blasify.add(conj(a), conj(b)[3, :, None]), x + samples[3, :, None])
     expected = x.conj()
-    assert_agrees(blasify.elementwise(lambda v: v, a, out=a.raw), expected)
+    assert_agrees(blasify.elementwise(lambda v: v, a, out=conj(a)), expected)
 
 
 def test_conj_of_what_is_not_a_complex_array():
@@ -315,6 +316,16 @@ def test_an_operand_times_itself_uses_syrk(place, rng, small_twins, dtype, subsc
         with only_plans_with("syrk|herk"):
             out = place.put(poisoned(expected.shape, dtype))
             assert_agrees(blasify.einsum(subscripts, first(x), second(x), out=out), expected)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_split_gram_matrix_is_exactly_symmetric(place, rng, small_twins, monkeypatch, dtype):
+    monkeypatch.setattr(split_precision, "_LEAST_HALVED", 300)
+    a = random(rng, (21, 9) if place.name == "emulated" else (301, 9), dtype)
+    x = place.put(a)
+    actual = get(blasify.einsum("ik,jk->ij", conj(x), x, route="split"))
+    assert_agrees(actual, reference.einsum("ik,jk->ij", a.conj(), a))
+    assert (actual == actual.T.conj()).all()
 
 
 def only_plans_with(pattern):

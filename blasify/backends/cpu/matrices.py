@@ -14,9 +14,7 @@ def run_syrk(step: Syrk, memory: Memory) -> None:
     a = memory.array(step.a.view(step.batch, step.n, step.k))
     c = memory.array(step.c.view(step.batch, step.n, step.n))
     product = a @ (a.mT.conj() if step.hermitian else a.mT)
-    if step.hermitian:
-        product = product.conj() if step.a.transposed else product
-        np.einsum("bii->bi", product).imag = 0
+    product = product.conj() if step.hermitian and step.a.transposed else product
     np.copyto(c, product, where=np.tri(step.n, dtype=bool))
 
 
@@ -26,6 +24,8 @@ def run_mirror(step: Mirror, memory: Memory) -> None:
     np.copyto(data, turned, where=~np.tri(data.shape[1], dtype=bool))
     if step.conjugates:
         np.conjugate(data, out=data)
+    if step.hermitian:
+        np.einsum("bii->bi", data).imag = 0
 
 
 def _stored(matrix: Matrix, rows: int, columns: int) -> View:

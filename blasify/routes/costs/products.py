@@ -23,6 +23,7 @@ from blasify.target import Target
 _GEMM_TILES = {(128, 128): 0.78, (128, 64): 0.72, (64, 64): 0.62, (128, 32): 0.58, (32, 32): 0.35}
 # float32 speed by whether A and B are transposed.
 _SGEMM_SPEED = {(False, False): 0.94, (False, True): 1, (True, False): 0.95, (True, True): 0.95}
+_SCALAR_SLOWDOWN = 1.35  # of a Product whose factors are loaded an element at a time
 _BLAS_CALL_SECONDS, _EINSUM_LOOP_SECONDS = 0.15e-6, 8e-9
 
 
@@ -56,7 +57,7 @@ def cpu_seconds(step: ProductStep, target: Target) -> float:
         case Syrk():
             flops = step.batch * step.n**2 * step.k * (8 if step.c.start.dtype.kind == "c" else 1)
             return HOST_CALL_SECONDS + flops / target.plain_flops(step.c.start.dtype)
-        case Trsm():
+        case Trsm() | Product(flags=(_, _)):
             return HOST_CALL_SECONDS
         case Split() | Mirror():
             return HOST_CALL_SECONDS + 16 * _moved_bytes(step) / target.bytes_per_second
@@ -182,7 +183,8 @@ def _product(step: Product, target: Target) -> float:
         cached += tiles * extent * depth * factor.dtype.itemsize * waste(run)
         # One sector from each of many rows, a step at a time, is the hardest on the memory.
         memory += factor.nbytes * scatter(run) * (1.15 if run <= SECTOR_BYTES else 1)
-    return overlapped(
+    has_vectors = any(x.widest_vector(x.varying[-1], 4) > 1 for x in work.factors if x.varying)
+    return (1 if has_vectors else _SCALAR_SLOWDOWN) * overlapped(
         arithmetic,
         max(memory, cached / CACHE_SPEEDUP) / target.bytes_per_second,
         depth / tile.k * LOAD_LATENCY_SECONDS,

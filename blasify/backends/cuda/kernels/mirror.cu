@@ -24,7 +24,8 @@ extern "C" __global__ void __launch_bounds__(TILE * LINES) mirror(const Paramete
     if (row < p.n && column <= row) {
       out_t* element = matrix + (offset_t(column) * p.ld + offset_t(row));
       tile[j][lane] = conjugated(*element, CONJUGATES);
-      if (CONJUGATES) *element = tile[j][lane];
+      if (HERMITIAN && row == column) *element = convert<out_t>(convert<double>(tile[j][lane]));
+      else if (CONJUGATES) *element = tile[j][lane];
     }
   }
   __syncthreads();
