@@ -319,11 +319,12 @@ def test_an_operand_times_itself_uses_syrk(place, rng, small_twins, dtype, subsc
 
 
 @pytest.mark.parametrize("dtype", ["float32", "complex64"])
-def test_a_split_gram_matrix_is_exactly_symmetric(place, rng, small_twins, monkeypatch, dtype):
+def test_a_split_gram_matrix_is_mirrored(place, rng, small_twins, monkeypatch, dtype):
     monkeypatch.setattr(split_precision, "_LEAST_HALVED", 300)
     a = random(rng, (21, 9) if place.name == "emulated" else (301, 9), dtype)
     x = place.put(a)
-    actual = get(blasify.einsum("ik,jk->ij", conj(x), x, route="split"))
+    with only_plans_with("Mirror"):
+        actual = get(blasify.einsum("ik,jk->ij", conj(x), x, route="split"))
     assert_agrees(actual, reference.einsum("ik,jk->ij", a.conj(), a))
     assert (actual == actual.T.conj()).all()
 
