@@ -96,7 +96,7 @@ def _range_doppler(pulses: int, samples: int, channels: int, transposed: bool) -
 
 
 def _plain(name: str, shape: tuple[int, ...], axes: tuple[int, ...]) -> Case:
-    x = noise(shape, np.float32 if name == "rfft" else np.complex64)
+    x = noise(shape, np.float32 if name == "rfft" else np.complex64).copy()  # or CuPy copies it
     if name == "irfft":  # the peers' results are undefined unless it is a real signal's spectrum
         x[..., :: shape[-1] - 1].imag = 0
 

@@ -77,25 +77,21 @@ def _kernels(
         pairs = _in_pairs(work.x)
         if pairs and work.out.strides[-1] == 1:
             yield partial(_real, work, pairs, half._replace(real=True))
-    if fft := ffts.get(length):
-        loaded, stored = (
-            _placed(work.x_starts[0], taken, fft),
-            _placed(work.out_starts[0], count, fft),
-        )
-        if loaded and stored:
-            yield partial(_direct, work, fft, loaded, stored)
-            return
-    longer = [fft for fft in ffts.values() if fft.length >= taken + count - 1]
-    if longer:
+    if length in ffts:
+        yield partial(_direct, work, ffts[length])
+    elif longer := [fft for fft in ffts.values() if fft.length >= taken + count - 1]:
         yield partial(_bluestein, work, min(longer, key=lambda f: f.length * fft_instructions(f)))
 
 
-def _placed(start: int, count: int, fft: BlockFft) -> tuple[bool, int] | None:
-    """Whether the halves are exchanged so that `count` elements do not wrap, and their start."""
-    if start + count <= fft.length:
+def _placed(start: int, count: int, length: int, points: int) -> tuple[bool, int] | None:
+    """Whether the halves are exchanged so that `count` elements do not wrap, and their start.
+
+    A thread exchanges them among its own `points`, which must be even in number.
+    """
+    if start + count <= length:
         return False, start
-    start = (start + fft.length // 2) % fft.length
-    return (True, start) if start + count <= fft.length and fft.per_thread % 2 == 0 else None
+    start = (start + length // 2) % length
+    return (True, start) if start + count <= length and points % 2 == 0 else None
 
 
 def _in_pairs(view: View) -> View | None:
@@ -122,23 +118,21 @@ def _real(work: Transform, pairs: View, fft: BlockFft, draft: Draft) -> FusedFil
     return replace(kernel, window=window and _in_pairs(window))
 
 
-def _direct(
-    work: Transform, fft: BlockFft, loaded: tuple[bool, int], stored: tuple[bool, int], draft: Draft
-) -> FusedFilter:
-    return FusedFilter(
-        work.x,
-        None,
-        work.dtype,
-        work.as_complex().epilogue,
-        work.out,
-        fft,
-        -loaded[1],
-        work.out.shape[-1],
-        window=_window(draft, work),
-        inverse=work.inverse,
-        shifts_x=loaded[0],
-        shifts_out=stored[0],
-        skip=stored[1],
+def _direct(work: Transform, fft: BlockFft, draft: Draft) -> FusedFilter:
+    """A start that the kernel cannot give to one side is a ramp of phase on the other."""
+    (x_start,), (out_start,), x, out = work.x_starts, work.out_starts, work.x, work.out
+    loaded = _placed(x_start, x.shape[-1], fft.length, fft.per_thread)
+    stored = _placed(out_start, out.shape[-1], fft.length, fft.radix * fft.per_thread)
+    ramps = [] if stored else [_phases(work, x_start, x.shape, 2 * out_start)]
+    window, epilogue = _window(draft, work, *ramps), work.as_complex().epilogue
+    if not loaded:
+        phases = _phases(work, out_start if stored else 0, out.shape, 2 * x_start)
+        ramp = _table(draft, phases, out.shape)
+        epilogue = epilogue.after(product([ramp], work.dtype, start=True))
+    (shifts_x, lead), (shifts_out, skip) = loaded or (False, 0), stored or (False, 0)
+    kernel = FusedFilter(x, None, work.dtype, epilogue, out, fft, -lead, out.shape[-1], skip=skip)
+    return replace(
+        kernel, window=window, inverse=work.inverse, shifts_x=shifts_x, shifts_out=shifts_out
     )
 
 
@@ -146,10 +140,10 @@ def _bluestein(work: Transform, fft: BlockFft, draft: Draft) -> FusedFilter:
     """out[k] = chirp(k) * the sum over j of x[j] * chirp(j) * conj(chirp(k - j))."""
     (x_start,), (out_start,), count = work.x_starts, work.out_starts, work.out.shape[-1]
     shape = (*work.batch, fft.length)
-    replica = _table(draft, _chirp(work, x_start - out_start - count + 1, shape), shape)
+    replica = _table(draft, _phases(work, x_start - out_start - count + 1, shape), shape)
     draft.add(Fft(spectra.as_rows(replica.compact())))
-    window = _window(draft, work, _chirp(work, x_start, work.x.shape))
-    chirp = _table(draft, _chirp(work, out_start, work.out.shape), work.out.shape)
+    window = _window(draft, work, _phases(work, x_start, work.x.shape))
+    chirp = _table(draft, _phases(work, out_start, work.out.shape), work.out.shape)
     epilogue = replace(work.as_complex(), scale=work.scale / fft.length).epilogue
     epilogue = epilogue.after(product([chirp], work.dtype, start=True))
     kernel = FusedFilter(work.x, replica, work.dtype, epilogue, work.out, fft, 1 - count, count)
@@ -163,16 +157,22 @@ def _positions(builder: Builder, shape: tuple[int, ...]) -> int:
     )
 
 
-def _chirp(work: Transform, start: int, shape: tuple[int, ...]) -> Expression:
-    """exp(-j pi k^2 / length) for k from `start`, or its conjugate for an inverse transform."""
+def _phases(
+    work: Transform, start: int, shape: tuple[int, ...], slope: int | None = None
+) -> Expression:
+    """exp(-j pi k slope / length) for k from `start`, conjugated for an inverse transform.
+
+    With no slope it is the chirp, whose slope is k.
+    """
     builder, (length,) = Builder(), work.lengths
 
     def apply(operator: str, value: int, number: float) -> int:
         return builder.apply(operator, FLOAT64, value, builder.load(float(number), FLOAT64))
 
-    square = builder.apply("square", FLOAT64, apply("add", _positions(builder, shape), start))
+    k = apply("add", _positions(builder, shape), start)
+    steps = builder.apply("square", FLOAT64, k) if slope is None else apply("multiply", k, slope)
     turn = (1 if work.inverse else -1) * math.pi / length
-    angle = apply("multiply", apply("fmod", square, 2 * length), turn)
+    angle = apply("multiply", apply("fmod", steps, 2 * length), turn)
     wide = dtypes.COMPLEX128
     imaginary = builder.scale(builder.apply("sqrt", wide, builder.load(-1.0, wide)), angle)
     return builder.finish(builder.cast(builder.apply("exp", wide, imaginary), work.dtype))

@@ -94,6 +94,8 @@ FORMS = {
         random(r, (151, 5), "complex128"),
         {"n": 192, "axis": 0, "shift": True, "transpose": (1, 0)},
     ),
+    "odd, shifted": lambda r: ("fft", pairs(r, (5, 125)), {"shift": True}),
+    "odd, centred": lambda r: ("ifft", pairs(r, (5, 250)), {"shift": True, "window": "hann"}),
     "prime": lambda r: ("fft", pairs(r, (5, 127)), {"window": "hann", "shift": True}),
     "real": lambda r: ("rfft", random(r, (7, 512), "int16"), {"window": "hann", "epilogue": power}),
     "real, padded": lambda r: ("rfft", random(r, (3, 300), "float64"), {"n": 384}),
