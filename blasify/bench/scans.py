@@ -49,13 +49,13 @@ def _shares(x: Any) -> Any:
 
 
 def _case(name: str, function: Callable[[Any], Any], x: Any, has_peers: bool) -> Case:
-    out = blasify.fused(function, x)
+    nbytes = x.nbytes + blasify.fused(function, x).nbytes
     contestants: dict[str, Callable[[], Any]]
-    contestants = {"blasify": partial(blasify.fused, function, x, out=out)}
+    contestants = {"blasify": partial(blasify.fused, function, x)}
     if has_peers:
         contestants["cupy"] = partial(function, x)
     if has_peers and find_spec("torch"):
         import torch
 
         contestants["torch"] = partial(function, torch.from_dlpack(x))
-    return Case(name, contestants, lambda: function(x.astype(np.float64)), x.nbytes + out.nbytes)
+    return Case(name, contestants, lambda: function(x.astype(np.float64)), nbytes)

@@ -9,7 +9,7 @@ import math
 from dataclasses import replace
 
 from blasify.problems.fusion import Fusion
-from blasify.problems.layout import VECTOR_BYTES, ceil_div, power_of_two_above
+from blasify.problems.layout import SECTOR_BYTES, VECTOR_BYTES, ceil_div, power_of_two_above
 from blasify.routes import sweep_schedule
 from blasify.routes.sweep_schedule import THREADS, WARP, loads_at_once
 from blasify.steps.sweeps import Sweep
@@ -21,6 +21,8 @@ WALKING_THREADS = 3072
 WALKING_TRIPS = 4
 # With fewer rows than this, a chained block waits for many that started at about the same time.
 FEW_ROWS = 16
+# With this many it waits for few, and can be wider at the price of more levels of totals.
+MANY_ROWS = 1 << 14
 # The share of the cache that is filled ahead of the blocks.
 LOOKAHEAD_SHARE = 0.09
 
@@ -98,12 +100,14 @@ def _walking_across(step: Sweep) -> Sweep:
 def _chained_across(step: Sweep) -> Sweep:
     """A thread takes one word of each row, since it has to fetch a total for each column."""
     work, width = step.work, step.work.shape[step.work.kept[-1]]
-    if _is_aligned(step):
-        vector = min(max(4 // sweep_schedule.guide_of(work).dtype.itemsize, 1), step.kept_vector)
+    element_bytes = sweep_schedule.guide_of(work).dtype.itemsize
+    if _is_aligned(step) and (width <= WARP or width * element_bytes % SECTOR_BYTES == 0):
+        vector = min(max(4 // element_bytes, 1), step.kept_vector)
         across = min(power_of_two_above(width // vector), WARP)
         threads = min(64 * across, BLOCK_THREADS)
         return _across(work, vector, across, max(threads, THREADS), loads_at_once(work, vector)[1])
     unroll, across = loads_at_once(work, 1)[1], _whole_width(work)
     if across and (work.kept_rank > 1 or WARP < width < 0.75 * power_of_two_above(width)):
         return Sweep(work, False, False, 1, across, BLOCK_THREADS // across, unroll=unroll)
-    return _across(work, 1, THREADS // 2, THREADS if work.rows <= WARP else BLOCK_THREADS, unroll)
+    across = THREADS if work.rows >= MANY_ROWS else THREADS // 2
+    return _across(work, 1, across, THREADS if work.rows <= WARP else BLOCK_THREADS, unroll)

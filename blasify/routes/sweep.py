@@ -151,7 +151,10 @@ def _split(
     step = _scheduled(stage, draft.search.target, is_lean)
     splits = step.splits
     stride = round_up(work.rows, 4) if step.kept_vector > 1 else work.rows
-    pitch, stride = (splits, 1) if splits >= max(work.rows, MANY_PARTS) else (1, stride)
+    is_heavy = work.rows >= 16 or not work.is_plain  # a lighter join is as quick in one block
+    pitch, stride = (
+        (splits, 1) if is_heavy and splits >= max(work.rows, MANY_PARTS) else (1, stride)
+    )
     strides = (*(pitch * each for each in dense_strides(kept)), stride)
     parts = [draft.temporary((*kept, splits), dtype, strides) for dtype in types]
     outs = tuple(

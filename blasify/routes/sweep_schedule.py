@@ -244,12 +244,12 @@ def _narrow(step: Sweep) -> Sweep:
     """Improves on `_across` for scans and argmax, where the last kept axis is short."""
     work = step.work
     width, guide = work.shape[work.kept[-1]], guide_of(work)
-    is_run = width <= 8 and width * guide.dtype.itemsize < SECTOR_BYTES and work.depth >= 8
-    if (
-        is_run
-        and width * _total_words(work) <= TILE_TOTALS
-        and (work.kept_rank > 1 or not work.scans)
-    ):
+    is_run = width <= 8 and width * guide.dtype.itemsize < SECTOR_BYTES
+    if work.scans:
+        is_worthwhile = work.kept_rank > 1 and work.depth >= 8
+    else:  # the threads of a row have to join a total for each column
+        is_worthwhile = work.depth >= (64 if width <= 3 else 1024)
+    if is_run and is_worthwhile and width * _total_words(work) <= TILE_TOTALS:
         # A thread takes the whole of that axis, and its neighbours the next terms.
         most = min(_floor_power(loads_at_once(work, width)[1]), 8)
         least = min(_floor_power(work.depth), WARP if work.scans else 8)

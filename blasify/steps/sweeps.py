@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from blasify.problems.fusion import Fusion
-from blasify.problems.layout import View, ceil_div, round_up
+from blasify.problems.layout import View, ceil_div
 from blasify.problems.stored import hiding_defaults
 
 # The links that are set aside for the count of tickets, which then has a cache line to itself.
 TICKET_LINKS = 16
 
 
-@hiding_defaults("links", "lookahead", "band")
+@hiding_defaults("links", "lookahead")
 @dataclass(frozen=True)
 class Sweep:
     """A Fusion in one kernel, which passes over the terms once for each stage of reductions.
@@ -48,7 +48,6 @@ class Sweep:
     most_threads: int = 0
     links: View | None = None
     lookahead: int = 0
-    band: int = 0
 
     @property
     def kept_vector(self) -> int:
@@ -77,7 +76,7 @@ class Sweep:
     @property
     def tiles(self) -> int:
         """The blocks that it takes to cover the kept axes."""
-        return round_up(ceil_div(self.jobs, self.kept_threads), self.band or 1)
+        return ceil_div(self.jobs, self.kept_threads)
 
     @property
     def scan_words(self) -> list[int]:

@@ -244,7 +244,7 @@ def test_bits_repeat_under_replay_and_beside_other_streams(cupy, rng, shape, axi
     first = scan(x).get()
     assert abs(first - host.cumsum(axis, np.float64)).max() < 2e-6 * abs(first).max()
     streams = [cupy.cuda.Stream(non_blocking=True) for _ in range(4)]
-    outs = [scan(x) for _ in streams]
+    outs = [scan(x, cupy.empty_like(x)) for _ in streams]  # a capture cannot plan
     cupy.cuda.runtime.deviceSynchronize()
     with streams[0]:
         streams[0].begin_capture()

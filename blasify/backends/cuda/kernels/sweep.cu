@@ -105,11 +105,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
 #else
   index_t split = blockIdx.x;
 #endif
-  index_t tile = SPLIT ? p.tiles.take(split) : split;
-#if CHAINED
-  index_t group = split;
-  split = p.splits.take(group), tile += group * p.tiles.value;
-#endif
+  const index_t tile = SPLIT ? p.tiles.take(split) : split;
   Thread thread;
   thread.first = (SPLIT ? split * p.part : 0) + lead();
   thread.end = SPLIT ? op::minimum(p.terms.size, (split + 1) * p.part) : p.terms.size;
@@ -132,9 +128,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
   __shared__ Slots slots[2];
   thread.team = {slots, 0, split};
 #if CHAINED
-  thread.team.links = LINKS_ARRAY + TICKET_LINKS + int64(tile) * p.splits.value * LINKS * KEPT_THREADS + kept_thread();
+  thread.team.links = LINKS_ARRAY + TICKET_LINKS + int64(tile) * p.splits * LINKS * KEPT_THREADS + kept_thread();
   if (reduced_thread() == 0) {  // the links have left the cache since they were cleared
-    const int64 later = op::minimum(split + p.lookahead / TRIP, p.splits.value - 1);
+    const int64 later = op::minimum(split + p.lookahead / TRIP, p.splits - 1);
     EACH(i, LINKS) prefetch_to_l2(thread.team.links + (later * LINKS + i) * KEPT_THREADS);
   }
 #endif

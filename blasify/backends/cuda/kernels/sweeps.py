@@ -21,7 +21,7 @@ def sweep_kernel(step: Sweep) -> Kernel:
     source.axes("rows", [0] if step.row_axis else [])
     source.axes("terms", work.reduced)
     trip = step.stride * step.unroll
-    source.divisors(tiles=step.band or step.tiles, columns=columns // step.kept_vector)
+    source.divisors(tiles=step.tiles, columns=columns // step.kept_vector)
     source.indices(part=round_up(ceil_div(work.depth, step.splits), trip))
     source.offsets(split_stride=step.split_stride)
 
@@ -56,8 +56,8 @@ def sweep_kernel(step: Sweep) -> Kernel:
     totals = [work.total_bytes(t) for stage in range(work.passes) for t in work.totals(stage + 1)]
     source.define(TOTAL_BYTES=max([1, *totals, *(4 * words for words in step.scan_words)]))
     if links:
-        source.divisors(splits=step.splits)
-        source.indices(lookahead=step.lookahead * trip)
+        assert step.loads <= step.unroll
+        source.indices(splits=step.splits, lookahead=step.lookahead * trip)
         source.define(LINKS_ARRAY=f"FIRST{len(source.arrays) - 1}", TICKET_LINKS=TICKET_LINKS)
     code = [template(name) for name in ("shares", "reductions", "totals")]
     code += [template("scans")] * bool(work.scans)
