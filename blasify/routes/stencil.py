@@ -17,6 +17,7 @@ from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, View, by_stride, merge
 from blasify.problems.problem import Contraction, Map, least_bytes
 from blasify.routes import costs, floors, sliding, stencil_schedule
+from blasify.routes.costs.stencils import workload
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Proposal
 from blasify.steps.stencils import ELEMENT, WEIGHT, Stencil
@@ -24,8 +25,8 @@ from blasify.target import Target
 
 # With fewer terms than this, a kernel that serves windows of every shape is about as quick.
 LEAST_TERMS = 1 << 22
-# The float32 flops in whose time a Sweep takes one term of a window.
-_SWEEP_TERM_FLOPS = 8
+# The float32 flops in whose time a Sweep loads one element of a window.
+_SWEEP_LOAD_FLOPS = 6
 
 
 def propose(problem: Correlation, search: Search) -> Iterator[Proposal]:
@@ -111,9 +112,9 @@ def propose_fusion(problem: Fusion, search: Search) -> Iterator[Proposal]:
     step = _of_fusion(parts[0], target)
     if step is None:
         return
-    terms = math.prod(parts[0].shape) * len(step.views(ELEMENT))
+    each = _SWEEP_LOAD_FLOPS * len(step.views(ELEMENT)) + 2 * workload(step, target).operations
     sweep = floors.of_map(least_bytes(problem), target)
-    sweep += terms * _SWEEP_TERM_FLOPS / target.float32_flops
+    sweep += math.prod(parts[0].shape) * each / target.float32_flops
     if costs.plan_seconds([step], target) > sweep:
         return
     draft.add(step)

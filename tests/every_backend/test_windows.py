@@ -17,7 +17,7 @@ LAST = (-2, -1)
 @pytest.fixture(autouse=True)
 def at_any_size(monkeypatch):
     monkeypatch.setattr(stencil, "LEAST_TERMS", 0)
-    monkeypatch.setattr(stencil, "_SWEEP_TERM_FLOPS", 1e9)
+    monkeypatch.setattr(stencil, "_SWEEP_LOAD_FLOPS", 1e9)
     blasify.clear_caches()
     yield
     blasify.clear_caches()
