@@ -45,7 +45,8 @@ def cases() -> Iterator[Case]:
 
 def _by_transforms(x: Any, weights: Any, mode: str) -> Any:
     kernel = cupy.flip(weights).conj().reshape((1,) * (x.ndim - weights.ndim) + weights.shape)
-    return cupyx.scipy.signal.fftconvolve(x, kernel, mode, range(x.ndim - weights.ndim, x.ndim))
+    axes = tuple(range(x.ndim - weights.ndim, x.ndim))
+    return cupyx.scipy.signal.fftconvolve(x, kernel, mode, axes)
 
 
 def _exact(x: Any, weights: Any, mode: str) -> Any:
@@ -70,10 +71,6 @@ def _correlation(shape: Shape, taps: Shape, dtype: Any = np.float32) -> Case:
     contestants: dict[str, Callable[[], Any]] = {
         "blasify": partial(blasify.correlate, x, weights, "same", out=out)
     }
-    if weights.size <= _MOST_DIRECT and not is_direct:
-        contestants["blasify, direct"] = partial(
-            blasify.correlate, x, weights, "same", route="fused"
-        )
     if weights.size <= _MOST_DIRECT:
         kernel = weights.reshape((1,) * (x.ndim - weights.ndim) + taps)
         direct = partial(cupyx.scipy.ndimage.correlate, x, kernel, mode="constant")

@@ -34,13 +34,19 @@ def lag_ranges(lengths: Shape, taps: Shape, mode: str) -> list[range]:
             "needs one to be at least as large as the other along every axis, so use 'same' or "
             "'full'"
         )
+    found = (lags_of(n, k, mode) for n, k in pairs)
+    return [range(first, first + count) for first, count in found]
 
-    def lags(n: int, k: int) -> range:
-        if mode == "same":
-            return range(-(k // 2), n - k // 2)
-        return range(1 - k, n) if mode == "full" else range(min(n - k, 0), max(n - k, 0) + 1)
 
-    return [lags(n, k) if n else range(0) for n, k in pairs]
+def lags_of(n: int, k: int, mode: str) -> tuple[int, int]:
+    """The first lag and the count, for `n` samples and `k` weights. Both may be symbols."""
+    if n == 0:
+        return 0, 0
+    if mode == "same":
+        return -(k // 2), n
+    if mode == "full":
+        return 1 - k, n + k - 1
+    return (0, n - k + 1) if n >= k else (n - k, k - n + 1)
 
 
 def pose_correlation(

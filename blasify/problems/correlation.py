@@ -43,14 +43,16 @@ class Correlation:
         return [self.x, self.weights, *self.expression.views]
 
     @property
+    def output_flops(self) -> float:
+        """Of the direct sum for one output."""
+        each = math.prod(1 + (dtypes.kind(v.dtype) == "c") for v in (self.x, self.weights))
+        return 2.0 * each * math.prod(self.taps)
+
+    @property
     def flops(self) -> float:
         """The lesser of the counts for direct sums and for transforms."""
-        each = math.prod(1 + (dtypes.kind(v.dtype) == "c") for v in (self.x, self.weights))
-        direct = 2.0 * each * math.prod(self.taps)
-        if dtypes.kind(self.dtype) in "fc":
-            spectral = 5 * (1 + (each > 1)) * math.log2(8 * math.prod(self.taps))
-            direct = min(direct, spectral)
-        return direct * self.out.size
+        each = {"f": 5, "c": 10}.get(dtypes.kind(self.dtype), math.inf)
+        return min(self.output_flops, each * math.log2(8 * math.prod(self.taps))) * self.out.size
 
     def with_views(self, change: Callable[[View], View]) -> Self:
         return replace(

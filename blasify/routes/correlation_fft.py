@@ -9,7 +9,6 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 from operator import methodcaller
 
 from blasify.problems import dtypes
@@ -28,13 +27,16 @@ from blasify.problems.layout import (
 )
 from blasify.problems.problem import Filter, Map
 from blasify.problems.transform import Transform
-from blasify.routes import cufft, floors, spectra
+from blasify.routes import cufft, spectra
 from blasify.routes.draft import Draft, Search
-from blasify.routes.floors import Deferred, Proposal
+from blasify.routes.floors import Proposal
 from blasify.routes.spectra import Framing
 from blasify.steps import Refusal
+from blasify.target import Target
 
 LEAST_TILE = 64
+# About how often the steps for several axes read or write as much as the result.
+_PASSES = 24
 
 
 def propose(problem: Correlation, search: Search) -> Iterator[Proposal]:
@@ -47,13 +49,16 @@ def propose(problem: Correlation, search: Search) -> Iterator[Proposal]:
         draft = Draft(search)
         draft.solve(_as_filter(work, dtype), search.route)
         yield draft
-        return
-    # The padded copy, the spectra and the sums are each written and read.
-    floor = floors.of_map(6 * work.out.size * work.dtype.itemsize, search.target)
-    for framings in _framings(work):
-        make = partial(_by_tiles, work, dtype, framings, search)
-        # A part may not fit a limit, which the planner is ready to hear only now.
-        yield from [Deferred(floor, make)] if search.workspace_limit is None else make()
+    elif search.route or not _is_short(work, search.target):
+        for framings in _framings(work):
+            yield _by_tiles(work, dtype, framings, search)
+
+
+def _is_short(work: Correlation, target: Target) -> bool:
+    """Whether direct sums are about as quick at worst. They round less, and need no workspace."""
+    dtype = dtypes.widened(work.dtype)
+    direct = work.output_flops / target.plain_flops(dtype)
+    return target.is_gpu and direct < _PASSES * dtype.itemsize / target.bytes_per_second
 
 
 def _cropped(work: Correlation) -> Correlation:
@@ -94,7 +99,7 @@ def _framings(work: Correlation) -> list[tuple[Framing, ...]]:
 
 def _by_tiles(
     work: Correlation, dtype: DType, framings: tuple[Framing, ...], search: Search
-) -> Iterator[Draft]:
+) -> Draft:
     draft, rank, is_real = Draft(search), len(work.batch), work.dtype.kind != "c"
     lengths = tuple(framing.length for framing in framings)
     extents = (*lengths[:-1], lengths[-1] // 2 + 1) if is_real else lengths
@@ -128,7 +133,7 @@ def _by_tiles(
             back = Transform(product, lengths, dtype, Expression.value(signal), sums, True, is_real)
             draft.solve(replace(back, spends_x=is_real), search.route)
             _store(draft, piece, framings, sums)
-    yield draft
+    return draft
 
 
 def _times_conjugate(gain: View) -> Expression:

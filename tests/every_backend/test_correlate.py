@@ -136,13 +136,13 @@ def test_tiles_of_spectra_with_an_epilogue(place, rng, dtype):
 
 def test_out_may_be_the_input_that_the_epilogue_reads_too(place, rng):
     x, weights = random(rng, (90, 130)), random(rng, (3, 3))
-    expected = reference.correlate(x, weights, "same", epilogue=lambda s: 2 * x - s)
+    expected = reference.correlate(x, weights, "same", epilogue=lambda s: s - x)
     own = place.put(x.copy())
-    blasify.correlate(own, place.put(weights), "same", out=own, epilogue=lambda s: 2 * own - s)
+    blasify.correlate(own, place.put(weights), "same", out=own, epilogue=lambda s: s - own)
     assert_agrees(own, expected)
     other = place.put(x.copy())
     blasify.correlate(
-        place.put(x), place.put(weights), "same", out=other, epilogue=lambda s: 2 * other - s
+        place.put(x), place.put(weights), "same", out=other, epilogue=lambda s: s - other
     )
     assert_agrees(other, expected)
     ignoring = blasify.correlate(own, place.put(weights), "same", epilogue=lambda s: other)

@@ -42,7 +42,7 @@ def test_large_windows_are_tiled_and_small_arrays_compile_nothing_new(taps):
 @pytest.mark.parametrize(
     ("shape", "taps", "dtype", "mode", "kind"),
     [
-        ((4096, 4096), (15, 15), "float32", "full", Stencil),
+        ((4096, 4096), (31, 31), "float32", "full", Stencil),
         ((1 << 24,), (64,), "float32", "full", Stencil),
         ((64,), (1 << 24,), "float32", "full", Stencil),
         ((4096, 4096), (101, 101), "int32", "full", Stencil),
