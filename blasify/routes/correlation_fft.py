@@ -100,6 +100,7 @@ def _framings(work: Correlation) -> list[tuple[Framing, ...]]:
 def _by_tiles(
     work: Correlation, dtype: DType, framings: tuple[Framing, ...], search: Search
 ) -> Draft:
+    """It uses cuFFT alone: cuFFTDx would have several kernels to build, for a small gain."""
     draft, rank, is_real = Draft(search), len(work.batch), work.dtype.kind != "c"
     lengths = tuple(framing.length for framing in framings)
     extents = (*lengths[:-1], lengths[-1] // 2 + 1) if is_real else lengths
@@ -110,7 +111,7 @@ def _by_tiles(
         own = weights.cut(tuple(map(range, weights.compact().shape[:rank])))
         out = draft.temporary((*own.shape[:rank], *extents), dtype)
         forward = Transform(own, lengths, dtype, Expression.value(dtype), out, real=is_real)
-        draft.solve(replace(forward, scale=1 / math.prod(lengths)), search.route)
+        draft.solve(replace(forward, scale=1 / math.prod(lengths)), "cufft")
         return out
 
     shared = None if any(work.weights.strides[:rank]) else response(work.weights)
@@ -126,12 +127,10 @@ def _by_tiles(
             product = draft.temporary(shape + extents, dtype)
             with draft.scope():
                 x = _tiled(_padded(draft, piece, framings, tiles, signal), tiles, framings, lengths)
-                draft.solve(
-                    Transform(x, lengths, dtype, times, product, real=is_real), search.route
-                )
+                draft.solve(Transform(x, lengths, dtype, times, product, real=is_real), "cufft")
             sums = draft.temporary(shape + lengths, signal) if is_real else product
             back = Transform(product, lengths, dtype, Expression.value(signal), sums, True, is_real)
-            draft.solve(replace(back, spends_x=is_real), search.route)
+            draft.solve(replace(back, spends_x=is_real), "cufft")
             _store(draft, piece, framings, sums)
     return draft
 
