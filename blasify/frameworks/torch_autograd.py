@@ -11,13 +11,13 @@ from blasify.arrays import torch_kind
 from blasify.arrays.iq import IQ
 from blasify.backends import HOST
 from blasify.errors import ArgumentError, ArgumentTypeError
-from blasify.frameworks import torch_gradients
-from blasify.operations.adapters import Run, changed, is_number, raw
+from blasify.frameworks import gradients as rules
+from blasify.operations.adapters import Run, changed, is_number, lazily_conjugated, raw
 from blasify.operations.request import Request
 
 
 class Recipe(NamedTuple):
-    """A call without its tensors. Each form is "tensor", "iq", "qi" or "number"."""
+    """A call without its tensors. A form is "tensor", "number", or the fields of an I/Q pair."""
 
     request: Request
     forms: tuple[str, ...]
@@ -27,7 +27,7 @@ class Recipe(NamedTuple):
         left, numbers = iter(tensors), iter(self.numbers)
         plain = [next(numbers if form == "number" else left) for form in self.forms]
         return [
-            IQ(x, form == "qi") if form in ("iq", "qi") else x
+            IQ(x, form[1] == "i", "n" in form) if len(form) == 2 else x
             for x, form in zip(plain, self.forms, strict=True)
         ]
 
@@ -37,7 +37,8 @@ def taken_apart(operands: Sequence[Any]) -> tuple[tuple[str, ...], list[Any], li
     forms, tensors, numbers = [], [], []
     for operand in operands:
         if isinstance(operand, IQ):
-            forms.append("qi" if operand.swap else "iq")
+            second = "n" if operand.conjugated else "q"
+            forms.append(f"{second}i" if operand.swap else f"i{second}")
             tensors.append(operand.raw)
         elif isinstance(operand, torch.Tensor):
             forms.append("tensor")
@@ -49,11 +50,11 @@ def taken_apart(operands: Sequence[Any]) -> tuple[tuple[str, ...], list[Any], li
 
 
 def save(context: Any, recipe: Recipe, tensors: Sequence[Any]) -> None:
-    rule = torch_gradients.rule_for(recipe.request)
+    rule = rules.rule_for(recipe.request)
     assert rule is not None
     context.recipe, context.rule = recipe, rule
     context.likes = [(tensor.shape, tensor.dtype, tensor.device) for tensor in tensors]
-    if torch_gradients.reads_operands(rule):
+    if rules.reads_operands(rule):
         context.save_for_backward(*tensors)
 
 
@@ -130,13 +131,13 @@ def run(plain: Run, request: Request, operands: Sequence[Any], out: Any) -> Any:
             "out cannot be used where a tensor requires a gradient or is being traced, since "
             "PyTorch would not record the write; use the result, or call under torch.no_grad()"
         )
-    if torch_gradients.rule_for(request) is None:
+    if rules.rule_for(request) is None:
         raise ArgumentError(
             "a tensor requires a gradient or is being traced, and an epilogue or an elementwise "
             "function has no gradient; apply that part with PyTorch's own operations, or pass "
             "tensor.detach()"
         )
-    operands = [changed(operand, _as_tensor) for operand in operands]
+    operands = [lazily_conjugated(changed(operand, _as_tensor)) for operand in operands]
     if any(map(torch_kind.is_traced, present)):
         from blasify.frameworks import torch_compile
 

@@ -14,7 +14,7 @@ import torch
 from blasify.arrays.iq import IQ
 from blasify.frameworks import requests, torch_autograd
 from blasify.frameworks.torch_autograd import Recipe
-from blasify.operations import dispatch, elementwise, windows
+from blasify.operations import correlation, dispatch, elementwise, windows
 from blasify.operations.adapters import Run
 from blasify.operations.request import Request
 from blasify.problems import subscripts
@@ -53,6 +53,16 @@ def _shape(request: Request, operands: Sequence[Any]) -> Sequence[Any]:
     if name == "einsum":
         indexing = subscripts.parse(request[2], shapes)
         return [indexing.extents[label] for label in indexing.output]
+    if name == "solve_triangular":
+        a, b = shapes
+        return (*torch.broadcast_shapes(a[:-2], b[:-2]), *b[-2:])
+    if name == "correlate":
+        x, taps = list(shapes[0]), shapes[1]
+        for axis in range(-len(taps), 0):
+            x[axis] = correlation.lags_of(x[axis], taps[axis], request[2])[1]
+        return x
+    if name == "fft":
+        return _transformed(request, list(shapes[0]))
     x, response = list(shapes[0]), list(shapes[1])
     axis = request[2] % len(x)
     length, taps = x.pop(axis), response.pop(axis if len(response) > 1 else 0)
@@ -61,6 +71,18 @@ def _shape(request: Request, operands: Sequence[Any]) -> Sequence[Any]:
     shape = list(torch.broadcast_shapes(x, response))
     shape.insert(axis, length)
     return [shape[a] for a in request[3] or range(len(shape))]
+
+
+def _transformed(request: Request, shape: list[Any]) -> list[Any]:
+    _, _, axes, transpose, _, name, n, *_ = request
+    default = {"irfft": 2 * (shape[axes[-1]] - 1)}.get(name)
+    for axis, length in zip(axes, n, strict=True):
+        shape[axis] = length or (
+            default if axis == axes[-1] and default is not None else shape[axis]
+        )
+    if name == "rfft":
+        shape[axes[-1]] = shape[axes[-1]] // 2 + 1
+    return [shape[axis] for axis in transpose or range(len(shape))]
 
 
 def _empty(text: str, tensors: list[Any], numbers: list[Any]) -> Any:
@@ -82,6 +104,8 @@ def _empty(text: str, tensors: list[Any], numbers: list[Any]) -> Any:
 @lru_cache(maxsize=256)
 def _dtype(request: Request, units: tuple[Any, ...]) -> Any:
     pose, _, *settings = request
+    if requests.name_of(request) == "fft":  # one frequency gives irfft no length of its own
+        settings[4] = (1,) * len(settings[4])
     return getattr(torch, pose(units, None, *settings).problem.out.dtype.name)
 
 

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 import numpy as np
 
 from blasify import arrays
+from blasify.arrays.conjugate import Conjugate, conj
 
 Result = TypeVar("Result")
 # Takes a request, its operands and `out`.
@@ -65,6 +66,11 @@ def changed(operand: Any, change: Callable[[Any], Any]) -> Any:
     if isinstance(operand, arrays.WRAPPERS):
         return replace(operand, raw=change(operand.raw))
     return change(operand)
+
+
+def lazily_conjugated(operand: Any) -> Any:
+    """For a Conjugate whose array has become a tensor, a Dask array or a number."""
+    return conj(operand.raw) if isinstance(operand, Conjugate) else operand
 
 
 def _is_a(value: Any, module: str, name: str) -> bool:

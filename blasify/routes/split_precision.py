@@ -49,7 +49,10 @@ MOST_PANEL_BYTES = 1 << 30
 _LEAST_DEPTH, _MEASURED_CAPABILITIES = 256, (90,)
 _EMULATING_CAPABILITIES = 100, 103
 _MOST_CALLS = 1024
-_CHUNK_ROOTS = 16  # a chunk's length, over the root of the terms that SGEMM adds in one chain
+# SGEMM often splits k, and is the more accurate for it, above all where the result has few tiles.
+# For few tiles and for many, these give a chunk's length over the root of k, and its greatest.
+# They keep the error within twice SGEMM's, except for few tiles and more than so many terms.
+_CHUNKS, _SHORTEST_CHUNK, _MOST_DEPTH_OF_FEW_TILES = ((8, 512), (12, 704)), 256, 24_000
 _LEAST_HALVED = 4096  # a smaller Gram matrix has too few tiles to leave some out
 _VECTOR, _LINE = 8, 64
 
@@ -70,9 +73,13 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
 
 
 def _is_measured(work: Contraction, target: Target) -> bool:
-    return (
-        not work.tf32 and work.depth >= _LEAST_DEPTH and target.capability in _MEASURED_CAPABILITIES
-    )
+    if work.tf32 or work.depth < _LEAST_DEPTH or target.capability not in _MEASURED_CAPABILITIES:
+        return False
+    return work.depth <= _MOST_DEPTH_OF_FEW_TILES or _has_many_tiles(work.out.size, target)
+
+
+def _has_many_tiles(size: int, target: Target) -> bool:
+    return size >= 7.5 * 128**2 * target.multiprocessors
 
 
 class _Float32(gemm.Method):
@@ -220,10 +227,8 @@ def _panel(draft: Draft, gemm: Gemm, width: int, is_padded: bool) -> Shape:
 
 
 def _chunk(gemm: Gemm, width: int, target: Target) -> int:
-    """Where the result has few tiles SGEMM splits k, and is the more accurate for it."""
-    tiles = gemm.batch * ceil_div(gemm.m, 128) * ceil_div(gemm.n, 128)
-    chain = width * gemm.k / max(2 * target.multiprocessors / tiles, 1)
-    return max(int(_CHUNK_ROOTS * math.sqrt(chain)), 4 * _LINE)
+    roots, longest = _CHUNKS[_has_many_tiles(gemm.batch * gemm.m * gemm.n, target)]
+    return max(min(int(roots * math.sqrt(width * gemm.k)), longest), _SHORTEST_CHUNK)
 
 
 def _as_real(c: View) -> View:

@@ -1,6 +1,7 @@
 import json
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import blasify
 from blasify import disk
 from blasify.backends.cpu.device import CpuDevice
 from blasify.planning import tuning
+from tests.cpu import stored_wisdom
 
 A = np.ones((20, 30, 4), "f4")
 
@@ -75,3 +77,10 @@ def test_processes_share_the_folder(own_cache):
     with ProcessPoolExecutor(3, get_context("spawn")) as pool:
         assert list(pool.map(write_and_read, range(3))) == [{1}] * 3
     assert len(list((own_cache / "race").iterdir())) == 1
+
+
+def test_every_plan_that_release_0_1_0_could_have_stored_is_still_found():
+    stored = json.loads((Path(__file__).parent / "stored" / "wisdom-0.1.0.json").read_text())
+    now = dict(stored_wisdom.entries(list))
+    lost = [len({*plans} - {*now.get(key, ())}) for key, plans in stored.items()]
+    assert lost == [0] * len(stored)

@@ -138,3 +138,19 @@ def test_export_records_the_call_and_jit_trace_is_refused(noise):
         blasify.abs(argument)
         with pytest.raises(ValueError, match=r"jit\.trace"):
             torch.jit.trace(lambda x: blasify.abs(x), argument)
+
+
+def signals(x, weights):
+    y = blasify.correlate(x, weights, "same")
+    y = blasify.rfft(y, axis=(0, 1), window="hamming", shift=True)
+    y = blasify.irfft(blasify.conj(y), transpose=(1, 0))
+    y = blasify.ifft(blasify.fft(y, 3, 0), norm="ortho")
+    a = blasify.einsum("ik,jk->ij", y, y, dtype="complex128") + 1e3 * torch.eye(3).to(y)
+    return blasify.solve_triangular(a, y, "T").abs()
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_signals_and_their_gradients_in_one_graph(noise, dynamic):
+    options = {"dtype": torch.float64, "requires_grad": True}
+    compiled = torch.compile(signals, fullgraph=True, dynamic=dynamic, backend="aot_eager")
+    assert_same(compiled, signals, noise(5, 9, **options), noise(2, 4, **options))

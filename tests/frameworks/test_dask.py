@@ -2,6 +2,7 @@
 
 import os
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,8 +19,8 @@ def check(name, arguments, chunks, put=np.asarray, **options):
     cuts = iter(chunks)
 
     def lazy(x):
-        if isinstance(x, blasify.arrays.IQ):
-            return blasify.iq(lazy(x.raw), swap=x.swap)
+        if isinstance(x, blasify.arrays.WRAPPERS):
+            return replace(x, raw=lazy(x.raw))
         if not isinstance(x, np.ndarray):
             return x
         cut = next(cuts)
@@ -190,3 +191,52 @@ def test_on_a_cluster_of_processes(request, client, rng, library):
 def test_numpy_chunks_stream_through_the_gpu(cupy, rng):
     x, replica = random(rng, (8, 200), "complex64"), random(rng, 9, "complex64")
     check("pulse_compress", [x, replica], [(4, 64), None], device="cuda", route="cufft")
+
+
+def test_conjugates_and_a_dtype(rng):
+    z, raw = random(rng, (6, 8), "complex64"), random(rng, (8, 5, 2), "int8")
+    check("einsum", ["ik,kj->ij", blasify.conj(z), blasify.iq(raw).conj()], [None, 3])
+    check("einsum", ["ik,jk->ij", raw[..., 0], raw[..., 1]], [2, 3], dtype="int32", optimize=False)
+    lazy = blasify.conj(da.from_array(z, 4))
+    assert_agrees(blasify.add(lazy, 0).compute(), z.conj())
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("fft", {"window": "hann", "shift": True}),
+        ("ifft", {"axis": (2, 0), "n": (9, 4), "window": np.hamming, "transpose": (1, 2, 0)}),
+        ("rfft", {"axis": 1, "epilogue": lambda s: abs(s) * np.arange(6, dtype="f4")}),
+        ("irfft", {"axis": (0, 1), "epilogue": lambda s: s + np.arange(18, dtype="f4")[:, None]}),
+    ],
+)
+def test_transforms_take_whole_lines(rng, name, options):
+    check(name, [random(rng, (5, 10, 6))], [(2, 4, 4)], **options)
+    if name != "rfft":
+        check(name, [blasify.iq(random(rng, (5, 10, 6, 2), "int16"))], [3], **options)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize(
+    ("shape", "taps", "chunks"),
+    [
+        ((3, 40), (4,), (2, 9)),
+        ((20, 21), (3, 4), 6),
+        ((2, 20, 3), (1, 3), 5),
+        ((4, 30), (5, 31), 2),
+        ((0, 9), (2,), 3),
+    ],
+)
+def test_correlate_overlaps_its_chunks(rng, mode, shape, taps, chunks):
+    x, weights = random(rng, shape, "complex64"), random(rng, taps, "complex64")
+    bias = random(rng, reference.correlate(x, weights, mode).shape[-1:])
+    result = check("correlate", [x, weights], [chunks, 2], mode=mode, epilogue=lambda s: s + bias)
+    assert shape != (20, 21) or min(result.numblocks) > 1
+
+
+@pytest.mark.parametrize(
+    ("a_shape", "b_shape"), [((5, 5), (5, 9)), ((4, 5, 5), (5,)), ((3, 1, 5, 5), (4, 5, 2))]
+)
+def test_solve_triangular_takes_whole_triangles(rng, a_shape, b_shape):
+    a = random(rng, a_shape, "float64") + 5 * np.eye(5)
+    check("solve_triangular", [a, random(rng, b_shape)], [2, 3], trans="T")

@@ -226,3 +226,56 @@ def test_forward_mode_and_vmap_raise(leaf):
         torch.func.jvp(blasify.abs, (x,), (x,))
     with pytest.raises(ValueError, match="vmap"):
         torch.vmap(blasify.abs)(x)
+
+
+def test_einsum_with_conjugates_and_a_dtype(leaf, torch_device):
+    samples = blasify.iq(
+        torch.arange(6, dtype=torch.int8, device=torch_device).reshape(3, 2)
+    ).conj()
+    check(lambda a: blasify.einsum("ij,kj,j->ik", a, blasify.conj(a), samples), [leaf("z2x3")])
+    check(
+        lambda a: blasify.einsum("ij,kj", a, a, dtype="complex128", optimize=False), [leaf("d2x3")]
+    )
+
+
+@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"n": 7, "norm": "ortho", "shift": True},
+        {"n": 2, "axis": 0, "norm": "forward", "shift": True, "transpose": (1, 0)},
+        {"axis": (1, 0), "n": (3, 6), "shift": True, "window": "hamming"},
+        {"axis": (0, 1), "n": (6, 5), "shift": True},
+    ],
+)
+def test_transforms(leaf, name, options):
+    x = leaf("d3x4" if name == "rfft" else "z3x4")
+    check(lambda x: getattr(blasify, name)(x, **options), [x])
+
+
+@pytest.mark.parametrize(
+    ("name", "operands", "options"),
+    [
+        ("fft", "d2x5 z4", {"n": 4}),
+        ("ifft", "z5x2 d3", {"n": 3, "axis": 0, "shift": True}),
+        ("rfft", "d3x4 d4x1", {"axis": (1, 0)}),
+        ("irfft", "z2x3 z3", {"n": 7}),
+    ],
+)
+def test_a_transforms_window(leaf, name, operands, options):
+    transform = getattr(blasify, name)
+    check(lambda x, window: transform(x, window=window, **options), [*map(leaf, operands.split())])
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize("operands", ["d2x6 d3", "z4x3 z2x3", "d2x3 z3x4", "d1x2x3x2 d2x2x1"])
+def test_correlate(leaf, mode, operands):
+    check(lambda x, w: blasify.correlate(x, w, mode), [*map(leaf, operands.split())])
+
+
+@pytest.mark.parametrize("options", [(0, False, False), ("T", True, True), ("C", False, False)])
+@pytest.mark.parametrize("operands", ["d3x3 d3", "z2x3x3 z3x2", "z3x3 d2x3x1", "d2x3x3 z3"])
+def test_solve_triangular(leaf, options, operands):
+    a, b = map(leaf, operands.split())
+    check(lambda a, b: blasify.solve_triangular(a + 5 * torch.eye(3).to(a), b, *options), [a, b])

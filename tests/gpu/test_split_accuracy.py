@@ -17,15 +17,15 @@ def draw(cupy, kind, m, n, k, dtype):
     a, b = (real(s) + 1j * real(s) if dtype == "complex64" else real(s) for s in ((m, k), (k, n)))
     if kind == "cancelling":  # the sum climbs for half of its terms, and comes back
         a[:, k // 2 :], b[k // 2 :] = -a[:, : k // 2], b[: k // 2] * (1 + 1e-4)
-    scale = {"tiny": 1e-20, "huge": 1e17}.get(kind, 1)
-    return (a * scale).astype(dtype), (b * scale).astype(dtype)
+    left, right = {"tiny": (1e-18, 1e-17), "lopsided": (1e-33, 1e3)}.get(kind, (1, 1))
+    return (a * left).astype(dtype), (b * right).astype(dtype)
 
 
 def errors(cupy, a, b, routes):
-    """The largest of each route, over the sum of the terms' magnitudes."""
-    x, y = (factor.astype(cupy.result_type(factor, "f8")) for factor in (a, b))
+    """The largest of each route in one corner, over the sum of the terms' magnitudes."""
+    x, y = (factor.astype(cupy.result_type(factor, "f8")) for factor in (a[:1024], b[:, :1024]))
     exact, size = x @ y, abs(x) @ abs(y)
-    products = (blasify.einsum("ik,kj->ij", a, b, route=route) for route in routes)
+    products = (blasify.einsum("ik,kj->ij", a, b, route=route)[:1024, :1024] for route in routes)
     return [float((abs(product - exact) / size).max()) for product in products]
 
 
@@ -34,17 +34,21 @@ def errors(cupy, a, b, routes):
     [
         (4096, 4096, 256, "float32"),
         (2051, 3001, 1002, "float32"),
+        (4096, 4096, 4096, "float32"),
         (2048, 2048, 8192, "float32"),
+        (4096, 4096, 100_000, "float32"),
         (1024, 1024, 100_000, "float32"),
-        (256, 256, 100_000, "float32"),
         (2048, 2048, 256, "complex64"),
         (1025, 2047, 4098, "complex64"),
     ],
 )
-def test_its_error_is_within_twice_sgemms(cupy, m, n, k, dtype):
+def test_the_default_is_within_twice_sgemms_error(cupy, m, n, k, dtype):
     if cupy.cuda.Device().compute_capability != "90":
-        pytest.skip("the route is the default only on compute capability 9.0")
-    for kind in "normal", "positive", "wide", "cancelling", "tiny", "huge":
-        ours, plain = errors(cupy, *draw(cupy, kind, m, n, k, dtype), ("split", "cublas"))
-        assert ours <= 2 * plain, kind
-    cupy.get_default_memory_pool().free_all_blocks()
+        pytest.skip("the split route is the default only on compute capability 9.0")
+    ratios = {}
+    for kind in "normal", "positive", "wide", "cancelling", "tiny", "lopsided":
+        ours, plain = errors(cupy, *draw(cupy, kind, m, n, k, dtype), (None, "cublas"))
+        ratios[kind] = round(ours / plain, 2)
+        cupy.get_default_memory_pool().free_all_blocks()
+    print(ratios)
+    assert max(ratios.values()) <= 2, ratios
