@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import dask.array as da
 import numpy as np
@@ -84,8 +84,7 @@ def _check_chunk(chunk: Any) -> None:
 
 
 def _einsum(request: Request, operands: list[Any], dtype: DType) -> Any:
-    pose, route = request[0], request[1]
-    text, count, formula, *settings = cast(tuple[Any, ...], request[2:])
+    pose, _, text, count, formula, *_ = request
     factors = operands[:count]
     indexing = subscripts.parse(text, [getattr(factor, "shape", ()) for factor in factors])
     output: Labels = list(indexing.output)
@@ -98,9 +97,9 @@ def _einsum(request: Request, operands: list[Any], dtype: DType) -> Any:
         return whole[(..., *[0] * len(summed))] if summed else whole
 
     # Partial sums stay in the type that a whole sum has, so that a half type rounds only once.
-    bare: Request = (pose, route, text, count, None, *settings)
+    bare = contraction.with_epilogue(request, None)
     wide = dtypes.widened(requests.posed(bare, factors).problem.out.dtype)
-    widening: Request = (pose, route, text, count, (("value",), ("astype", 0, wide)), *settings)
+    widening = contraction.with_epilogue(request, (("value",), ("astype", 0, wide)))
     parts = mapped(widening, cut[:count], labels[:count], chunks, output, wide, summed)
     axes = tuple(range(len(output), parts.ndim))
     total = parts.any(axes) if wide == dtypes.BOOL else parts.sum(axes, dtype=wide)

@@ -3,7 +3,7 @@
 import string
 from collections.abc import Callable, Sequence
 from operator import index
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -137,6 +137,10 @@ def einsum(
     if dtype is not None or optimize is not True:
         request = *request, None if dtype is None else _dtype_name(dtype), _path(optimize)
     return run(request, captured, out)
+
+
+def with_epilogue(request: Request, formula: Formula | None) -> Request:
+    return cast(Request, (*request[:4], formula, *request[5:]))
 
 
 def _from_sublists(arguments: tuple[Any, ...]) -> tuple[str, tuple[Any, ...]]:

@@ -10,7 +10,6 @@ from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations.request import Operand, result, typed_epilogue
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.formula import Formula, Typed
 from blasify.problems.layout import Shape, View
 
@@ -73,26 +72,6 @@ class Frame:
         back = [self.transpose.index(axis) for axis in self.order]
         shape = tuple(extents[self.order.index(axis)] for axis in self.transpose)
         epilogue = typed_epilogue(formula, operands, value, shape)
-        expression = _without_roots(epilogue.expression).with_views(
-            lambda view: view.transpose(back)
-        )
+        expression = epilogue.expression.with_views(lambda view: view.transpose(back))
         out = result(out, shape, epilogue.dtype).transpose(back)
         return epilogue._replace(expression=expression), out, shape
-
-
-def _without_roots(expression: Expression) -> Expression:
-    """`abs(z) ** 2` is a sum of two squares. A careful root costs a third of what the FFT does."""
-    builder, nodes = Builder(expression.ftz), expression.nodes
-    places: list[int] = []
-    for node in nodes:
-        inner = nodes[node.arguments[0]] if node.operator == "square" else node
-        is_power = node.operator == "square" and inner.operator == "absolute"
-        if is_power and nodes[inner.arguments[0]].dtype.kind == "c":
-            z, dtype = (places[inner.arguments[0]],), node.dtype
-            real, imag = (builder.add(Node(part, dtype, z)) for part in ("real", "imag"))
-            square = builder.apply("square", dtype, imag)
-            places.append(builder.apply("fma", dtype, real, real, square))
-        else:
-            arguments = tuple(places[argument] for argument in node.arguments)
-            places.append(builder.add(node._replace(arguments=arguments)))
-    return builder.finish(places[-1])

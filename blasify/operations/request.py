@@ -33,10 +33,12 @@ class Posed(NamedTuple):
 Request: TypeAlias = tuple[Callable[..., Posed], str | None, *tuple[Any, ...]]
 
 
-def traced(epilogue: Any, operands: Sequence[Any]) -> tuple[Formula | None, Sequence[Any]]:
+def traced(
+    epilogue: Any, operands: Sequence[Any], role: str = "epilogue"
+) -> tuple[Formula | None, Sequence[Any]]:
     if epilogue is None:
         return None, operands
-    return outside_graph(tracing.trace, epilogue, operands, "epilogue")[:2]
+    return outside_graph(tracing.trace, epilogue, operands, role)[:2]
 
 
 def broadcast_shape(operands: Sequence[Operand]) -> Shape:

@@ -12,6 +12,7 @@ from blasify.operations.dispatch import run
 from blasify.operations.frame import Frame, integer, permutation, precision
 from blasify.operations.request import Operand, Posed, traced
 from blasify.problems import dtypes
+from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.formula import Formula
 from blasify.problems.layout import Shape, View
 from blasify.problems.transform import Transform
@@ -69,7 +70,7 @@ def pose_transform(
         x,
         tuple(lengths),
         dtype,
-        epilogue.expression,
+        _without_roots(epilogue.expression),
         out,
         inverse,
         real,
@@ -79,6 +80,24 @@ def pose_transform(
         out_starts=() if inverse else tuple(starts),
     )
     return Posed(problem, name, epilogue.bounds, shape)
+
+
+def _without_roots(expression: Expression) -> Expression:
+    """`abs(z) ** 2` is a sum of two squares. A careful root costs a third of what the FFT does."""
+    builder, nodes = Builder(expression.ftz), expression.nodes
+    places: list[int] = []
+    for node in nodes:
+        inner = nodes[node.arguments[0]] if node.operator == "square" else node
+        is_power = node.operator == "square" and inner.operator == "absolute"
+        if is_power and nodes[inner.arguments[0]].dtype.kind == "c":
+            z, dtype = (places[inner.arguments[0]],), node.dtype
+            real, imag = (builder.add(Node(part, dtype, z)) for part in ("real", "imag"))
+            square = builder.apply("square", dtype, imag)
+            places.append(builder.apply("fma", dtype, real, real, square))
+        else:
+            arguments = tuple(places[argument] for argument in node.arguments)
+            places.append(builder.add(node._replace(arguments=arguments)))
+    return builder.finish(places[-1])
 
 
 def _weights(given: Sequence[Operand], x: View, rank: int, name: str) -> tuple[View, ...]:
@@ -153,7 +172,7 @@ def _transform(
             weights.append(windows.weights(window, x, each, limit))
     elif window is not None:
         weights.append(windows.weights(window, x, 0))
-    formula, operands = traced(epilogue, (x, *weights))
+    formula, operands = traced(epilogue, (x, *weights), "spectrum")
     settings = axes, permutation(transpose), formula, name, lengths, norm, bool(shift), len(weights)
     return run((pose_transform, route, *settings), operands, out)
 

@@ -107,11 +107,13 @@ def _groupings(work: FusedFilter, before: bool, after: bool, target: Target) -> 
     held = fft.length * work.dtype.itemsize * (2 if is_bank else 1)
     has_clusters = target.capability in (90, 100) and not gathers and not is_bank
     clusters = (1, 2, 4, 8) if has_clusters else (1,)
-    for lines, cluster in itertools.product((1, 2, 4, 8, 16, 32), clusters):
+    # Fewer threads for each line let a block take more, or a multiprocessor more blocks.
+    shares = [(lines, fft.per_thread) for lines in (1, 2, 4, 8, 16, 32)]
+    if fft.size >= 1024 and fft.radix == 1 and is_single:
+        shares = list(dict.fromkeys(shares[: fft.size < 4096] + [(n, 32) for n, _ in shares]))
+    for (lines, per_thread), cluster in itertools.product(shares, clusters):
         grouped = fft._replace(lines=lines, cluster=cluster, gathers=gathers, scatters=scatters)
-        # Fewer threads for each line let a block take more, or a multiprocessor more blocks.
-        if fft.size >= (1024 if lines > 1 else 4096) and fft.radix == 1 and is_single:
-            grouped = grouped._replace(per_thread=32)
+        grouped = grouped._replace(per_thread=per_thread)
         if (
             2 <= grouped.group <= 32
             and min(fullest, 32) < 2 * lines
