@@ -18,7 +18,7 @@ from blasify import backends
 from blasify.arrays import numpy_kind
 from blasify.errors import CannotRewrite
 from blasify.steps import LibraryStep, Plan
-from blasify.steps.products import Gemm
+from blasify.steps.products import Gemm, Syrk
 from blasify.steps.transforms import Fft, FusedFilter
 from blasify.target import Target
 
@@ -91,7 +91,7 @@ def routines(calls: "Calls", plans: Sequence[Plan]) -> str:
         else names.get(type(call), "take")
         for call in calls.calls
     ]
-    libraries = {Gemm: "cuBLAS", Fft: "cuFFT", FusedFilter: "cuFFTDx"}
+    libraries = {Gemm: "cuBLAS", Syrk: "cuBLAS", Fft: "cuFFT", FusedFilter: "cuFFTDx"}
     steps = [step for plan in plans for step in plan.steps]
     by = dict.fromkeys(libraries[type(step)] for step in steps if type(step) in libraries)
     return (", ".join(dict.fromkeys(used)) or "no call") + f" ({', '.join(by)})" * bool(by)

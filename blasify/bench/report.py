@@ -13,14 +13,19 @@ _CHARTED = {
     "triple loop,\nfew outputs": ("triple", "64, 64, 32768, 64"),
     "pulse compression\n1024 samples": ("pulse", "256, 1024, 128"),
     "pulse compression\n4096 samples": ("pulse", "128, 4096, 64"),
+    "power spectra\nof int16": ("transforms", "power spectra of I/Q int16, 32768 x 1024"),
+    "range-Doppler\nmap": ("transforms", "range-Doppler map, 256 x 1024 x 128"),
+    "13 x 5\nwindow sums": ("stencils", "13 x 5 window sums of [4096, 8192] by fused"),
+    "running sums": ("scans", "cumsum, [4096, 16384] along 1"),
+    "float32 GEMM": ("tccg", "12. ca,bc->ba a=7248 b=7240 c=7248"),
     "ceil": ("elementwise", "ceil float32 aligned"),
-    "add": ("elementwise", "add int32 aligned"),
     "complex abs": ("elementwise", "abs complex64 aligned"),
 }
 _COLOURS = {
     "blasify": "#0072b2",
     "hand": "#d55e00",
     "cupy": "#009e73",
+    "cupyx.ndimage": "#56b4e9",
     "torch": "#e69f00",
     "torch.compile": "#cc79a7",
     "jax.jit": "#999999",
@@ -90,28 +95,30 @@ def chart(machine: Mapping[str, Any], rows: Sequence[Row], path: Path) -> str:
     by_key = {(row["suite"], row["name"]): row for row in rows}
     shown = {label: by_key[key] for label, key in _CHARTED.items() if key in by_key}
     if not shown:
-        return "No chart: it shows the suites triple, pulse and elementwise."
+        return "No chart: it shows cases of other suites, such as triple and pulse."
     try:
         import matplotlib
         from matplotlib.figure import Figure
     except ModuleNotFoundError:
         return "No chart: run pip install matplotlib."
-    figure = Figure(figsize=(12.5, 4), layout="constrained")
-    axes, width = figure.subplots(), 0.86 / len(_COLOURS)
-    for number, (name, colour) in enumerate(_COLOURS.items()):
+    figure = Figure(figsize=(14, 4), layout="constrained")
+    present = [[name for name in _COLOURS if name in row["us"]] for row in shown.values()]
+    axes, width = figure.subplots(), 0.9 / max(map(len, present))
+    for name, colour in _COLOURS.items():
         bars = {
-            place + (number - 2.5) * width: row["us"][name] / row["floor_us"]
-            for place, row in enumerate(shown.values())
-            if name in row["us"]
+            place + (names.index(name) - (len(names) - 1) / 2) * width: row["us"][name]
+            / row["floor_us"]
+            for place, (row, names) in enumerate(zip(shown.values(), present, strict=True))
+            if name in names
         }
         drawn = axes.bar(list(bars), list(bars.values()), width, color=colour, label=name)
         axes.bar_label(drawn, fmt="%.1f", fontsize=6.5)
     axes.axhline(1, color="black", linewidth=0.7, linestyle="--")
     axes.set_yscale("log")
-    axes.set_yticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+    axes.set_yticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
     axes.minorticks_off()
     axes.set_xticks(range(len(shown)), list(shown))
-    axes.set(ylabel="time / floor (lower is faster)", title=machine["gpu"], ylim=(0.7, None))
+    axes.set(ylabel="time / floor (lower is faster)", title=machine["gpu"], ylim=(0.4, None))
     axes.legend(ncols=2, frameon=False, loc="upper right")
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "blasify"}):
         figure.savefig(path, metadata={"Date": None})
