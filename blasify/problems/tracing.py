@@ -8,7 +8,7 @@ import contextlib
 import operator as python
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NoReturn, TypeAlias
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from blasify.problems import mutation, operators, reductions
 from blasify.problems.formula import Formula
 
 MOST_INSTRUCTIONS = 2000
+# A "spectrum" is the epilogue of a transform.
+Role: TypeAlias = Literal["epilogue", "spectrum", "elementwise", "fused"]
 
 _NUMBERS = bool, int, float, complex
 # What Python itself does where both sides are its own numbers.
@@ -33,8 +35,10 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 
 
 class _Tape:
-    def __init__(self, operands: Sequence[Any], reduces: bool) -> None:
-        self.reduces = reduces
+    def __init__(self, operands: Sequence[Any], role: Role) -> None:
+        self.reduces = role == "fused"
+        # The other roles keep `** 2` as a power, since stored wisdom knows their formulas so.
+        self.squares = role in ("fused", "spectrum")
         self.instructions: list[tuple[Any, ...]] = []
         self.operands = list(operands)
         self.numbers: dict[int, Any] = {}  # the Python numbers among the values, by position
@@ -207,8 +211,7 @@ class Traced:
 
     def __pow__(self, exponent: Any) -> "Traced":
         # As in NumPy. A general power in the loop of a reduction costs more than all the rest.
-        is_magnitude = self.tape.instructions[self.position][0] == "absolute"
-        if type(exponent) is int and exponent == 2 and (self.tape.reduces or is_magnitude):
+        if type(exponent) is int and exponent == 2 and self.tape.squares:
             return self.tape.apply("square", self)
         return self.tape.operate("power", self, exponent)
 
@@ -309,7 +312,7 @@ def call_flushing(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def trace(
-    function: Any, operands: Sequence[Any], role: Literal["epilogue", "elementwise", "fused"]
+    function: Any, operands: Sequence[Any], role: Role
 ) -> tuple[Formula, list[Any], tuple[int, ...], bool]:
     """Gives the formula, its operands, the positions of its results, and whether they are a tuple.
 
@@ -318,10 +321,10 @@ def trace(
     numbers reach it as they are, to become operands where they are used.
     """
     is_fused = role == "fused"
-    tape = _Tape(() if is_fused else operands, is_fused)
+    tape = _Tape(() if is_fused else operands, role)
     if is_fused:
         arguments = [x if type(x) in _NUMBERS else tape.bring_in(x) for x in operands]
-    elif role == "epilogue":
+    elif role in ("epilogue", "spectrum"):
         arguments = [tape.record("value")]
     else:
         arguments = [tape.operand(number) for number in range(len(operands))]
