@@ -32,7 +32,7 @@ class Target:
 
     def gemm_flops(self, dtype: DType, tf32: bool) -> float:
         """Roughly the peak rate of the BLAS library."""
-        half_speedup = 12 if self.float64_slowdown <= 2 else 3  # data-centre cards, and others
+        half_speedup = 14 if self.float64_slowdown <= 2 else 3  # data-centre cards, and others
         if not self.is_gpu and dtype == dtypes.INT8:  # it is done in float64
             return self.plain_flops(dtypes.FLOAT64)
         if not self.is_gpu or (dtype == dtypes.BFLOAT16 and self.capability < 80):

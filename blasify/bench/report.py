@@ -18,7 +18,7 @@ _CHARTED = {
     "13 x 5\nwindow sums": ("stencils", "13 x 5 window sums of [4096, 8192] by fused"),
     "running sums": ("scans", "cumsum, [4096, 16384] along 1"),
     "float32 GEMM": ("tccg", "12. ca,bc->ba a=7248 b=7240 c=7248"),
-    "ceil": ("elementwise", "ceil float32 aligned"),
+    "add": ("elementwise", "add int32 aligned"),
     "complex abs": ("elementwise", "abs complex64 aligned"),
 }
 _COLOURS = {

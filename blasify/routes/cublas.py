@@ -38,7 +38,7 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
 
 
 class _Integers(gemm.Method):
-    fuses = False
+    is_plain = False
 
     def __init__(self, work: Contraction, target: Target) -> None:
         super().__init__(work, target)

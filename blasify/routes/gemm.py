@@ -43,7 +43,7 @@ class Method:
     """How the matrices of a contraction are multiplied. This one makes one plain call."""
 
     route = "cublas"
-    fuses = True  # whether cuBLASLt may add a bias or a matrix
+    is_plain = True  # otherwise it lays the matrices out anew, and cuBLASLt cannot add to them
 
     def __init__(self, work: Contraction, target: Target) -> None:
         self.work, self.target = work, target
@@ -96,7 +96,8 @@ def propose_by(method: Method, search: Search) -> Iterator[Proposal]:
     views = (*work.factors, work.out.extended(work.shape[work.out.rank :]))
     usable = *(method.reads(x.dtype) for x in work.factors), work.out.dtype in method.results
     # None is in place; otherwise a copy is made, and the flag says which of its axes is last.
-    choices = [[None, False, True] if in_place else [False, True] for in_place in usable]
+    turns: list[bool | None] = [False, True] if method.is_plain else [False]
+    choices = [[None, *turns] if in_place else turns for in_place in usable]
     first, *others = itertools.product(*choices)
 
     def drafts(packing: tuple[bool | None, ...]) -> Iterator[Draft]:
@@ -115,8 +116,10 @@ def propose_by(method: Method, search: Search) -> Iterator[Proposal]:
             floor += c * (always_maps or packing[2] is not None)
             yield Deferred(floor, partial(drafts, packing))
 
-    yield from drafts(first)  # it has the fewest copies, and is the one to beat
-    yield Deferred(method.floor(roles, None) + floors.of_map(0, target), with_copies)
+    fewest_copies = list(drafts(first))  # the ones to beat
+    yield from fewest_copies
+    if method.is_plain or not fewest_copies:
+        yield Deferred(method.floor(roles, None) + floors.of_map(0, target), with_copies)
 
 
 def in_place(views: Sequence[View], roles: Roles) -> Gemm | None:
@@ -204,7 +207,7 @@ def _draft(
 
     result = c.transpose(work.kept)
     if packing[2] is None and not work.expression.is_identity:
-        if method.fuses and (fused := _with_epilogue(gemm, work, folding)):
+        if method.is_plain and (fused := _with_epilogue(gemm, work, folding)):
             return draft if method.add(draft, fused) else None
         reads_out = any(view.buffer == OUT for view in work.expression.views)
         if reads_out or result.dtype != dtypes.widened(work.dtype):

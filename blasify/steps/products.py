@@ -184,9 +184,10 @@ class Trsm:
 class Split:
     """Writes `SCALE` times [batch, rows, terms] as the sum of three bfloat16 parts.
 
-    `parts` is [batch, part, rows, terms], largest first, and is zero past the source's edges. Its
-    axis of unit stride holds whole aligned vectors. A row that has a NaN, or a magnitude above
-    `limit`, sets its place in `flags`, [batch, rows].
+    `parts` is [batch, chunk, place, rows, terms of the chunk], and is zero past the source's edges.
+    `order` says which part each place gets, from 0 for the largest. The axis of unit stride holds
+    whole aligned vectors. A row that has a NaN, or a magnitude above `limit`, sets its place in
+    `flags`, [batch, rows].
 
     A complex term x + iy becomes the two terms [x, y]. With `doubles_rows` it becomes the two rows
     [x, -y] and [y, x], so that a real product of the two forms is the complex one.
@@ -197,6 +198,7 @@ class Split:
     source: View
     dtype: DType
     parts: View
+    order: tuple[int, ...]
     flags: View
     limit: float
     doubles_rows: bool = False

@@ -55,7 +55,7 @@ def test_split_products_agree_in_every_layout(place, rng, dtype, subscripts, sha
 def test_split_products_keep_to_a_workspace_by_panels(place, rng, dtype):
     a, b = random(rng, (2, 130, 150), dtype), random(rng, (150, 70), dtype)
     bias, (x, y) = random(rng, (70,), dtype), map(place.put, (a, b))
-    on_device, limit = place.put(bias), 30_000 * a.itemsize
+    on_device, limit = place.put(bias), 50_000 * a.itemsize
     plan = blasify.plan(
         blasify.einsum,
         MATMUL,

@@ -59,9 +59,10 @@ def run_split(step: Split, memory: Memory) -> None:
     if step.doubles_rows:
         second = np.stack([values.imag, values.real], -1).reshape(rest.shape)
         rest = np.stack([rest, second], 2).reshape(batch, 2 * rows, -1)
-    parts[...] = 0
-    rest = rest * np.float32(Split.SCALE)
+    _, chunks, _, height, terms = parts.shape
+    margins = (0, 0), (0, height - rest.shape[1]), (0, chunks * terms - rest.shape[2])
+    rest = np.pad(rest * np.float32(Split.SCALE), margins).reshape(batch, height, chunks, terms)
     for part in range(3):
         rounded = rest.astype(dtypes.BFLOAT16)
-        parts[:, part, : rest.shape[1], : rest.shape[2]] = rounded
+        parts[:, :, np.equal(step.order, part)] = rounded.swapaxes(1, 2)[:, :, None]
         rest -= rounded.astype(np.float32)

@@ -14,20 +14,24 @@ def split_kernel(step: Split) -> Kernel:
     parts, vector = step.parts, VECTOR_BYTES // step.parts.dtype.itemsize
     source = Source(Expression.value(parts.dtype), parts, [step.source, step.flags])
     source.name_array("source", 1)
-    along_terms = parts.strides[3] == 1
-    outer, inner = (2, 3) if along_terms else (3, 2)
+    along_terms = parts.strides[4] == 1
+    outer, inner = (3, 4) if along_terms else (4, 3)
     vectors, lines = parts.shape[inner] // vector, parts.shape[outer]
-    count = parts.shape[0] * lines * vectors
+    count = parts.shape[0] * parts.shape[1] * lines * vectors
     (limit,) = struct.unpack("I", struct.pack("f", step.limit))
-    source.divisors(vectors=vectors, lines=lines)
+    source.divisors(vectors=vectors, chunks=parts.shape[1], lines=lines)
+    source.indices(chunk_terms=parts.shape[4])
     source.indices(count=count, rows=step.source.shape[1], terms=step.source.shape[2], limit=limit)
     batch, row, term = step.source.strides
     source.offsets(source_batch=batch, source_row=row, source_term=term)
-    source.offsets(parts_batch=parts.strides[0], parts_part=parts.strides[1])
+    source.offsets(
+        parts_batch=parts.strides[0], parts_chunk=parts.strides[1], parts_place=parts.strides[2]
+    )
     source.offsets(parts_line=parts.strides[outer], flags_batch=step.flags.strides[0])
     source.define(
         THREADS=_THREADS,
         VECTOR=vector,
+        ORDER=", ".join(map(str, step.order)),
         SCALE=f"{Split.SCALE}f",
         ALONG_TERMS=along_terms,
         IS_COMPLEX=step.dtype.kind == "c",

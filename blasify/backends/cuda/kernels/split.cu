@@ -3,14 +3,14 @@
 extern "C" __global__ void __launch_bounds__(THREADS) split(const Parameters p) {
   index_t batch = index_t(blockIdx.x) * THREADS + threadIdx.x;
   if (batch >= p.count) return;
-  const index_t inner = p.vectors.take(batch) * VECTOR, outer = p.lines.take(batch);
+  const index_t inner = p.vectors.take(batch) * VECTOR, chunk = p.chunks.take(batch), outer = p.lines.take(batch);
   const source_t* source = SOURCE_ARRAY + offset_t(batch) * p.source_batch;
   const auto row_of = [&](int i) { return ALONG_TERMS ? outer : inner + i; };
 
   float values[VECTOR];
 #pragma unroll
   for (int i = 0; i < VECTOR; ++i) {
-    const index_t row = row_of(i) >> DOUBLES_ROWS, column = ALONG_TERMS ? inner + i : outer;
+    const index_t row = row_of(i) >> DOUBLES_ROWS, column = chunk * p.chunk_terms + (ALONG_TERMS ? inner + i : outer);
     const index_t term = column >> IS_COMPLEX;
     complex64 z = {};
     if (row < p.rows && term < p.terms) {
@@ -34,7 +34,9 @@ extern "C" __global__ void __launch_bounds__(THREADS) split(const Parameters p) 
       rest -= held(parts[part].at[i]);
     }
   }
-  bfloat16* first = ARRAY(bfloat16, 0) + (offset_t(batch) * p.parts_batch + offset_t(outer) * p.parts_line + offset_t(inner));
+  bfloat16* first = ARRAY(bfloat16, 0) + (offset_t(batch) * p.parts_batch + offset_t(chunk) * p.parts_chunk);
+  first += offset_t(outer) * p.parts_line + offset_t(inner);
+  constexpr int order[] = {ORDER};
 #pragma unroll
-  for (int part = 0; part < 3; ++part) store(first + part * p.parts_part, parts[part]);
+  for (int place = 0; place < sizeof(order) / sizeof(int); ++place) store(first + place * p.parts_place, parts[order[place]]);
 }
