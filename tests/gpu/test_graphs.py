@@ -367,3 +367,29 @@ def test_arrays_on_a_second_gpu(cupy, rng):
     assert_right(results, values)
     with pytest.raises(ValueError, match="operand 0 is on GPU 1 and operand 1 is on GPU 0"):
         blasify.add(arrays[0], cupy.ones(1))
+
+
+def test_matrix_routines_replay_on_new_values(library, rng):
+    def draw():
+        floats = [random(rng, shape) / 64 for shape in [(301, 300), (12, 16, 16), (12, 16, 3)]]
+        return [*floats, random(rng, (37, 50), "int8"), random(rng, (2048, 64), "complex128")]
+
+    def calls(xp, x, triangles, sides, ints, z):
+        return [
+            xp.einsum("ik,kj->ij", x, x[:300], route="split"),
+            xp.einsum("ik,jk->ij", ints, ints, dtype="int32", route="cublas"),
+            xp.einsum("ik,jk->ij", z, xp.conj(z)),
+            xp.solve_triangular(triangles, sides, unit_diagonal=True),
+            xp.solve_triangular(x[:300], x.T, "T", True, True),
+        ]
+
+    arrays = [*map(library.put, draw())]
+    calls(blasify, *arrays)
+    with library.capturing():
+        results = calls(blasify, *arrays)
+    for _ in range(2):
+        for array, value in zip(arrays, values := draw(), strict=True):
+            array[...] = library.put(value)
+        library.replay()
+        for result, expected in zip(results, calls(reference, *values), strict=True):
+            assert_agrees(result, expected)

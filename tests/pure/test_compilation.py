@@ -5,6 +5,8 @@ import pytest
 
 import blasify
 from blasify.backends.cuda.kernels import kernel_for
+from blasify.operations.aliasing import Task, as_twins
+from blasify.planning.planner import plans_for
 from blasify.problems import dtypes
 from blasify.steps import LibraryStep
 from blasify.steps.sweeps import Sweep
@@ -13,7 +15,7 @@ from tests.every_backend.test_operators import applicable
 from tests.every_backend.test_transforms import FORMS
 from tests.support.cases import CASES
 from tests.support.plans import varied
-from tests.support.problems import hollow, plans_of
+from tests.support.problems import H100, hollow, plans_of, problem_of
 
 pytest.importorskip("cuda.bindings.nvrtc", reason="install blasify[compile]")
 from blasify.backends.cuda import compiler
@@ -108,3 +110,13 @@ def test_every_operator_compiles(dtype):
 
     (step,) = plans_of(blasify.elementwise, all_of_them, hollow((9,), dtype))[0].steps
     assert compiled(kernel_for(step), 90)
+
+
+@pytest.mark.parametrize("capability", [80, 90])
+def test_the_kernels_round_a_split_gram_matrix_compile(capability):
+    z = hollow((4099, 515), "complex64")
+    problem = problem_of(blasify.einsum, "ik,jk->ij", z, blasify.conj(z))
+    steps = plans_for(as_twins(Task(problem)).problem, H100, "split")[0].steps
+    kernels = [kernel_for(step) for step in steps if not isinstance(step, LibraryStep)]
+    assert {"split", "product", "mirror"} <= {kernel.name for kernel in kernels}
+    assert all(compiled(kernel, capability) for kernel in kernels)
