@@ -4,15 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import NDArray
 
 from blasify.errors import ArgumentTypeError
 from blasify.problems.layout import Shape
+from blasify.problems.tracing import Traced
 
 
 @dataclass(frozen=True, eq=False)
-class Conjugate:
-    """What `conj` returns: an operand for any blasify operation, which `numpy.asarray` converts."""
+class Conjugate(NDArrayOperatorsMixin):
+    """What `conj` returns: an operand for any blasify operation, which `numpy.asarray` converts.
+
+    Arithmetic outside blasify is that of the array's own library, on a conjugated copy.
+    """
 
     raw: Any
 
@@ -31,6 +36,21 @@ class Conjugate:
     @property
     def T(self) -> "Conjugate":
         return Conjugate(self.raw.T)
+
+    @property
+    def real(self) -> Any:
+        return self.raw.real
+
+    @property
+    def imag(self) -> Any:
+        return -self.raw.imag
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        is_written = any(isinstance(x, Conjugate) for x in options.get("out", ()))
+        if is_written or any(isinstance(x, Traced) for x in inputs):
+            return NotImplemented
+        plain = (x.raw.conj() if isinstance(x, Conjugate) else x for x in inputs)
+        return getattr(ufunc, method)(*plain, **options)
 
     def __len__(self) -> int:
         return len(self.raw)

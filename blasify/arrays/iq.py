@@ -30,6 +30,9 @@ class IQ:
     def ndim(self) -> int:
         return len(self.shape)
 
+    def __len__(self) -> int:
+        return len(np.broadcast_to(False, self.shape))
+
     def __getitem__(self, index: Any) -> "IQ":
         """Indexes the samples, as an array's own index would."""
         index = index if isinstance(index, tuple) else (index,)
@@ -58,7 +61,8 @@ class IQ:
         raw = np.asarray(self.raw)
         samples = np.empty(self.shape, np.complex64)
         samples.real, samples.imag = raw[..., int(self.swap)], raw[..., int(not self.swap)]
-        samples = samples.conj() if self.conjugated else samples
+        if self.conjugated:
+            np.conjugate(samples, out=samples)
         return samples if dtype is None else samples.astype(dtype)
 
 

@@ -190,7 +190,7 @@ def compare(
     ours = _run(candidate, arguments, before)
     try:
         theirs = _run(expected, arguments, before)
-    except (TypeError, AttributeError):
+    except (TypeError, AttributeError, RuntimeError):  # the last for a lazily conjugated tensor
         if all(isinstance(array, np.ndarray) for array in _arrays(arguments).values()):
             raise
         theirs = _run(expected, _on_host(arguments, {}), before)

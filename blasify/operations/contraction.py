@@ -9,6 +9,7 @@ import numpy as np
 
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.operations.dispatch import run
+from blasify.operations.frame import integer
 from blasify.operations.request import Operand, Posed, Request, result, traced, typed_epilogue
 from blasify.problems import dtypes, subscripts, tracing
 from blasify.problems.dtypes import DType
@@ -86,10 +87,11 @@ def _path(optimize: Any) -> Path:
     if isinstance(optimize, (bool, type(None))):  # PyTorch 2.5 cannot compile a union
         return "auto"
     first, *rest = optimize if isinstance(optimize, (list, tuple)) and optimize else [optimize]
-    if first in ("greedy", "optimal") and len(rest) <= 1:  # NumPy's memory limit may follow
-        return str(first)
-    if first == "einsum_path" and all(isinstance(step, (list, tuple)) for step in rest):
-        return tuple([tuple(map(index, step)) for step in rest])
+    name = first if isinstance(first, str) else None
+    if name in ("greedy", "optimal") and len(rest) <= 1:  # NumPy's memory limit may follow
+        return name
+    if name == "einsum_path" and all(isinstance(step, (list, tuple)) for step in rest):
+        return tuple([tuple([integer(n, "a place in the path") for n in step]) for step in rest])
     raise ArgumentError(
         f"optimize={optimize!r} is unknown; use True, False, 'greedy', 'optimal', or the list that "
         "numpy.einsum_path gives"

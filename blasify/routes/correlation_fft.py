@@ -116,7 +116,7 @@ def _by_tiles(
 
     shared = None if any(work.weights.strides[:rank]) else response(work.weights)
     budget = cufft.GPU_CHUNK_BYTES if search.target.is_gpu else cufft.CPU_CHUNK_BYTES
-    batch, nbytes = work.out.shape[:rank], 2 * math.prod(tiles + extents) * dtype.itemsize
+    batch, nbytes = work.out.shape[:rank], 4 * math.prod(tiles + extents) * dtype.itemsize
     most = spectra.lines_within(draft, math.prod(batch), nbytes, budget)
     for part in blocks(batch, block_shape([work.out, work.x], work.batch, most)[:rank]):
         piece, shape = work.with_views(methodcaller("cut", part)), (*map(len, part), *tiles)

@@ -1,21 +1,21 @@
 """A contraction of two factors through one of cuBLAS's own GEMMs: of floats, or of int8.
 
 The integer GEMM sums in int32. It wants both factors contiguous along k, and sizes that are
-multiples of four, so a factor that is not so goes through a copy that is padded with zeros.
+multiples of four, so a factor that is not so goes through a copy that is padded with zeros. A sum
+that could overflow is cut into parts, which are added as they come.
 """
 
 from collections.abc import Iterator
 
 from blasify.problems import dtypes
-from blasify.problems.expression import Expression
-from blasify.problems.layout import VECTOR_BYTES, View, round_up
+from blasify.problems.expression import Builder, Expression
+from blasify.problems.layout import VECTOR_BYTES, View, blocks, ceil_div, round_up
 from blasify.problems.problem import Contraction, Map
 from blasify.routes import gemm
 from blasify.routes.costs.machine import LIBRARY_CALL_SECONDS
 from blasify.routes.draft import Draft, Search
 from blasify.routes.floors import Proposal
 from blasify.routes.roles import Roles
-from blasify.steps import Refusal
 from blasify.steps.products import Gemm
 from blasify.target import Target
 
@@ -30,11 +30,7 @@ def method_for(work: Contraction, target: Target) -> gemm.Method:
 
 
 def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
-    method = method_for(work, search.target)
-    if isinstance(method, _Integers) and work.depth >= INT32_DEPTH:
-        yield Refusal("cublas", f"a sum of {INT32_DEPTH} int8 products or more may pass int32")
-    else:
-        yield from gemm.propose_by(method, search)
+    return gemm.propose_by(method_for(work, search.target), search)
 
 
 class _Integers(gemm.Method):
@@ -42,7 +38,8 @@ class _Integers(gemm.Method):
 
     def __init__(self, work: Contraction, target: Target) -> None:
         super().__init__(work, target)
-        self.operand, self.results = dtypes.INT8, (dtypes.INT32,)
+        is_wide = work.depth >= INT32_DEPTH and work.dtype == dtypes.INT64
+        self.operand, self.results = dtypes.INT8, (dtypes.INT64 if is_wide else dtypes.INT32,)
 
     def refusal(self) -> str | None:
         is_old = 0 < self.target.capability < _FIRST_INTEGER_CAPABILITY
@@ -53,18 +50,28 @@ class _Integers(gemm.Method):
         return LIBRARY_CALL_SECONDS + self.work.flops / rate * bool(roles.m and roles.n)
 
     def add(self, draft: Draft, gemm: Gemm) -> bool:
-        if gemm.loops or gemm.k >= INT32_DEPTH:
+        if gemm.loops:
             return False
         a, b, c = gemm.views
-        m, k = round_up(gemm.m, 4), round_up(gemm.k, VECTOR_BYTES)
-        left = _padded(draft, a, m, k)
-        right = left.cut(tuple(map(range, b.shape[:2]))) if b == a else _padded(draft, b, gemm.n, k)
+        count = ceil_div(gemm.k, INT32_DEPTH - VECTOR_BYTES)
+        length, m = round_up(ceil_div(gemm.k, count), VECTOR_BYTES), round_up(gemm.m, 4)
         sums = c
-        if m != gemm.m or c.widest_vector(1, 4) < 4:
-            sums = draft.temporary((gemm.batch, m, gemm.n), c.dtype, (m * gemm.n, 1, m))
-        draft.add(Gemm.of(left, right, sums))
-        if sums is not c:
-            draft.add(Map.copy(sums.cut(tuple(map(range, c.shape))), c))
+        if count > 1 or m != gemm.m or c.dtype != dtypes.INT32 or c.widest_vector(1, 4) < 4:
+            sums = draft.temporary((gemm.batch, m, gemm.n), dtypes.INT32, (m * gemm.n, 1, m))
+        for (terms,) in blocks((gemm.k,), (length,)):
+            k = round_up(len(terms), VECTOR_BYTES)
+            with draft.scope():
+                left = _padded(draft, a.cut_last(terms), m, k)
+                right = left.cut(tuple(map(range, b.shape[:2])))
+                if b != a:
+                    right = _padded(draft, b.cut_last(terms), gemm.n, k)
+                draft.add(Gemm.of(left, right, sums))
+            if sums is not c:
+                builder = Builder()
+                total = builder.load(sums.cut(tuple(map(range, c.shape))), c.dtype)
+                if terms.start:
+                    total = builder.apply("add", c.dtype, total, builder.load(c, c.dtype))
+                draft.add(Map(builder.finish(total), c))
         return True
 
 

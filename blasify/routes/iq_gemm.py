@@ -5,23 +5,44 @@ QI and QQ. A last pass forms (II - QQ) + i (IQ + QI), with the signs that conjug
 wins where the sums are long, since nothing is widened to complex64 before it is multiplied.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import methodcaller
 
 from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression
-from blasify.problems.layout import View, dense_strides
+from blasify.problems.layout import View, block_shape, blocks, ceil_div, dense_strides
 from blasify.problems.problem import Contraction, Map
+from blasify.routes import spectra
 from blasify.routes.cublas import INT32_DEPTH
 from blasify.routes.draft import Draft, Search
 from blasify.routes.roles import private_sums, roles_of
+
+_CHUNK_BYTES, _MOST_CHUNKS = 1 << 30, 256
 
 
 def propose(work: Contraction, search: Search) -> Iterator[Draft]:
     is_int8 = [bool(x.dtype.names) and x.dtype[0] == dtypes.INT8 for x in work.factors]
     if is_int8 != [True, True] or work.dtype != dtypes.COMPLEX64 or private_sums(work):
         return
-    draft, rank, roles = Draft(search), work.out.rank, roles_of(work)
+    draft, batch = Draft(search), roles_of(work).batch
+    count = math.prod(work.shape[axis] for axis in batch)
+    # For each member of the batch: four sums for a result, and a packed copy of each factor.
+    nbytes = 4 * work.out.size * dtypes.INT64.itemsize + 2 * sum(x.nbytes for x in work.factors)
+    most = spectra.lines_within(draft, count, ceil_div(nbytes, count), _CHUNK_BYTES)
+    if count > _MOST_CHUNKS * most:
+        return
+    for part in blocks(work.out.shape, block_shape(work.factors, batch, most)[: work.out.rank]):
+        cut = methodcaller("cut", part)
+        factors, expression = tuple(map(cut, work.factors)), work.expression.with_views(cut)
+        with draft.scope():
+            _add(draft, replace(work, factors=factors, expression=expression, out=cut(work.out)))
+    yield draft
+
+
+def _add(draft: Draft, work: Contraction) -> None:
+    rank, roles = work.out.rank, roles_of(work)
     wide = dtypes.INT32 if work.depth < INT32_DEPTH else dtypes.INT64
     shape = (*work.out.shape, 2, 2)
     order = [*roles.batch, *roles.m, rank, *roles.n, rank + 1]
@@ -51,4 +72,3 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft]:
     terms = (builder.load(view, work.dtype) for view in (of_i, of_q))
     value = builder.apply("subtract" if a_negates == b_negates else "add", work.dtype, *terms)
     draft.add(Map(work.expression.after(builder.finish(value)), work.out))
-    yield draft

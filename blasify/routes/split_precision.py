@@ -51,7 +51,7 @@ _CHUNK_ROOTS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 256, 512
 # Where the result has few tiles, SGEMM cuts longer sums so finely that no chunk would.
 _MOST_DEPTH_OF_FEW_TILES = 24_000
 _EMULATING_CAPABILITIES = 100, 103
-_MOST_CALLS = 1024
+_MOST_CALLS, _LONG_CALL_FLOPS = 1024, 1e11  # there may be more if each is worth planning
 _LEAST_HALVED = 4096  # a smaller Gram matrix has too few tiles to leave some out
 _VECTOR, _LINE = 8, 64
 
@@ -63,7 +63,7 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
             yield from gemm.propose_by(_Emulated(work, target), search)
         yield from gemm.propose_by(method, search)
         if not gemm.refusal(method):
-            yield Refusal("split", f"it would take over {_MOST_CALLS} calls in this workspace")
+            yield Refusal("split", f"it would take over {_MOST_CALLS} short calls")
     elif _is_measured(work, target) and not gemm.refusal(method):
         floor = method.floor(roles_of(work), None)
         yield Deferred(floor, partial(gemm.propose_by, method, search))
@@ -113,7 +113,8 @@ class _Split(_Float32):
         is_padded = real.widest_vector(1, 4) < 4 or any(n % _VECTOR for n in real.shape[1:])
         whole, panel = (*c.shape, gemm.k), _panel(draft, gemm, is_padded)
         chunks, chunk = _chunks(gemm, panel[3])
-        if gemm.loops or chunks * math.prod(map(ceil_div, whole, panel)) > _MOST_CALLS:
+        calls = chunks * math.prod(map(ceil_div, whole, panel))
+        if gemm.loops or calls > max(_MOST_CALLS, self.work.flops / _LONG_CALL_FLOPS):
             return False
         left = _Factor(draft, a, c.dtype, (*panel[:2], chunks, chunk), True)
         right = _Factor(draft, b, c.dtype, (panel[0], panel[2], chunks, chunk), False)

@@ -5,6 +5,7 @@ call, on arrays of addresses that a kernel writes first.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from blasify.problems import dtypes
 from blasify.problems.dtypes import INT64
@@ -41,14 +42,18 @@ def propose(work: TriangularSystem, search: Search) -> Iterator[Draft]:
     is_right = b.transposed
     triangle = work.a.transpose([*own, *((columns, rows) if is_right else (rows, columns))])
     a = _matrix(triangle) if dtypes.unconjugated(triangle.dtype) == dtype else None
-    if a is None or (a.operation == "C" and not a.transposed):
+    # cuBLAS conjugates only what it transposes. Otherwise conj(A) X = B is A conj(X) = conj(B).
+    conjugates = a is not None and a.operation == "C" and not a.transposed
+    if a is None:
         order = [*range(len(own)), len(own) + 1, len(own)]
         copy = draft.temporary(triangle.shape, dtype, dense_strides(triangle.shape, order))
         draft.add(Map.copy(triangle, copy))
         a = _matrix(copy)
     assert a is not None
-    if x != work.b:
-        draft.add(Map.copy(work.b, x))
+    if conjugates:
+        a = a._replace(start=_conjugated(a.start))
+    if conjugates or x != work.b:
+        draft.add(Map.copy(_conjugated(work.b) if conjugates else work.b, x))
 
     order_of_a, count = work.a.shape[-1], b.start.size
     is_looped = count == 1 or (count <= _MOST_LOOPED and order_of_a >= _LEAST_LOOPED_ORDER)
@@ -57,9 +62,13 @@ def propose(work: TriangularSystem, search: Search) -> Iterator[Draft]:
     is_lower = work.lower ^ is_right ^ a.transposed
     b = b._replace(transposed=False)
     draft.add(Trsm(m, n, a, b, is_right, is_lower, work.unit_diagonal, pointers))
-    if x is not work.out:
-        draft.add(Map.copy(x, work.out))
+    if conjugates or x is not work.out:
+        draft.add(Map.copy(_conjugated(x) if conjugates else x, work.out))
     yield draft
+
+
+def _conjugated(view: View) -> View:
+    return replace(view, dtype=dtypes.conjugated(view.dtype))
 
 
 def _matrix(view: View) -> Matrix | None:

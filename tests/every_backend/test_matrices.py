@@ -13,7 +13,7 @@ import blasify
 from blasify import conj, iq, reference
 from blasify.operations import aliasing
 from blasify.planning import planner
-from blasify.routes import split_precision
+from blasify.routes import iq_gemm, split_precision
 from tests.support.places import assert_agrees, get, poisoned, random
 from tests.support.plans import each_plan, naming
 
@@ -144,10 +144,12 @@ def test_int8_products_through_cublas_are_exact(place, rng, dtype, subscripts, s
             assert_agrees(actual, expected)
 
 
-@pytest.mark.parametrize(("k", "dtype"), [(2**17 - 1, "int32"), (2**18, "int32"), (2**18, "int64")])
+@pytest.mark.parametrize(
+    ("k", "dtype"), [(2**17 - 1, "int32"), (262_147, "int32"), (262_147, "int64")]
+)
 def test_long_int8_sums_are_exact_or_wrap(place, k, dtype):
-    if place.name in ("numpy", "emulated"):
-        pytest.skip("only a GPU's plans split k, and it is too large to emulate")
+    if place.name == "emulated":
+        pytest.skip("it is too large to emulate")
     a = np.full((4, k), -128, np.int8)
     a[1, :3] = 127
     actual = blasify.einsum(
@@ -251,6 +253,15 @@ def test_conjugates_serve_functions_and_epilogues(place, rng):
     assert_agrees(blasify.elementwise(lambda v: v, a, out=conj(a)), expected)
 
 
+def test_arithmetic_on_a_conjugate_is_numpys(rng):
+    z = random(rng, (3, 3), "complex64")
+    actual = blasify.einsum("ij", z, epilogue=lambda s: conj(z) * s + 2 * conj(z) - conj(z).imag)
+    assert_agrees(actual, z.conj() * z + 2 * z.conj() + z.imag)
+    assert np.asarray(iq(np.int8([[1, 2]])).conj()[0]) == 1 - 2j
+    with pytest.raises(TypeError):
+        np.add(z, z, out=conj(z))
+
+
 def test_conj_of_what_is_not_a_complex_array():
     real = np.ones(3)
     assert conj(real) is real
@@ -270,6 +281,7 @@ def test_pytorchs_lazy_conjugate_is_read_in_place(torch_device):
     assert ("Gemm CN" in str(plan), plan.workspace_bytes) == (True, 0)
     torch.testing.assert_close(plan(a, b.conj()), a @ b.mH)
     torch.testing.assert_close(plan(a, b), a @ b.T)
+    assert blasify.compare(blasify.abs, reference.abs, a.conj())
     with pytest.raises(ValueError, match="lazily conjugated"):
         blasify.add(a, a, out=b.conj())
 
@@ -368,6 +380,14 @@ def test_an_int8_correlator_is_exact_through_the_integer_gemm(
         with only_plans_with("Gemm TN int8"):
             actual = blasify.einsum(subscripts, place.put(a), place.put(b), route="cublas")
         assert_agrees(actual, reference.einsum(subscripts, a, b), rtol=0)
+
+
+def test_an_int8_correlator_takes_its_batch_in_chunks(place, rng, monkeypatch):
+    monkeypatch.setattr(iq_gemm, "_CHUNK_BYTES", 3000)
+    a, b = (iq(random(rng, (9, 5, 4, 2), "int8")) for _ in range(2))
+    with only_plans_with("Gemm TN int8"):
+        actual = blasify.einsum("tfa,tfb->fab", place.put(a), place.put(b), route="cublas")
+    assert_agrees(actual, reference.einsum("tfa,tfb->fab", a, b), rtol=0)
 
 
 def triangles(rng, shape, dtype, lower):

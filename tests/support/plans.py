@@ -39,12 +39,13 @@ def varied(plans, most):
 
 def each_plan(call, most):
     """Yields `call()` and the plan that it ran, for each of `varied` plans."""
-    propose, chosen, number = planner.plans_for, [], 0
+    propose, chosen, number, first = planner.plans_for, [], 0, []
 
     def only_one(*args):
         if not chosen:
+            first.extend(args[:5])
             chosen.extend(varied(propose(*args[:5]), most))
-        return [chosen[number]]
+        return [chosen[number]] if first == [*args[:5]] else propose(*args)
 
     while number == 0 or number < len(chosen):
         blasify.operations.dispatch.DEFAULT.clear()
