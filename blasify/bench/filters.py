@@ -22,7 +22,13 @@ _FORUM: dict[str, Any] = {"axis": 1, "transpose": (2, 1, 0)}
 
 
 def forum_layout() -> Iterator[Case]:
-    for sizes in [(256, 1024, 128), (128, 4096, 64), (64, 16384, 32), (128, 3000, 64)]:
+    for sizes in [
+        (256, 1024, 128),
+        (128, 4096, 64),
+        (64, 16384, 32),
+        (128, 3000, 64),
+        (250, 2048, 60),
+    ]:
         yield _forum_case(*sizes)
 
 

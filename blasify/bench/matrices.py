@@ -123,5 +123,5 @@ def _correlator(subscripts: str, shape: tuple[int, ...]) -> Case:
             "cupy": partial(by_cupy, "float32", "complex64"),
         },
         partial(by_cupy, "float64", "complex128"),
-        tolerance=1e-3,
+        tolerance=1e-2,  # the diagonal is far above the rest, and CuPy's sums of it drift
     )

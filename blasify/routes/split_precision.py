@@ -46,9 +46,10 @@ _A_PARTS, _B_PARTS = (2, 1, 0, 1, 0, 0), (0, 1, 2, 0, 1, 0)
 _PRODUCTS = len(_A_PARTS)
 # Its accuracy has been measured from this depth on, and on these cards. Elsewhere it is by request.
 _LEAST_DEPTH, _MEASURED_CAPABILITIES = 256, (90,)
-# A chunk of this many roots of k, within these bounds, keeps the error within twice SGEMM's.
-_CHUNK_ROOTS, _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 256, 512
-# Where the result has few tiles, SGEMM cuts longer sums so finely that no chunk would.
+# A chunk of so many roots of k, within two bounds, keeps the error within twice SGEMM's. The first
+# rule is for a result with few tiles, where SGEMM cuts k itself and is the more accurate for it.
+_CHUNK_RULES = (8, 256, 512), (12, 384, 640)
+# It cuts longer sums than this so finely that no chunk would do.
 _MOST_DEPTH_OF_FEW_TILES = 24_000
 _EMULATING_CAPABILITIES = 100, 103
 _MOST_CALLS, _LONG_CALL_FLOPS = 1024, 1e11  # there may be more if each is worth planning
@@ -72,8 +73,11 @@ def propose(work: Contraction, search: Search) -> Iterator[Proposal]:
 def _is_measured(work: Contraction, target: Target) -> bool:
     if work.tf32 or work.depth < _LEAST_DEPTH or target.capability not in _MEASURED_CAPABILITIES:
         return False
-    has_many_tiles = work.out.size >= 7.5 * 128**2 * target.multiprocessors
-    return has_many_tiles or work.depth <= _MOST_DEPTH_OF_FEW_TILES
+    return _has_many_tiles(work.out.size, target) or work.depth <= _MOST_DEPTH_OF_FEW_TILES
+
+
+def _has_many_tiles(size: int, target: Target) -> bool:
+    return size >= 7.5 * 128**2 * target.multiprocessors
 
 
 class _Float32(gemm.Method):
@@ -112,7 +116,7 @@ class _Split(_Float32):
         # cuBLAS's quick kernels want every extent, and not only every stride, in whole vectors.
         is_padded = real.widest_vector(1, 4) < 4 or any(n % _VECTOR for n in real.shape[1:])
         whole, panel = (*c.shape, gemm.k), _panel(draft, gemm, is_padded)
-        chunks, chunk = _chunks(gemm, panel[3])
+        chunks, chunk = _chunks(gemm, panel[3], self.target)
         calls = chunks * math.prod(map(ceil_div, whole, panel))
         if gemm.loops or calls > max(_MOST_CALLS, self.work.flops / _LONG_CALL_FLOPS):
             return False
@@ -193,11 +197,11 @@ def _width(dtype: DType) -> int:
     return 2 if dtype.kind == "c" else 1
 
 
-def _chunks(gemm: Gemm, terms: int) -> tuple[int, int]:
+def _chunks(gemm: Gemm, terms: int, target: Target) -> tuple[int, int]:
     """Gives how many chunks so many of the GEMM's terms take, and the real terms in each."""
     width = _width(gemm.c.start.dtype)
-    roots = int(_CHUNK_ROOTS * math.sqrt(width * gemm.k))
-    count = ceil_div(width * terms, max(min(roots, _LONGEST_CHUNK), _SHORTEST_CHUNK))
+    roots, least, most = _CHUNK_RULES[_has_many_tiles(gemm.batch * gemm.m * gemm.n, target)]
+    count = ceil_div(width * terms, max(min(int(roots * math.sqrt(width * gemm.k)), most), least))
     return count, round_up(ceil_div(width * terms, count), _VECTOR)
 
 
@@ -213,11 +217,8 @@ def _panel(draft: Draft, gemm: Gemm, is_padded: bool) -> Shape:
             min(round_up(ceil_div(size, count), _LINE), size)
             for size, count in zip(whole, pieces[1:], strict=True)
         )
-        rows, columns, (chunks, chunk) = (
-            round_up(width * m, _LINE),
-            round_up(n, _LINE),
-            _chunks(gemm, k),
-        )
+        rows, columns = round_up(width * m, _LINE), round_up(n, _LINE)
+        chunks, chunk = _chunks(gemm, k, draft.search.target)
         copies = [batch if matrix.batch_stride else 1 for matrix in (gemm.a, gemm.b)]
         nbytes = (
             2

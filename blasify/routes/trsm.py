@@ -22,22 +22,22 @@ _MOST_LOOPED, _LEAST_LOOPED_ORDER = 8, 64
 
 
 def propose(work: TriangularSystem, search: Search) -> Iterator[Draft]:
-    draft, rank, dtype = Draft(search), work.out.rank, work.out.dtype
-    rows, columns = rank - 2, rank - 1
+    """The solution is made in `out`, or in a column-major temporary."""
+    for is_direct in True, False:
+        yield from _solved(work, Draft(search), is_direct)
+
+
+def _solved(work: TriangularSystem, draft: Draft, is_direct: bool) -> Iterator[Draft]:
+    rows, columns, dtype = work.out.rank - 2, work.out.rank - 1, work.out.dtype
     own = [axis for axis in range(rows) if work.a.strides[axis]]
     sides = [*(axis for axis in range(rows) if axis not in own), columns]
-
-    def as_matrices(x: View) -> View | None:
-        joined = merge([x], sides) or [Axis(columns, 1)]
-        view = x.regroup([*(Axis(axis, x.shape[axis]) for axis in (*own, rows)), joined[-1]])
-        return view if len(joined) == 1 and _matrix(view) else None
-
     x = work.out
-    if (matrices := as_matrices(x)) is None:
-        x = draft.temporary(x.shape, dtype, dense_strides(x.shape, [*own, rows, *sides]))
-        matrices = as_matrices(x)
-    b = matrices and _matrix(matrices)
-    assert matrices and b
+    if not is_direct:
+        x = draft.temporary(x.shape, dtype, dense_strides(x.shape, [*own, *sides, rows]))
+    side, *unjoined = merge([x], sides) or [Axis(columns, 1)]
+    matrices = x.regroup([*(Axis(axis, x.shape[axis]) for axis in (*own, rows)), side])
+    if unjoined or (b := _matrix(matrices)) is None:
+        return
     # A row-major X solves X' A' = B', by columns.
     is_right = b.transposed
     triangle = work.a.transpose([*own, *((columns, rows) if is_right else (rows, columns))])

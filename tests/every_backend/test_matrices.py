@@ -3,6 +3,7 @@
 import itertools
 import pickle
 import re
+from functools import partial
 from unittest import mock
 
 import ml_dtypes
@@ -426,6 +427,21 @@ def test_solve_triangular(place, rng, dtype, a_shape, b_shape):
         out = place.put(poisoned(expected.shape[::-1], dtype).T)
         blasify.solve_triangular(place.put(a), place.put(b), trans, lower, unit, out=out)
         assert_agrees(out, expected)
+
+
+def test_every_plan_of_a_triangular_system(place, rng):
+    a, b = (
+        triangles(rng, (2, 1, 70, 70), "complex64", True),
+        random(rng, (2, 3, 70, 5), "complex64"),
+    )
+    for operands in (a[0, 0], b[0, 0]), (a, b):
+        expected, given = (
+            reference.solve_triangular(*operands, "C", True),
+            [*map(place.put, operands)],
+        )
+        for actual, plan in each_plan(partial(blasify.solve_triangular, *given, "C", True), 2):
+            with naming(plan):
+                assert_agrees(actual, expected)
 
 
 def test_solve_triangular_promotes_and_may_overwrite_either_operand(place, rng):

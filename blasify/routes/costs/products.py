@@ -37,8 +37,8 @@ def gpu_seconds(step: ProductStep, target: Target) -> float:
             return LAUNCH_SECONDS + (_flagged if step.flags else _product)(step, target)
         case Syrk():
             return step.batch * (LIBRARY_CALL_SECONDS + _syrk(step, target))
-        case Trsm():  # it has no rival
-            return LIBRARY_CALL_SECONDS
+        case Trsm():
+            return LIBRARY_CALL_SECONDS + _trsm(step, target)
         case Split() | Mirror():
             return LAUNCH_SECONDS + 1.15 * _moved_bytes(step) / target.bytes_per_second
 
@@ -111,6 +111,14 @@ def _syrk(step: Syrk, target: Target) -> float:
     slots = round_up(side * (side + 1) // 2, target.multiprocessors)
     rate = target.gemm_flops(dtype, False) / (4 if dtype.kind == "c" else 1)
     return 2 * 128**2 * (step.k + 16) * slots / (rate * 0.68)
+
+
+def _trsm(step: Trsm, target: Target) -> float:
+    """On the right, cuBLAS's single call is slower where its blocks do not fit the sizes."""
+    dtype, order = step.b.start.dtype, step.n if step.right else step.m
+    flops = step.b.start.size * step.m * step.n * order * (4 if dtype.kind == "c" else 1)
+    is_ragged = step.right and not step.pointers and (step.m % 64 or step.n % 64)
+    return flops / (target.plain_flops(dtype) * (0.2 if is_ragged else 0.25))
 
 
 def _moved_bytes(step: Split | Mirror) -> int:
