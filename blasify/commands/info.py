@@ -80,9 +80,10 @@ def _cards(remedy: str) -> Iterator[Row]:
         yield f"GPU {index}", f"{target.name}, sm_{target.capability}"
         routes = {
             "cublas": libraries["cuBLAS"],
+            "split": libraries["cuBLAS"] and target.capability >= 80,
             "cufft": libraries["cuFFT"],
             "fused contractions": True,
-            "fused filters": target.has_cufftdx,
+            "fused filters and transforms": target.has_cufftdx,
         }
         usable = [route for route, has in routes.items() if has and libraries["NVRTC"]]
         yield "  routes", ", ".join(usable) or "none"

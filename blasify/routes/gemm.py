@@ -51,7 +51,7 @@ class Method:
         self.results: tuple[DType, ...] = work.dtype, dtypes.widened(work.dtype)  # widest last
 
     def refusal(self) -> str | None:
-        """Says why it cannot multiply these types, at any depth."""
+        """Says why it cannot multiply these types on this card, if it cannot."""
         if self.work.dtype in dtypes.INEXACT:
             return None
         return f"cuBLAS has no exact {self.work.dtype} product, except of two int8 operands"
