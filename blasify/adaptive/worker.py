@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
     from blasify.lift.calls.runner import Runner
     from blasify.lift.launch.placement import Arguments
     from blasify.lift.launch.shape import Launch
+
+_COMPILERS = 4  # a split product has as many kernels, and the original runs until all are ready
 
 
 class Job(NamedTuple):
@@ -109,12 +112,15 @@ def _compile(plans: Sequence[Plan], target: Target) -> None:
     from blasify.backends.cuda import compiler, cufftdx
     from blasify.backends.cuda.kernels import kernel_for
 
+    sources = set[str]()
     for step in (step for plan in plans for step in plan.steps):
         if isinstance(step, FusedFilter):
             kernel = kernel_for(step)
             cufftdx.cubin(kernel.name, kernel.source, step.fft, step.dtype, target.capability)
         elif not isinstance(step, LibraryStep):
-            compiler.compiled(kernel_for(step).source, target.capability)
+            sources.add(kernel_for(step).source)
+    with ThreadPoolExecutor(_COMPILERS) as pool:
+        list(pool.map(lambda source: compiler.compiled(source, target.capability), sources))
 
 
 def can_start() -> bool:

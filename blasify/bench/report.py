@@ -11,8 +11,8 @@ from blasify.bench.harness import Row
 _CHARTED = {
     "triple loop": ("triple", "1024, 512, 256, 512"),
     "triple loop,\nfew outputs": ("triple", "64, 64, 32768, 64"),
-    "pulse compression\n1024 samples": ("pulse", "256, 1024, 128"),
-    "pulse compression\n4096 samples": ("pulse", "128, 4096, 64"),
+    "pulse\ncompression,\n1024 samples": ("pulse", "256, 1024, 128"),
+    "pulse\ncompression,\n4096 samples": ("pulse", "128, 4096, 64"),
     "power spectra\nof int16": ("transforms", "power spectra of I/Q int16, 32768 x 1024"),
     "range-Doppler\nmap": ("transforms", "range-Doppler map, 256 x 1024 x 128"),
     "13 x 5\nwindow sums": ("stencils", "13 x 5 window sums of [4096, 8192] by fused"),
@@ -117,6 +117,7 @@ def chart(machine: Mapping[str, Any], rows: Sequence[Row], path: Path) -> str:
     axes.set_yscale("log")
     axes.set_yticks([0.5, 1, 2, 5, 10, 20], ["0.5", "1", "2", "5", "10", "20"])
     axes.minorticks_off()
+    axes.margins(x=0.01)
     axes.set_xticks(range(len(shown)), list(shown))
     axes.set(ylabel="time / floor (lower is faster)", title=machine["gpu"], ylim=(0.4, None))
     axes.legend(ncols=2, frameon=False, loc="upper right")
