@@ -1,5 +1,7 @@
 """Every generated kernel compiles. NVRTC, nvJitLink and libmathdx need no GPU."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,17 @@ def test_the_kernels_round_a_split_gram_matrix_compile(capability):
     kernels = [kernel_for(step) for step in steps if not isinstance(step, LibraryStep)]
     assert {"split", "product", "mirror"} <= {kernel.name for kernel in kernels}
     assert all(compiled(kernel, capability) for kernel in kernels)
+
+
+@pytest.mark.parametrize("capability", [75, 100])
+def test_scans_stencils_and_transforms_compile_for_other_cards(capability):
+    card, image = replace(H100, capability=capability), hollow((4099, 4096))
+    lines = blasify.iq(hollow((8192, 1024, 2), "int16"))
+    plans = [
+        plans_of(blasify.fused, lambda x: x.cumsum(0), image, target=card),
+        plans_of(blasify.fused, lambda x: x.argmax(1), image, target=card),
+        plans_of(blasify.correlate, image, hollow((5, 5)), target=card, route="fused"),
+        plans_of(blasify.fft, lines, shift=True, target=card, route="fused"),
+    ]
+    steps = [step for each in plans for step in each[0].steps if not isinstance(step, LibraryStep)]
+    assert all(compiled(kernel_for(step), capability) for step in steps)
