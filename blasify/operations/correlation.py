@@ -9,7 +9,7 @@ from blasify.errors import ArgumentError
 from blasify.operations.dispatch import run
 from blasify.operations.request import Operand, Posed, result, traced, typed_epilogue
 from blasify.problems import dtypes
-from blasify.problems.correlation import Correlation, flipped
+from blasify.problems.correlation import Correlation
 from blasify.problems.expression import Builder, Node
 from blasify.problems.formula import Formula
 from blasify.problems.layout import Shape, View
@@ -88,7 +88,7 @@ def _swapped(problem: Correlation) -> Correlation:
     With both reversed, x[s + i + m] * conj(w[m]) is conj(w[s + K - N + i + u] * conj(x[u])), for N
     samples and K weights.
     """
-    x, weights = (flipped(view, problem.axes) for view in (problem.x, problem.weights))
+    x, weights = (view.flipped(problem.axes) for view in (problem.x, problem.weights))
     pairs = zip(problem.axes, problem.starts, strict=True)
     starts = tuple(start + weights.shape[axis] - x.shape[axis] for axis, start in pairs)
     expression = problem.expression

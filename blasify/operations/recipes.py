@@ -99,5 +99,6 @@ def _spec_to_data(spec: AnySpec) -> tuple[Any, ...]:
 def _spec_from_data(form: str, *fields: Any) -> Any:
     if form in ("number", "iota"):
         return (ScalarSpec if form == "number" else IotaSpec)(*fields)
+    # A recipe has the library's name, and PyTorch's kind is in torch_kind.
     kind = importlib.import_module(f"blasify.arrays.{form.removeprefix('py')}_kind").KIND
     return Spec._make((kind, *fields[:-1], fields[-1] and Padding(*fields[-1])))

@@ -1,7 +1,6 @@
 """`solve_triangular`."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,7 @@ def pose_triangular(
         b, out = b.extended((1,)), out.extended((1,))
     if trans != "N":
         a, lower = a.transpose([*range(a.rank - 2), a.rank - 1, a.rank - 2]), not lower
-        a = replace(a, dtype=dtypes.conjugated(a.dtype)) if trans == "C" else a
+        a = a.conjugated() if trans == "C" else a
     a, b = a.broadcast((*batch, *a.shape[-2:])), b.broadcast(out.shape)
     return Posed(TriangularSystem(a, b, out, lower, unit_diagonal), "solve_triangular", (), shape)
 

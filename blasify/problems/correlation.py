@@ -1,7 +1,7 @@
 """A correlation over the last axes."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -76,11 +76,3 @@ class Correlation:
             lambda view: view.regroup([*batch, *(Axis(a, view.shape[a]) for a in starts)])
         )
         return replace(changed, starts=tuple(starts.values()))
-
-
-def flipped(view: View, axes: Sequence[int]) -> View:
-    """`view`, reversed along `axes`."""
-    last = sum((view.shape[axis] - 1) * view.strides[axis] for axis in axes)
-    strides = tuple(-s if axis in axes else s for axis, s in enumerate(view.strides))
-    offset_bytes = view.offset_bytes + last * view.dtype.itemsize
-    return view.with_layout(view.shape, strides, offset_bytes=offset_bytes)

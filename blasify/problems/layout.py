@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -121,6 +121,15 @@ class View:
 
     def transpose(self, order: Iterable[int]) -> "View":
         return self.regroup([Axis(axis, self.shape[axis]) for axis in order])
+
+    def flipped(self, axes: Sequence[int]) -> "View":
+        last = sum((self.shape[axis] - 1) * self.strides[axis] for axis in axes)
+        strides = tuple(-s if axis in axes else s for axis, s in enumerate(self.strides))
+        offset_bytes = self.offset_bytes + last * self.dtype.itemsize
+        return self.with_layout(self.shape, strides, offset_bytes=offset_bytes)
+
+    def conjugated(self) -> "View":
+        return replace(self, dtype=dtypes.conjugated(self.dtype))
 
     def cut(self, block: Block) -> "View":
         """The part whose leading axes lie in `block`."""

@@ -10,7 +10,7 @@ from blasify.problems.problem import Map, Problem
 from blasify.routes import costs
 from blasify.steps import Plan, Step
 from blasify.steps.products import BlasStep, Gemm, Split
-from blasify.steps.transforms import CufftdxStep, CufftStep
+from blasify.steps.transforms import Fft, FusedFilter
 from blasify.target import Target
 
 
@@ -72,7 +72,7 @@ class Draft:
     def finish(self) -> Plan:
         blas, cufft, cufftdx = (
             any(isinstance(step, kind) for step in self.steps)
-            for kind in (BlasStep, CufftStep, CufftdxStep)
+            for kind in (BlasStep, Fft, FusedFilter)
         )
         route = "cublas" if blas else "fused"
         if any(isinstance(s, Split) or (isinstance(s, Gemm) and s.emulated) for s in self.steps):

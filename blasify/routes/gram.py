@@ -35,7 +35,7 @@ def propose(work: Contraction, search: Search) -> Iterator[Draft]:
         copy = draft.packed(a, order, method.operand)
         swapped = pairs | {n: m for m, n in pairs.items()}
         twin = copy.transpose([swapped.get(axis, axis) for axis in range(a.rank)])
-        twin = twin if a.dtype == b.dtype else replace(twin, dtype=dtypes.conjugated(twin.dtype))
+        twin = twin if a.dtype == b.dtype else twin.conjugated()
         packed = replace(work, factors=(copy, twin))
         if by_syrk:
             yield from _triangle(draft, packed, roles)

@@ -9,7 +9,6 @@ A view slides where a reduced axis has the stride of a kept one, so that it is i
 from dataclasses import replace
 from typing import NamedTuple
 
-from blasify.problems.correlation import flipped
 from blasify.problems.expression import Expression, Node
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import Axis, View, merge
@@ -43,7 +42,7 @@ def recognise(work: Fusion) -> Windows | None:
         return None
     strides = _guide(work).strides
     backward = [reduced for reduced, kept in pairs.items() if strides[reduced] != strides[kept]]
-    work = work.with_views(lambda view: flipped(view, backward))  # as in a convolution
+    work = work.with_views(lambda view: view.flipped(backward))  # as in a convolution
     taps = {kept: work.shape[reduced] for reduced, kept in pairs.items()}
     axes = {kept: reduced for reduced, kept in pairs.items()}
 

@@ -5,7 +5,6 @@ call, on arrays of addresses that a kernel writes first.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from blasify.problems import dtypes
 from blasify.problems.dtypes import INT64
@@ -51,9 +50,9 @@ def _solved(work: TriangularSystem, draft: Draft, is_direct: bool) -> Iterator[D
         a = _matrix(copy)
     assert a is not None
     if conjugates:
-        a = a._replace(start=_conjugated(a.start))
+        a = a._replace(start=a.start.conjugated())
     if conjugates or x != work.b:
-        draft.add(Map.copy(_conjugated(work.b) if conjugates else work.b, x))
+        draft.add(Map.copy(work.b.conjugated() if conjugates else work.b, x))
 
     order_of_a, count = work.a.shape[-1], b.start.size
     is_looped = count == 1 or (count <= _MOST_LOOPED and order_of_a >= _LEAST_LOOPED_ORDER)
@@ -63,12 +62,8 @@ def _solved(work: TriangularSystem, draft: Draft, is_direct: bool) -> Iterator[D
     b = b._replace(transposed=False)
     draft.add(Trsm(m, n, a, b, is_right, is_lower, work.unit_diagonal, pointers))
     if conjugates or x is not work.out:
-        draft.add(Map.copy(_conjugated(x) if conjugates else x, work.out))
+        draft.add(Map.copy(x.conjugated() if conjugates else x, work.out))
     yield draft
-
-
-def _conjugated(view: View) -> View:
-    return replace(view, dtype=dtypes.conjugated(view.dtype))
 
 
 def _matrix(view: View) -> Matrix | None:

@@ -8,12 +8,12 @@ from typing import NamedTuple, TypeAlias
 
 from blasify.problems.problem import Map
 from blasify.steps.products import BlasStep, ProductStep
-from blasify.steps.stencils import StencilStep
-from blasify.steps.sweeps import SweepStep
-from blasify.steps.transforms import CufftStep, TransformStep
+from blasify.steps.stencils import Stencil
+from blasify.steps.sweeps import Sweep
+from blasify.steps.transforms import Fft, TransformStep
 
-LibraryStep: TypeAlias = BlasStep | CufftStep  # the others are generated kernels
-Step: TypeAlias = Map | ProductStep | TransformStep | SweepStep | StencilStep
+LibraryStep: TypeAlias = BlasStep | Fft  # the others are generated kernels
+Step: TypeAlias = Map | ProductStep | TransformStep | Sweep | Stencil
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from blasify.problems import dtypes
 from blasify.problems.expression import Expression
@@ -161,6 +161,3 @@ class Stencil:
         assignments = "; ".join(f"{out} = {texts[result]}" for out, result in pairs)
         shape, taps = ([n for n in each if n > 1] or [1] for each in (self.out.shape, self.taps))
         return f"Stencil {shape} over {taps}: {assignments}"
-
-
-StencilStep: TypeAlias = Stencil

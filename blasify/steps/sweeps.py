@@ -1,7 +1,6 @@
 """Steps that solve a Fusion."""
 
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from blasify.problems.fusion import Fusion
 from blasify.problems.layout import View, ceil_div
@@ -87,6 +86,3 @@ class Sweep:
     def __str__(self) -> str:
         parts = f" in {self.splits} parts" if self.splits > 1 else ""
         return f"Sweep{parts} {self.work}"
-
-
-SweepStep: TypeAlias = Sweep

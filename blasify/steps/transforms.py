@@ -167,6 +167,4 @@ class FusedFilter:
         )
 
 
-CufftStep: TypeAlias = Fft
-CufftdxStep: TypeAlias = FusedFilter
-TransformStep: TypeAlias = CufftStep | CufftdxStep
+TransformStep: TypeAlias = Fft | FusedFilter

@@ -46,6 +46,12 @@ def test_a_plan_of_computed_operands_pickles():
     np.testing.assert_array_equal(copy(*operands), np.add(*map(np.asarray, operands)))
 
 
+def test_a_plan_of_tensors_pickles():
+    x = pytest.importorskip("torch").arange(6.0)
+    copy = pickle.loads(pickle.dumps(blasify.plan(blasify.elementwise, np.add, x, x)))
+    assert copy(x, x).tolist() == [0, 2, 4, 6, 8, 10]
+
+
 def test_a_recipe_of_a_later_format_is_refused():
     _, (recipe,) = plans()["named"].__reduce__()
     with pytest.raises(ValueError, match="format 2"):

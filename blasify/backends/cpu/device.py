@@ -14,8 +14,8 @@ from blasify.problems.layout import WORKSPACE
 from blasify.problems.problem import Map
 from blasify.steps import Plan, Step
 from blasify.steps.products import Gemm, Mirror, Product, Reduce, Split, Syrk, Trsm
-from blasify.steps.stencils import StencilStep
-from blasify.steps.sweeps import SweepStep
+from blasify.steps.stencils import Stencil
+from blasify.steps.sweeps import Sweep
 from blasify.steps.transforms import TransformStep
 from blasify.target import CPU
 
@@ -74,10 +74,6 @@ def _runner(step: Step) -> Callable[[Any, Memory], None]:
         from blasify.backends.cpu import filters  # SciPy is slow to import
 
         return filters.run
-    if isinstance(step, SweepStep):
-        return fusions.run_sweep
-    if isinstance(step, StencilStep):
-        return stencils.run
     runners: dict[type, Callable[[Any, Memory], None]] = {
         Map: expressions.run_map,
         Gemm: contractions.run_gemm,
@@ -87,5 +83,7 @@ def _runner(step: Step) -> Callable[[Any, Memory], None]:
         Mirror: matrices.run_mirror,
         Trsm: matrices.run_trsm,
         Split: matrices.run_split,
+        Sweep: fusions.run_sweep,
+        Stencil: stencils.run,
     }
     return runners[type(step)]

@@ -14,16 +14,16 @@ from blasify.routes.costs.machine import (
 )
 from blasify.steps import Step
 from blasify.steps.products import ProductStep
-from blasify.steps.stencils import StencilStep
-from blasify.steps.sweeps import SweepStep
+from blasify.steps.stencils import Stencil
+from blasify.steps.sweeps import Sweep
 from blasify.steps.transforms import TransformStep
 from blasify.target import Target
 
 _FAMILIES = (
     (ProductStep, products),
     (TransformStep, transforms),
-    (SweepStep, sweeps),
-    (StencilStep, stencils),
+    (Sweep, sweeps),
+    (Stencil, stencils),
 )
 
 

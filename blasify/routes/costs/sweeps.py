@@ -8,11 +8,11 @@ from blasify.routes.costs.machine import (
     HOST_CALL_SECONDS,
     LAUNCH_SECONDS,
 )
-from blasify.steps.sweeps import SweepStep
+from blasify.steps.sweeps import Sweep
 from blasify.target import Target
 
 
-def gpu_seconds(step: SweepStep, target: Target) -> float:
+def gpu_seconds(step: Sweep, target: Target) -> float:
     work = step.work
     reads = 1 if step.resident else work.passes + any(map(work.is_long, work.outs))
     terms = math.prod(map(float, work.shape))
@@ -22,6 +22,6 @@ def gpu_seconds(step: SweepStep, target: Target) -> float:
     )
 
 
-def cpu_seconds(step: SweepStep, target: Target) -> float:
+def cpu_seconds(step: Sweep, target: Target) -> float:
     terms = math.prod(map(float, step.work.shape))
     return HOST_CALL_SECONDS + terms * len(step.work.expression.nodes) * EINSUM_TERM_SECONDS

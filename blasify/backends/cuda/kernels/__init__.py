@@ -7,12 +7,12 @@ from blasify.backends.cuda.kernels import contractions, filters, maps, matrices,
 from blasify.backends.cuda.kernels.source import Kernel
 from blasify.problems.problem import Map
 from blasify.steps.products import Mirror, Product, ProductKernelStep, Reduce, Split
-from blasify.steps.stencils import StencilStep
-from blasify.steps.sweeps import SweepStep
-from blasify.steps.transforms import CufftdxStep
+from blasify.steps.stencils import Stencil
+from blasify.steps.sweeps import Sweep
+from blasify.steps.transforms import FusedFilter
 
 
-def kernel_for(step: Map | ProductKernelStep | CufftdxStep | SweepStep | StencilStep) -> Kernel:
+def kernel_for(step: Map | ProductKernelStep | FusedFilter | Sweep | Stencil) -> Kernel:
     if isinstance(step, Map):
         return maps.map_kernel(step)
     if isinstance(step, Reduce):
@@ -23,8 +23,8 @@ def kernel_for(step: Map | ProductKernelStep | CufftdxStep | SweepStep | Stencil
         return matrices.split_kernel(step)
     if isinstance(step, Mirror):
         return matrices.mirror_kernel(step)
-    if isinstance(step, CufftdxStep):
+    if isinstance(step, FusedFilter):
         return filters.filter_kernel(step)
-    if isinstance(step, SweepStep):
+    if isinstance(step, Sweep):
         return sweeps.sweep_kernel(step)
     return stencils.stencil_kernel(step)
