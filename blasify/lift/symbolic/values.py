@@ -33,7 +33,8 @@ SHORT = 2  # a reduction of so few terms is written out
 
 
 def is_float(dtype: DType) -> bool:
-    return dtypes.kind(dtype) == "f"
+    """Complex types count too. Only the calls stage makes terms of them."""
+    return dtypes.kind(dtype) in "fc"
 
 
 def constant(value: Any, dtype: DType) -> Term:
@@ -43,7 +44,7 @@ def constant(value: Any, dtype: DType) -> Term:
         low = int(np.iinfo(dtype).min)
         return Constant(dtype, repr((int(value) - low) % 256**dtype.itemsize + low))
     with np.errstate(all="ignore"):
-        return Constant(dtype, repr(float(dtype.type(value))))
+        return Constant(dtype, repr(float(dtypes.real_part(dtype).type(value))))
 
 
 def value_of(term: Term) -> Any:
