@@ -68,6 +68,12 @@ class CannotRewrite(BlasifyError):
         self.file: str = getattr(line, "file", "")
         self.text: str = text or getattr(line, "text", "")
 
+    def add_advice(self, sentences: str) -> None:
+        """They become the end of the reason, so every copy and report of it has them."""
+        if not self.reason.endswith(sentences):
+            self.reason = f"{self.reason.rstrip('.')}. {sentences}"
+            self.args = self.reason, *self.args[1:]
+
     def __str__(self) -> str:
         place = f"{where(self.line)}: " if self.line else ""
         return place + self.reason + (f"\n    {self.text}" if self.text else "")

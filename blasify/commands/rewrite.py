@@ -1,5 +1,6 @@
 """`blasify rewrite`: prints a kernel as a Python module, and explains it."""
 
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from blasify.backends import why_no_gpu
 from blasify.commands.settings import Settings, evaluated, one_number
 from blasify.errors import ArgumentError, BlasifyError, CannotRewrite
 from blasify.lift import ir
+from blasify.lift.advice import advising
 from blasify.lift.analysis import covering
 from blasify.lift.calls import lengths
 from blasify.lift.frontends import cuda
@@ -21,6 +23,12 @@ from blasify.lift.launch import arguments, slicing, structs
 from blasify.lift.launch.shape import Buffer, Launch
 from blasify.lift.symbolic import terms, values
 from blasify.problems import dtypes
+
+# The refusals that another grid or block may lift.
+_OF_THE_LAUNCH = re.compile(
+    r"data race|out of bounds|misaligned|nothing has been stored|shuffle|barrier"
+    r"|stores in a pattern|temporary|too large to check"
+)
 
 
 def run(options: Any) -> int:
@@ -44,7 +52,7 @@ def run(options: Any) -> int:
     }
     settings = Settings(lowered.parameters, options.arguments, needed)
     is_guessed = lowered.is_global and not (options.grid and options.block)
-    with _blaming_the_launch(is_guessed), terms.scope():
+    with _blaming_the_launch(is_guessed), advising(lowered), terms.scope():
         launch, chosen = _launch(lowered, settings, needed, options)
     args = [
         _array(parameter, launch.buffers[number].nbytes, reason is None)
@@ -74,7 +82,7 @@ def _blaming_the_launch(is_guessed: bool) -> Iterator[None]:
     try:
         yield
     except CannotRewrite as error:
-        if not is_guessed:
+        if not is_guessed or not _OF_THE_LAUNCH.search(error.reason):
             raise
         remedy = "If the launch that your program uses avoids this, give its --grid and --block."
         raise BlasifyError(f"{error}\n{remedy}") from error

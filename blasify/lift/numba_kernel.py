@@ -12,6 +12,7 @@ from blasify import backends
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
 from blasify.lift import ir
+from blasify.lift.advice import libraries
 from blasify.lift.check.numba_original import NumbaOriginal
 from blasify.lift.frontends.numba import dispatchers, signatures, source
 from blasify.lift.frontends.numba import kernel as frontend
@@ -83,6 +84,7 @@ class RewrittenNumba(Rewritten):
         try:
             signature = self._signature(args, outlines)
         except CannotRewrite as error:
+            libraries.advise(error, {*self.py_func.__code__.co_names})
             if not self._fallback:
                 raise
             original = NumbaOriginal(self.kernel, None, ())
@@ -124,6 +126,7 @@ class RewrittenNumba(Rewritten):
         try:
             kernel = frontend.lower(self.kernel, declared)
         except CannotRewrite as error:
+            libraries.advise(error, {*self.py_func.__code__.co_names})
             if not self._fallback:
                 raise
             kernel = error

@@ -8,6 +8,7 @@ from blasify import backends, locks
 from blasify.cache import Cache
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
+from blasify.lift.advice import advising
 from blasify.lift.calls import lengths
 from blasify.lift.calls.runner import Runner
 from blasify.lift.frontends import pointees
@@ -85,7 +86,8 @@ class Reading:
                     return given
             with ANALYSING, terms.scope():
                 try:
-                    found = lengths.traced(kernel, launch, bare)
+                    with advising(kernel):
+                        found = lengths.traced(kernel, launch, bare)
                 except CannotRewrite as error:
                     found = error.with_traceback(None)
             if not terms.is_spent():  # a caller's own allowance says nothing of the launch

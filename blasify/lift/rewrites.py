@@ -8,6 +8,7 @@ from blasify import backends, disk, lift
 from blasify.cache import Cache
 from blasify.errors import CannotRewrite, where
 from blasify.lift import ir
+from blasify.lift.advice import advising
 from blasify.lift.calls import domains, storage
 from blasify.lift.calls.runner import Runner
 from blasify.lift.calls.scheduling import Rewrite, rewrite_for
@@ -57,7 +58,8 @@ def candidates(
     kernel: ir.Kernel, original: Original, given: Arguments, may_generalise: bool = True
 ) -> Iterator[Candidate]:
     """Gives one for many sizes, if it can, and then one for this launch. It needs no GPU."""
-    rewrite = rewrite_for(kernel, given.launch)
+    with advising(kernel):
+        rewrite = rewrite_for(kernel, given.launch)
     general = domains.generalise(rewrite) if may_generalise and rewrite.calls.calls else None
     if general and (checked := checking.check_other_sizes(general, original, given)) is not None:
         yield Candidate(general, checked, True)

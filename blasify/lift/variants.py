@@ -11,6 +11,7 @@ from blasify import backends
 from blasify.cache import Cache
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite, CaptureError, Malformed
 from blasify.lift import ir
+from blasify.lift.advice import libraries
 from blasify.lift.check.original import CudaOriginal
 from blasify.lift.check.passing import Passing
 from blasify.lift.frontends import cuda, pointees
@@ -61,6 +62,7 @@ class Variants:
                 source = given.parse(name)
                 self._kernel: ir.Kernel | CannotRewrite = source.lower()
             except CannotRewrite as error:
+                libraries.advise(error, given.words_of(name))
                 if not fallback:
                     raise
                 self._kernel = error

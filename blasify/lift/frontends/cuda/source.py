@@ -127,6 +127,15 @@ class Given:
         """The names of the kernels, or of the functions if there is no kernel."""
         return naming.kernels(self._declarations())
 
+    def words_of(self, name: str) -> set[str]:
+        """Gives those of a function and of what it names, even if it does not parse."""
+        try:
+            found = self._declarations()
+        except (CannotRewrite, RecursionError):
+            return set()
+        used = outline.needed([x for x in found if not x.is_unnamed], [naming.split(name)[1]])
+        return {word for one in used for word in one.words}
+
     def typed_by(self, name: Any) -> int | None:
         """The number of the accessor whose elements give a template argument that `name` lacks."""
         if not isinstance(name, str) or "<" in name or "template" not in self.text:
