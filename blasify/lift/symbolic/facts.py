@@ -5,6 +5,7 @@ from typing import Any
 
 from blasify.lift.symbolic import assumptions, indices, integers, parametric, sizes, values
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
+from blasify.lift.symbolic.digits import digits_of
 from blasify.lift.symbolic.indices import (
     FALSE,
     TRUE,
@@ -71,7 +72,7 @@ def _search(
     atoms = _atoms([condition])
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     floors = [atom for atom in atoms if isinstance(atom, Floor)]
-    definitions, pending = _definitions(floors, ranges, condition.has_sizes), [condition]
+    definitions, pending = _definitions(floors, ranges), [condition]
     for atom in atoms:
         if isinstance(atom, Select):
             test, then, otherwise = atom.args
@@ -117,26 +118,13 @@ def _search(
     return search(pending, [], set())
 
 
-def _definitions(
-    floors: list[Floor], ranges: dict[int, tuple[Size, Size]], as_digits: bool
-) -> list[Row]:
-    """Gives numerator - divisor * floor - remainder for each, and adds the remainder to `ranges`.
-
-    With `as_digits`, t / (m * n) is taken as (t / n) / m, so the remainders are the digits of t.
-    """
+def _definitions(floors: list[Floor], ranges: dict[int, tuple[Size, Size]]) -> list[Row]:
+    """Gives an equality for each, between a digit and a new variable, which it adds to `ranges`."""
     found = []
-    for atom in floors:
-        (form, constant), divisor = _row(atom.numerator), atom.divisor
-        for other in floors if as_digits else ():
-            ratio = (
-                sizes.ratio(atom.divisor, other.divisor)
-                if other.numerator is atom.numerator
-                else None
-            )
-            if ratio not in (None, 1) and ratio and sizes.ratio(divisor, ratio):
-                form, constant, divisor = {other.serial: 1}, 0, ratio
-        ranges[left := atom.serial + (1 << 60)] = 0, divisor - 1
-        found.append(({**form, atom.serial: -divisor, left: -1}, constant))
+    for atom, value, base in digits_of(floors):
+        form, constant = _row(value)
+        ranges[left := atom.serial + (1 << 60)] = 0, base - 1
+        found.append(({**form, left: -1}, constant))
     return found
 
 
@@ -175,7 +163,7 @@ def _bounds_by_digits(term: Term, known: list[Term], floors: list[Floor]) -> tup
             parametric.most(_row(atom.numerator), rows, ranges), atom.divisor
         )
         ranges[atom.serial] = atom.low, atom.high if high is None else high
-    definitions = _definitions(floors, ranges, True)
+    definitions = _definitions(floors, ranges)
     own, *rows = parametric.change_variables([_row(x) for x in (term, *known)], definitions, ranges)
     forms = (own, rows), (_row(term), [_row(part) for part in known])  # on a tie, the first
     low = min((parametric.most(parametric.negate(x), y, ranges) for x, y in forms), key=example)

@@ -6,7 +6,7 @@ digit by digit, which decides most of them at once whatever the sizes.
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeAlias
 
 from blasify.lift.symbolic.terms import spend
@@ -158,6 +158,22 @@ def _has_corner(rows: list[Row], ranges: Ranges) -> bool:
     return True
 
 
+def _low_digits(form: Form) -> Iterator[tuple[int, Form]]:
+    """Gives bases, each with a part of `form` that leaves a multiple of it.
+
+    Whole terms come first. Remainders suit a diagonal: 81 * p + k is 80 * p + (p + k).
+    """
+    sizes = sorted({abs(a) for a in form.values()}, reverse=True)
+    bases = [x for x in dict.fromkeys([*itertools.accumulate(sizes, math.gcd), *sizes]) if x > 1]
+    for base in bases:
+        if whole := {v: a for v, a in form.items() if a % base}:
+            yield base, whole
+    for base in bases:
+        if any(a % base for a in sizes if 2 * a > base):
+            yield base, {v: a % (base if a > 0 else -base) for v, a in form.items() if a % base}
+            yield base, {v: (a + base // 2) % base - base // 2 for v, a in form.items() if a % base}
+
+
 class _Search:
     def __init__(self, unsure: bool, steps: int) -> None:
         self.steps, self.unsure = steps, unsure
@@ -183,12 +199,8 @@ class _Search:
             return rows + [row for e in equalities if e[0] is not chosen for row in equal(*e)]
 
         for form, constant in equalities:
-            sizes = sorted({abs(a) for a in form.values()}, reverse=True)
-            for base in dict.fromkeys([*itertools.accumulate(sizes, math.gcd), *sizes]):
-                low = {variable: a for variable, a in form.items() if a % base}
-                if not low:
-                    continue
-                high = {variable: a // base for variable, a in form.items() if not a % base}
+            for base, low in _low_digits(form):
+                high = {v: q for v, a in form.items() if (q := (a - low.get(v, 0)) // base)}
                 first = -((most(low, rows, ranges) + constant) // base)
                 last = (most(negated(low), rows, ranges) - constant) // base
                 if last - first < 2:
