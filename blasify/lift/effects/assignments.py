@@ -6,7 +6,7 @@ y[256 * block + thread] = x[256 * block + thread]  where  256 * block + thread <
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -47,6 +47,8 @@ from blasify.problems.layout import VECTOR_BYTES
 _MOST_ROUNDS = 4
 _MOST_FIELDS = 4
 
+IsWhole = Callable[[Reduce], bool]
+
 
 class Assignment(NamedTuple):
     """For each value of `axes`, slowest first, `value` goes to `address`.
@@ -82,11 +84,12 @@ class Effect(NamedTuple):
         )
 
 
-def effect_of(kernel: ir.Kernel, launch: Launch) -> Effect:
-    return execute(partial(Execution, kernel, launch), partial(_effect, kernel))
+def effect_of(kernel: ir.Kernel, launch: Launch, is_whole: IsWhole = lambda _: False) -> Effect:
+    """No store is cut at the edges of a sum that `is_whole` accepts."""
+    return execute(partial(Execution, kernel, launch), partial(_effect, kernel, is_whole))
 
 
-def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
+def _effect(kernel: ir.Kernel, is_whole: IsWhole, execution: Execution) -> Effect:
     execution.run(kernel.body)
     entries = execution.log.entries
     writes = [x for x in entries if isinstance(x, Write) and x.memory.space == "global"]
@@ -94,8 +97,8 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     assignments: list[Assignment] = []
     for write in writes:
         execution.line = write.line
-        assignments += _boxes_of(write, threads)
-    assignments = _join(_drop_dead(assignments))
+        assignments += _boxes_of(write, threads, is_whole)
+    assignments = _join(_drop_dead(assignments), is_whole)
     for assignment in assignments:
         for doubt in terms.find([assignment.value], Unknown):
             raise doubt.error
@@ -108,7 +111,7 @@ def _effect(kernel: ir.Kernel, execution: Execution) -> Effect:
     )
 
 
-def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Assignment]:
+def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Iterable[Assignment]:
     if isinstance(write.value, Unknown):
         raise write.value.error
     region = Region((*threads, *write.counters), write.guard, (write.address, write.value))
@@ -125,13 +128,13 @@ def _boxes_of(write: Write, threads: Sequence[Term]) -> Iterable[Assignment]:
             tuple(v for v in found.variables if v not in summed), outer, (address, total)
         )
     region = region._replace(terms=(region.terms[0], rerolling.reroll_reductions(region.terms[1])))
-    return _boxes(region, write.memory, write.line, write.operator)
+    return _boxes(region, write.memory, write.line, is_whole, write.operator)
 
 
 def _boxes(
-    region: Region, memory: Memory, line: int, operator: str | None = None
+    region: Region, memory: Memory, line: int, is_whole: IsWhole, operator: str | None = None
 ) -> Iterator[Assignment]:
-    for piece in Boxes().of_store(region):
+    for piece in Boxes(is_whole).of_store(region):
         address, value = piece.terms
         if any(not isinstance(atom, Variable) for atom in address.args):
             raise CannotRewrite("it stores in a pattern that no few strided views describe", line)
@@ -206,24 +209,37 @@ def _drop_dead(assignments: list[Assignment]) -> list[Assignment]:
         if value is not current and not (
             is_unchanged and not any(collide(o, assignment) for o in kept)
         ):
+            if before is None and not terms.find([value], Current):
+                kept = [x for x in kept if x not in earlier or not _covers(assignment, x)]
             kept.append(assignment)
     return kept
 
 
-def _join(assignments: list[Assignment]) -> list[Assignment]:
+def _covers(later: Assignment, earlier: Assignment) -> bool:
+    """Whether `later` fills a range of bytes with no gaps, and `earlier` lies within that."""
+    size, address, other = later.value.dtype.itemsize, later.address, earlier.address
+    margins = (
+        volume(later.axes) * size - (address.high + size - address.low),
+        other.low - address.low,
+        address.high + size - other.high - earlier.value.dtype.itemsize,
+    )
+    return all(example(x) >= 0 for x in margins) and all(map(assumptions.assume, margins))
+
+
+def _join(assignments: list[Assignment], is_whole: IsWhole) -> list[Assignment]:
     """With the copies of an unrolled store rolled up, and adjoining boxes made one."""
     tangled = {
         s for a, b in itertools.combinations(assignments, 2) if collide(a, b) for s in (a, b)
     }
     free = [assignment for assignment in assignments if assignment not in tangled]
     for _ in range(_MOST_ROUNDS):
-        free, before = _abut(list(_reroll(free))), free
+        free, before = _abut(list(_reroll(free, is_whole))), free
         if free == before:
             break
     return free + [assignment for assignment in assignments if assignment in tangled]
 
 
-def _reroll(assignments: list[Assignment]) -> Iterator[Assignment]:
+def _reroll(assignments: list[Assignment], is_whole: IsWhole) -> Iterator[Assignment]:
     for run, counter, (target, value) in rerolling.reroll(
         [(s.current, s.value) for s in assignments]
     ):
@@ -233,7 +249,7 @@ def _reroll(assignments: list[Assignment]) -> Iterator[Assignment]:
         if counter or len(terms.find([summed], Reduce)) < len(terms.find([value], Reduce)):
             axes = (*first.axes, counter) if counter else first.axes
             region = Region(axes, TRUE, (target.args[0], summed))
-            parts = list(_boxes(region, first.memory, first.line))
+            parts = list(_boxes(region, first.memory, first.line, is_whole))
         is_apart = counter and parts and len(parts[0].axes) > len(first.axes) > 0
         if is_apart and len(run) <= _MOST_FIELDS:
             # The fields of a struct are best stored by one call, with whatever else it stores.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from blasify.lift.symbolic import assumptions, indices, integers, parametric, sizes, values
+from blasify.lift.symbolic import assumptions, indices, integers, parametric, values
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.digits import digits_of
 from blasify.lift.symbolic.indices import (

@@ -8,7 +8,7 @@ Whatever is left stays as a mask or a computed index, which is slower and no les
 """
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from blasify.lift.symbolic import assumptions, facts, indices, sizes, values
@@ -240,9 +240,11 @@ def _unskew(region: Region) -> Region | None:
 
 
 class Boxes:
-    """Cuts regions into boxes, and the sums inside them too."""
+    """Cuts regions into boxes, and the sums inside them too. It leaves alone the edges of a sum
+    that `is_whole` accepts, which some routine can handle by itself."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_whole: Callable[[Reduce], bool] = lambda _: False) -> None:
+        self._is_whole = is_whole
         self._finished: set[Term] = set()
         self._room = _MOST_PIECES
         self.within = values.rewriting(self._reduction)
@@ -270,7 +272,8 @@ class Boxes:
             if piece is None:
                 continue
             self._room -= 1
-            cut = min(_cuts(piece, is_store), key=lambda cut: cut.rank, default=None)
+            cuts = _cuts(piece, is_store, self._is_whole)
+            cut = min(cuts, key=lambda cut: cut.rank, default=None)
             if self._room <= len(pending) and cut and not (cut.is_guard and is_store):
                 cut = None  # only a store's own guard is worth cutting by now
             if cut is None and (upright := _unskew(piece)):
@@ -334,11 +337,12 @@ def _clamp(edge: Size, size: Size) -> Size:
     return size if example(edge - size) > 0 or proves(edge - size) else edge
 
 
-def _cuts(region: Region, is_store: bool) -> Iterator[_Cut]:
+def _cuts(region: Region, is_store: bool, is_whole: Callable[[Reduce], bool]) -> Iterator[_Cut]:
     """Ways to cut one variable so that a condition is decided on most of the box."""
     own, guarding = frozenset(region.variables), set(subterms([region.guard]))
     strides = coefficients(region.terms[0]) if is_store else {}
-    for term in region.parts():
+    roots = region.guard, *region.terms
+    for term in subterms(roots, lambda x: x.free & own and not (type(x) is Reduce and is_whole(x))):
         if isinstance(term, Nonneg):
             test = term.gap
         elif isinstance(term, Floor) and proves(term.low + 2 - term.high):
