@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from blasify.lift.symbolic import facts, indices, integers, regions, terms, values
+from blasify.lift.symbolic import boxes, facts, indices, integers, regions, terms, values
 
 small = st.integers(-9, 9)
 
@@ -98,6 +98,6 @@ def test_simplifying_and_cutting_into_boxes_keep_every_point(tree, test, extents
     assert all(low <= x <= high for x in expected)
     simpler = facts.simplify(term, guard)
     assert [x for (x,) in points_of(variables, guard, [simpler])] == expected
-    pieces = regions.Boxes().of_store(regions.Region(tuple(variables), guard, (term,)))
+    pieces = boxes.Boxes().of_store(regions.Region(tuple(variables), guard, (term,)))
     found = [x for piece in pieces for (x,) in points_of(*piece[:3])]
     assert sorted(found) == sorted(expected)

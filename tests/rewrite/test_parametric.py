@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from blasify.lift.calls import domains
 from blasify.lift.calls.model import Domain
-from blasify.lift.symbolic import assumptions, facts, indices, regions, sizes, terms
+from blasify.lift.symbolic import assumptions, boxes, facts, indices, regions, sizes, terms
 
 M, N = sizes.symbol(0), sizes.symbol(1)
 SIZES = [1, 2, 3, 4, M, N, M + 1, N + 2, M * N, 2 * M, M + N]
@@ -89,9 +89,7 @@ def test_boxes_and_bounds_keep_every_point(value, test, width, height, example):
         try:
             term, guard = symbolic(value, variables), indices.nonneg(symbolic(test, variables))
             low, high = facts.bounds(term, guard)
-            pieces = regions.Boxes().of_store(
-                regions.Region((*variables.values(),), guard, (term,))
-            )
+            pieces = boxes.Boxes().of_store(regions.Region((*variables.values(),), guard, (term,)))
         except assumptions.Specialised:
             return
         served = list(sizes_served(known))

@@ -15,7 +15,8 @@ from blasify.lift import ir
 from blasify.lift.analysis import hazards, loops
 from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
 from blasify.lift.analysis.dataflow import Location, Log, Write
-from blasify.lift.analysis.hazards import Access, Races
+from blasify.lift.analysis.hazards import Access
+from blasify.lift.analysis.races import Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
 from blasify.lift.analysis.shuffles import Reading, Trees
 from blasify.lift.launch.shape import Buffer, Launch, Threads
@@ -69,13 +70,15 @@ class Execution:
         self.threads = Threads(self.grid, launch.block)
         self.log, self.trees = Log(self.threads), Trees()
         self.notes: dict[str, int] = {}
-        self.races = Races(self.threads, self.note)
+        self.races = Races(kernel, self.log, self.note)
         self.path, self.variables = TRUE, dict(_arguments(kernel, launch))
         self.exits: list[tuple[int, State]] = []
         # It is set during scalar evolution, which follows only integers and pointers.
         self.stored_to: set[Memory | None] | None = None
         self.line = 0
         self.counters: dict[Term, ir.While] = {}
+        self.passes: dict[int, int] = {}  # by loop, if all threads make as many
+        self.evolving: ir.While | None = None  # the outermost loop in scalar evolution
         # The loops that are open, each with its most passes, and how many statements each nest ran.
         self.nest: tuple[tuple[int, Size], ...] = ()
         self.work: Counter[tuple[tuple[int, Size], ...]] = Counter()
@@ -389,12 +392,17 @@ def execute(
                 return finish(execution)
             except (terms.TooComplex, RecursionError) as error:
                 reason = getattr(error, "reason", "it nests too deeply")
-                cause = next(reversed(unrolled.values()), CannotRewrite(reason, execution.line))
-                raise CannotRewrite(*cause.args) from None
+                if not unrolled:
+                    raise CannotRewrite(reason, execution.line) from None
+                limit = "Unrolling the loop takes more steps than the analysis allows"
+                raise loops.with_reason(next(reversed(unrolled.values())), limit) from None
             except CannotRewrite as error:
                 cause = execution.as_retry(error)
                 if not isinstance(cause, loops.Recurrence) or cause.loop in unrolled:
                     raise error from None
+                if (passes := execution.passes.get(cause.loop, 0)) > MOST_UNROLLED:
+                    limit = f"The loop has {passes:,} passes, and is too long to unroll"
+                    raise loops.with_reason(cause, limit) from None
                 unrolled[cause.loop] = cause
 
 

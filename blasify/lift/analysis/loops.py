@@ -53,8 +53,12 @@ class Recurrence(CannotRewrite):
 
 
 def _recurrence(loop: ir.While, what: str) -> Recurrence:
-    rule = "Only sums, products, maxima, minima and constant steps can be carried through a loop"
-    return Recurrence.of(loop, f"{what}, and the loop is too long to unroll. {rule}", loop.line)
+    return Recurrence.of(loop, what, loop.line)
+
+
+def with_reason(cause: CannotRewrite, limit: str) -> CannotRewrite:
+    """The refusal for a loop that has no closed form, and could not be unrolled either."""
+    return CannotRewrite(f"{cause.reason}. {limit}", *cause.args[1:])
 
 
 def _address(term: Term) -> Term | None:
@@ -144,6 +148,8 @@ class _Loop:
         execution = self.execution
         outer, exits, unmet = execution.stored_to, len(execution.exits), execution.races.open
         execution.stored_to = self.stored
+        if outer is None:
+            execution.evolving = self.loop
         try:
             yield
         finally:
@@ -247,6 +253,9 @@ class _Loop:
             count = None if self.escapes else self.count(self.guess_passes()[0])
         except CannotRewrite:
             count = None
+        if id(self.loop) in self.execution.unrolled and self.execution.evolving is not None:
+            # What it leaves unknown here is known once the loop around it is unrolled too.
+            self.error = Recurrence.of(self.execution.evolving, *self.error.args)
         self.leave(count, {})
 
     def execute(self) -> None:
@@ -307,6 +316,8 @@ class _Loop:
             if v not in self.forms
         }
 
+        if (passes := indices.uniform(count)) is not None:
+            execution.passes[id(loop)] = assumptions.example(passes)
         last = plus(count, -1)
         if self.escapes:
             last = plus(last, indices.choice(holds.at(count), number(1), number(0)))
@@ -391,5 +402,5 @@ def _unroll(execution: "Execution", loop: ir.While, done: int) -> None:
 
             return execution.branch(condition, rest, lambda: None)
         execution.run(loop.body)
-    error = execution.unrolled[id(loop)]
-    raise CannotRewrite(*error.args)
+    limit = f"The loop may have more than {MOST_UNROLLED} passes, and is too long to unroll"
+    raise with_reason(execution.unrolled[id(loop)], limit)

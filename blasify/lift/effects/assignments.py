@@ -19,6 +19,7 @@ from blasify.lift.effects import reductions, rerolling
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import assumptions, facts, indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example, proves
+from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.indices import (
     TRUE,
     both,
@@ -27,7 +28,7 @@ from blasify.lift.symbolic.indices import (
     copies,
     number,
 )
-from blasify.lift.symbolic.regions import Boxes, Region, is_one_to_one, normalise
+from blasify.lift.symbolic.regions import Region, is_one_to_one, normalise
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Current,

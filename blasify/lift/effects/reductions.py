@@ -4,8 +4,8 @@ import itertools
 
 from blasify.lift.symbolic import indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.indices import TRUE, coefficients, number, of
-from blasify.lift.symbolic.regions import Boxes
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import Load, Place, Reduce, Term, extent, variable, volume
 
