@@ -8,6 +8,7 @@ from textwrap import fill, indent
 from typing import NamedTuple
 
 from blasify.errors import where
+from blasify.lift.advice import literals
 from blasify.lift.calls import domains, formulas, products
 from blasify.lift.calls.builder import holder
 from blasify.lift.calls.model import Argument
@@ -35,6 +36,7 @@ from blasify.problems import dtypes
 _MOST_FORMULAS, _MOST_STEPS = 6, 24
 NO_GAIN = 1.05
 _NEAR_THE_LIMIT = 1.18
+_SMALL_SECONDS = 1e-5  # of moving bytes, below which the launch itself takes the time
 
 
 class Times(NamedTuple):
@@ -148,8 +150,11 @@ def least_bytes(rewrite: Rewrite) -> int:
 
 
 def _speed(rewrite: Rewrite, times: Times | None) -> str:
+    promotion = literals.find(rewrite.kernel)
     if times is None:
         sums = terms.find((assignment.value for assignment in rewrite.effect.assignments), Reduce)
+        if promotion and (promotion.is_costly or sums):
+            return f"Not timed on a GPU.\n{_doubles(promotion)}"
         if rewrite.effect.is_coalesced and not sums and math.prod(rewrite.launch.block) >= 32:
             return (
                 "Not timed on a GPU. The original makes one coalesced pass, so on a large "
@@ -163,10 +168,24 @@ def _speed(rewrite: Rewrite, times: Times | None) -> str:
     )
     if times.original <= _NEAR_THE_LIMIT * times.floor:
         return f"{text}\nThe original is already at the limit of memory: there is nothing to gain."
+    is_small = times.floor < _SMALL_SECONDS
+    if promotion and (promotion.is_costly or not is_small):
+        return f"{text}\n{_doubles(promotion)}"
     if times.original <= NO_GAIN * times.rewrite:
-        why = "a launch this small" if times.floor < 1e-5 else "what these library calls reach"
+        why = "a launch this small" if is_small else "what these library calls reach"
         return f"{text}\nThe original is already at the limit of {why}: there is nothing to gain."
     return text
+
+
+def _doubles(promotion: literals.Promotion) -> str:
+    places = [f"  {where(line)}: {', '.join(x)}" for line, x in promotion.literals.items()]
+    first = next(iter(promotion.literals.values()))[0]
+    remedy = (
+        f"Write each as a float: {first}f in C, with expf and its kin, or float32({first}) in "
+        "Numba. The rewrite keeps them double, since the results would change."
+    )
+    heading = "Double literals make its arithmetic double, which can outlast moving its bytes:"
+    return "\n".join([heading, *places[:_MOST_STEPS], fill(remedy, 96)])
 
 
 def _sizes(function: Function) -> str:
