@@ -135,7 +135,8 @@ def _launch(
             kernel.parameters[number],
             fixed[number]._replace(nbytes=ends[number]),
         )
-        chosen[number] = f"{parameter.name}={ends[number] // parameter.pointee_bytes}"
+        if not isinstance(parameter.origin, ir.Result):
+            chosen[number] = f"{parameter.name}={ends[number] // parameter.pointee_bytes}"
     if shared and options.shared_mem is None:
         launch, chosen["shared"] = launch._replace(shared_bytes=shared), f"--shared-mem {shared}"
     return launch._replace(arguments=tuple(fixed)), chosen

@@ -4,7 +4,7 @@ Calls are inlined, templates instantiated, and structs taken apart into their fi
 have no side effects. Every conversion is written out, so an operator's arguments have one type.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
@@ -222,6 +222,11 @@ class Global(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Result:
+    """Room for the number that a plain function returns. Each launch makes its own."""
+
+
+@dataclass(frozen=True)
 class Parameter:
     """A pointer or a number has one field. A struct, such as float2, has one for each scalar."""
 
@@ -235,7 +240,7 @@ class Parameter:
     pointee_bytes: int = 1  # the size of what it points at
     layout: Layout | None = None
     # What it stands for, if the kernel does not declare it. Such parameters come last.
-    origin: Global | Extent | Member | Pointee | None = None
+    origin: Global | Extent | Member | Result | Pointee | None = None
 
     @property
     def is_passed(self) -> bool:
@@ -254,6 +259,11 @@ class Kernel:
     body: Body
     is_global: bool  # if not, it is a plain function, which runs once whatever the launch
     ftz: bool = False  # whether float32 arithmetic flushes subnormals to zero
+
+
+def result_of(parameters: Sequence[Parameter]) -> int | None:
+    """Gives the number of the parameter that a returned value is stored through."""
+    return next((n for n, p in enumerate(parameters) if isinstance(p.origin, Result)), None)
 
 
 def walk(body: Body) -> Iterator[Statement]:

@@ -29,19 +29,21 @@ class Rewritten(ABC):
     def specialise(self, args: Any) -> tuple[Lowered, Any]:
         """Gives the kernel for such arguments, and an argument for each of its parameters."""
 
-    def __call__(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> None:
-        """Does what the kernel would do to the buffers in `args`."""
+    def __call__(self, grid: Any, block: Any, args: Any, shared_mem: int = 0) -> Any:
+        """Does what the kernel would do to the buffers in `args`. A plain function's result is a
+        NumPy scalar, or else an array with no axes, for which nothing has waited."""
         if (lowered := self.only) is None:
             if self._launches_unfetched(grid, block, args, shared_mem):
-                return
+                return None
             lowered, args = self.specialise(args)
         if not lowered.replay(grid, block, args, shared_mem):
             lowered.launch(grid, block, args, shared_mem)
+        return None if lowered.result is None else args[lowered.result][0]
 
     def _launches_unfetched(self, grid: Any, block: Any, args: Any, shared_mem: int) -> bool:
         return False
 
-    def __getitem__(self, configuration: Any) -> Callable[..., None]:
+    def __getitem__(self, configuration: Any) -> Callable[..., Any]:
         """Numba's spelling: `kernel[grid, block, stream, shared_mem](*args)`."""
         if not isinstance(configuration, tuple) or not 2 <= len(configuration) <= 4:
             raise ArgumentError(
@@ -50,9 +52,9 @@ class Rewritten(ABC):
             )
         grid, block, stream, shared_mem = (*configuration, 0, 0)[:4]
 
-        def launch(*args: Any) -> None:
+        def launch(*args: Any) -> Any:
             with placement.on_stream(stream):
-                self(grid, block, args, shared_mem)
+                return self(grid, block, args, shared_mem)
 
         return launch if stream else lambda *args: self(grid, block, args, shared_mem)
 

@@ -67,6 +67,7 @@ class Lowered:
     ) -> None:
         self.name, self.kernel, self.original = name, kernel, original
         self.parameters, self._notes, self._fallback = parameters or (), notes, fallback
+        self.result = ir.result_of(self.parameters)
         self.rewrites = rewrites.shared(meaning)
         self._reading = Reading(kernel, parameters, is_global, self.rewrites)
         self._reader = self._reading.reader

@@ -88,7 +88,9 @@ class Variants:
             p.origin for p in self.first.parameters
         )
         # Whether the sizes that it reads through pointers may yet prove to be only data.
-        self.may_skip_fetch = any(isinstance(p.origin, ir.Pointee) for p in self.first.parameters)
+        self.may_skip_fetch = self.first.result is None and any(
+            isinstance(p.origin, ir.Pointee) for p in self.first.parameters
+        )
 
     def with_numbers(self) -> Lowered:
         """Gives the kernel for C-ordered arrays, and for a number wherever one may stand."""
@@ -161,6 +163,8 @@ class Variants:
         for number, struct in held.items():
             flat += struct.scalars(flat[number])
             flat[number] = None
+        if lowered.result is not None:
+            flat.append(derived.room_for(lowered.parameters[lowered.result], flat))
         if len(flat) == len(lowered.parameters):
             return lowered, flat
         try:

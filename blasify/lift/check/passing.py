@@ -27,9 +27,12 @@ class Passing:
         self._structs = structs_in(parameters)
 
     def passed(self, launch: Launch, values: Sequence[Any]) -> list[Any]:
-        """Gives what RawKernel takes for each parameter, and then an array or None for each
-        variable outside the kernel."""
-        return [self._one(n, launch, values) for n, p in enumerate(self.parameters) if p.is_passed]
+        """Gives what RawKernel takes for each parameter and for a result, and then an array or
+        None for each variable outside the kernel."""
+        numbers = [n for n, p in enumerate(self.parameters) if p.is_passed]
+        if (result := ir.result_of(self.parameters)) is not None:
+            numbers.insert(len(self._declared), result)
+        return [self._one(number, launch, values) for number in numbers]
 
     def _one(self, number: int, launch: Launch, values: Sequence[Any]) -> Any:
         parameter, value = self.parameters[number], values[number]

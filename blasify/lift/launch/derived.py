@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from blasify import backends
+from blasify.arrays import numpy_kind
 from blasify.arrays.views import reach, view
 from blasify.errors import ArgumentError, CaptureError
 from blasify.lift import ir
-from blasify.lift.launch import buffers, lent, placement
+from blasify.lift.launch import arguments, buffers, lent, placement
 
 
 def strides_of(array: Any) -> Sequence[int]:
@@ -71,6 +72,17 @@ def flatten(parameters: Sequence[ir.Parameter], args: Sequence[Any]) -> list[Any
             if min(steps, default=0) < 0:
                 flat[number] = array[tuple(slice(None, None, -1 if x < 0 else 1) for x in steps)]
     return flat
+
+
+def room_for(result: ir.Parameter, args: Sequence[Any]) -> Any:
+    """Gives an array of one element, in the library and on the device of the arguments."""
+    device = arguments.device_of(args)
+    kinds = ((buffers.kind_of(type(x)), x) for x in args)
+    own = next((kind for kind, x in kinds if kind and kind.device_of(x) == device), None)
+    kind = own or (numpy_kind.KIND if device == backends.HOST else buffers.cupy_kind())
+    assert result.points_at is not None
+    with backends.current(backends.device(device)):
+        return kind.allocator(device, result.points_at, (1,), (1,))()[0]
 
 
 def fetch(parameters: Sequence[ir.Parameter], flat: Sequence[Any]) -> list[Any] | None:

@@ -34,11 +34,19 @@ def text(
     prologue = Prologue(function, parameters, given)
     with terms.scope(), assumptions.using(function.known):
         kept = KeptSizes(calls, may_be_longer)
+        own = {
+            x.number
+            for x in calls.domain.symbols
+            if isinstance(x.source, Length) and x.source.parameter == prologue.result
+        }
+        conditions = [x for x in kept.conditions if own.isdisjoint(function.known.closure(x))]
         tests = [
-            *_types(function, prologue.structs),
-            *_sizes(function, kept.conditions),
-            *_aliasing(function, launch),
+            *_types(function, prologue.structs, prologue.result),
+            *_sizes(function, conditions),
+            *_aliasing(function, launch, prologue.result),
         ]
+    if prologue.result is not None:
+        function.body.append(f"return {function.arrays[prologue.result]}[0]")
     options = [f"{function.symbol_name(x.source)}=None" for x in kept.options]
     defaults = [line for default in kept.defaults for line in _default(function, default)]
     guards = [*_guard(function.name, list(prologue.tests())), *prologue.lines()]
@@ -123,7 +131,7 @@ def _sizes(function: Function, conditions: Sequence[Size]) -> Iterator[str]:
         yield f"{several if lefts[1:] else lefts[0]} {relation} {right}"
 
 
-def _types(function: Function, structs: Collection[int]) -> Iterator[str]:
+def _types(function: Function, structs: Collection[int], result: int | None) -> Iterator[str]:
     by_dtype: dict[DType, list[str]] = {}
     for number, parameter in enumerate(function.calls.parameters):
         name = function.arrays[number]
@@ -132,7 +140,7 @@ def _types(function: Function, structs: Collection[int]) -> Iterator[str]:
                 yield f"np.asarray({name}).nbytes == {parameter.nbytes}"
         elif parameter.dtype is None:
             yield from [f"{name} is None"] * (number not in structs)
-        else:
+        elif number != result:
             yield from [f"{name} is not None"] * parameter.is_optional
             by_dtype.setdefault(parameter.dtype, []).append(name)
     for dtype, names in by_dtype.items():
@@ -142,10 +150,10 @@ def _types(function: Function, structs: Collection[int]) -> Iterator[str]:
             yield from (f"{x}.itemsize == {dtype.itemsize} and {x}.dtype.isnative" for x in names)
 
 
-def _aliasing(function: Function, launch: Launch) -> Iterator[str]:
+def _aliasing(function: Function, launch: Launch, result: int | None) -> Iterator[str]:
     names, buffers = function.arrays, launch.buffers
     written = {buffers[number].group for number in function.calls.written}
-    for pair in itertools.combinations(buffers, 2):
+    for pair in itertools.combinations((n for n in buffers if n != result), 2):
         first, second = sorted(pair, key=lambda number: buffers[number].start)
         a, b = buffers[first], buffers[second]
         if a.group != b.group and written & {a.group, b.group}:

@@ -1,6 +1,7 @@
 """Prints the lines with which a kept function gets the derived parameters from its own."""
 
 import inspect
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -32,6 +33,7 @@ class Prologue:
         self._names = function.arrays
         self.declared = [self._names[n] for n, p in enumerate(parameters) if p.is_passed]
         self.structs = structs_in(parameters)
+        self.result = ir.result_of(parameters)
         read = ir.Extent | ir.Pointee
         self.integers = {n for n, p in enumerate(parameters) if isinstance(p.origin, read)}
         is_strided = any(p.layout and p.layout.order == "A" for p in parameters)
@@ -70,6 +72,8 @@ class Prologue:
                 members = [self._names[n] for n in self.structs[number].members]
                 paths = ", ".join(f'"{x}"' for x in self.structs[number].paths)
                 yield f"{_targets(members)} = {outer('fields_of')}({name}, [{paths}])"
+            if number == self.result:
+                yield f"{name} = np.zeros({self._room(parameter)})"
             if isinstance(origin := parameter.origin, ir.Pointee):
                 dtype, owner = parameter.fields[0].variable.dtype, self._names[origin.parameter]
                 place = f"start={origin.offset_bytes // dtype.itemsize}, dtype={dtype_name(dtype)}"
@@ -77,6 +81,15 @@ class Prologue:
             elif self._is_wrapped(parameter, self._given[number]):
                 wrapped = f"2**{8 * parameter.nbytes} + {outer('int')}({name})"
                 yield f"{name} = {name} if {name} >= 0 else {wrapped}"
+
+    def _room(self, result: ir.Parameter) -> str:
+        assert result.points_at is not None
+        arrays = (
+            f"like={self._names[n]}"
+            for n, p in enumerate(self._parameters)
+            if p.is_pointer and p is not result and self._given[n] is not None
+        )
+        return ", ".join(["1", dtype_name(result.points_at), *itertools.islice(arrays, 1)])
 
     def _is_wrapped(self, parameter: ir.Parameter, value: Any) -> bool:
         """Whether it is unsigned, and may have been given as a negative number."""

@@ -7,7 +7,7 @@ from blasify.lift import ir
 from blasify.lift.frontends.cuda import intrinsics, limits, statements
 from blasify.lift.frontends.cuda.builder import Builder, Frame, suffix
 from blasify.lift.frontends.cuda.layout import Types
-from blasify.lift.frontends.cuda.signature import Signature
+from blasify.lift.frontends.cuda.signature import Signature, returns_a_value
 from blasify.lift.frontends.cuda.syntax import Node
 from blasify.lift.frontends.cuda.values import Escaped, Place, Slot, Storage
 
@@ -35,14 +35,14 @@ def _body(builder: Builder, function: Node, given: Signature) -> ir.Body:
     frame = Frame(function, next(builder.labels))
     builder.frames.append(frame)
     assert function.body is not None
-    is_void = builder.types.of(function.cursor.result_type).kind == "void"
-    results = [node for statement in function.body.returns for node in statement.operands]
-    # A C function that always returns 0 has nothing to give back.
-    if not is_void and any(node.kind != "IntegerLiteral" or node.constant for node in results):
-        raise CannotRewrite(
-            f"{function.name} returns a value, which a launch cannot give back; store it through "
-            "a pointer parameter"
-        )
+    if returns_a_value(function):
+        type = builder.types.of(function.cursor.result_type)
+        if (number := ir.result_of(given.parameters)) is None:
+            raise CannotRewrite(
+                f"{function.name} returns {type.spelling}, and a launch can give back only a "
+                "number; store it through a pointer parameter"
+            )
+        frame.result = Place(type, given.parameters[number].fields[0].variable)
     builder.filled = given.filled
     for node, pointer in given.pointers.items():
         builder.statics[node] = Place(builder.type_of(node), pointer)

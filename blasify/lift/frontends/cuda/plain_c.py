@@ -2,7 +2,7 @@
 
 import re
 
-from blasify.lift.frontends.cuda import outline, text
+from blasify.lift.frontends.cuda import outline, text, variable_arrays
 
 # In C these take and give doubles, whatever their arguments are.
 _DOUBLE = {
@@ -61,4 +61,4 @@ def respelled(code: str, has_tgmath: bool, is_certain: bool) -> tuple[str, str]:
     declarations = "".join(f"BLASIFY_FUNCTION {function}\n" for function in functions.values())
     if "abs" in functions and not is_certain:
         declarations += f"#ifdef BLASIFY_MARK\n{_AMBIGUOUS_ABS}#endif\n"
-    return code, declarations
+    return variable_arrays.respelled(code), declarations

@@ -17,6 +17,7 @@ _COMPLEX = r"^complex$|^thrust$"
 _CU_COMPLEX = r"cu\w*Complex|^cuC|^cufft"
 _GROUPS = r"^cooperative_groups$"
 _STANDARD = r"^(?:std|cuda)$"
+_ROWS = r"^blasify_rows$"
 _WITH_TORCH = r"\A(?=(?s:.*)^(?:at|torch|c10)$)(?s:.*)"
 _FOR_TORCH = {
     "accessors": _WITH_TORCH + r"TensorAccessor(?:32|64)?$",
@@ -33,6 +34,7 @@ _FOR_CLANG = {
     "complex": _COMPLEX,
     "halves": _HALVES,
     "groups": _GROUPS,
+    "rows": _ROWS,
 }
 _FOR_NVRTC = {
     "nvrtc_halves": _HALVES,
@@ -42,6 +44,7 @@ _FOR_NVRTC = {
     "types": "",
     "standard": _STANDARD,
     "complex": _COMPLEX,
+    "rows": _ROWS,
 }
 # What nvcc includes before any source, and what NVRTC has built in.
 _IMPLICIT = {"nvcc": "assert.h limits.h math.h stdlib.h stdio.h", "NVRTC": "assert.h stddef.h"}

@@ -81,7 +81,28 @@ def declare(function: Node, types: Types, symbols: Sequence[Symbol], orders: Ord
     for symbol in symbols:
         own.append(_global(symbol, types, {parameter.name for parameter in own}))
         pointers[symbol.node] = own[-1].fields[0].variable
+    if (
+        returns_a_value(function)
+        and (type := types.of(function.cursor.result_type)).kind == "number"
+    ):
+        name = _unused("result", {parameter.name for parameter in own})
+        result = ir.Parameter(name, f"{type.spelling} *", 8, _pointer(name), *_contents(type))
+        members.append(replace(result, origin=ir.Result()))
     return Signature((*own, *derived, *members), tuple(declared), tuple(scalars), pointers)
+
+
+def returns_a_value(function: Node) -> bool:
+    """A C function that always returns 0 has nothing to give back."""
+    if function.body is None or function.cursor.result_type.get_canonical().spelling == "void":
+        return False
+    results = [node for statement in function.body.returns for node in statement.operands]
+    return any(node.kind != "IntegerLiteral" or node.constant for node in results)
+
+
+def _unused(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 _POINTERS = "pointer", "reference"
@@ -158,10 +179,8 @@ def _scalar_at(type: Type, offset_bytes: int) -> Type:
 
 def _global(symbol: Symbol, types: Types, taken: Collection[str]) -> ir.Parameter:
     """It has a name of its own, even where a parameter hides the variable's."""
-    type, name = types.of(symbol.node.type), symbol.node.name
+    type, name = types.of(symbol.node.type), _unused(symbol.node.name, taken)
     element = type.target if type.kind == "array" else type
-    while name in taken:
-        name += "_"
     spelling = "const " * symbol.is_constant + type.spelling
     parameter = ir.Parameter(name, spelling, 8, _pointer(name), *_contents(element))
     return replace(parameter, origin=ir.Global(symbol.name, type.nbytes))

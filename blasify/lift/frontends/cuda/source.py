@@ -256,9 +256,13 @@ class Source:
             star = "*" * is_reference
             declared.append(f"blasify_same<{spelling}> {star}blasify_{index}")
             passed.append(f"{star}blasify_{index}")
+        call = f"{self._unit.address}({', '.join(passed)})"
+        if (result := ir.result_of(self.parameters)) is not None:
+            declared.append(f"{self.parameters[result].declared}blasify_result")
+            call = f"*blasify_result = {call}"
         return (
             f"__global__ void blasify_launch({', '.join(declared)}) {{\n"
-            f"    if (blasify_is_first_thread()) {self._unit.address}({', '.join(passed)});\n}}\n"
+            f"    if (blasify_is_first_thread()) {call};\n}}\n"
         )
 
     def _redefined(self) -> list[str]:

@@ -1,0 +1,145 @@
+"""What only plain functions have: results, and arrays whose sizes are arguments."""
+
+import numpy as np
+import pytest
+
+import blasify
+from blasify.commands import main
+from blasify.lift.frontends import cuda
+from tests.rewrite.support import kept, launched
+
+RESULTS = {
+    "sum": (
+        "float f(const float *x, int n) { float s = 0; while (n--) s += *x++; return s / 2; }",
+        lambda x: x.sum() / 2,
+    ),
+    "wider": (
+        """double f(const float *x, int n) {
+            double result = 0;
+            for (int i = 0; i < n; i++) result += x[i] * x[i];
+            return sqrt(result);
+        }""",
+        lambda x: np.sqrt((x * x).sum(dtype=np.float64)),
+    ),
+    "count": (
+        """int f(const float *result, int n) {
+            int count = 0;
+            for (int i = 0; i < n; i++) if (result[i] > 0) count++;
+            return count;
+        }""",
+        lambda x: np.int32((x > 0).sum()),
+    ),
+    "early": (
+        """float f(const float *x, int n) {
+            if (n < 1) return -1;
+            float top = x[0];
+            for (int i = 1; i < n; i++) top = fmaxf(top, x[i]);
+            return top;
+        }""",
+        np.max,
+    ),
+}
+# Each leaves y[i][j] = 2 * x[j][i], where x has m rows of n.
+SIZED = {
+    "both": """void f(int m, int n, const float x[m][n], float y[restrict static n][m]) {
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) y[i][j] = 2 * x[j][i];
+    }""",
+    "pointers": """void f(int m, int n, const float (*restrict x)[n], float y[][m]) {
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) (*(y + i))[j] = 2 * x[j][i];
+    }""",
+    "flat": """void f(int m, int n, const float x[m * n], float y[n * m]) {
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) y[i * m + j] = 2 * x[j * n + i];
+    }""",
+    "cast": """void f(int m, int n, const float *x, void *out) {
+        const float (*from)[n] = (const float (*)[n])x;
+        float (*y)[m] = out;
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) y[i][j] = 2 * from[j][i];
+    }""",
+    "three axes": """void f(int m, int n, const float x[m][1][n], float y[1][n][m]) {
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) y[0][i][j] = 2 * x[j][0][i];
+    }""",
+    "helper": """static float twice(int, const float[*][*], int, int);
+    static float twice(int n, const float x[][n], int i, int j) { return 2 * x[j][i]; }
+    void f(int m, int n, const float x[m][n], float y[n][m]) {
+        for (int i = 0; i < n; i++) {
+            float *row = y[i];
+            for (int j = 0; j < m; j++) row[j] = twice(n, x, i, j);
+        }
+    }""",
+    "size changes": """void f(int m, int n, const float x[m][n], float y[n][m]) {
+        while (n-- > 0) for (int j = 0; j < m; j++) y[n][j] = 2 * x[j][n];
+    }""",
+}
+
+
+def floats(*shape):
+    return np.random.default_rng(shape).integers(-9, 9, shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", RESULTS)
+def test_a_function_gives_its_result(name):
+    source, expect = RESULTS[name]
+    kernel = blasify.rewrite(source)
+    function = kept(kernel, 1, 1, (floats(100), 100))
+    inputs = [floats(100), floats(100) + 1, floats(77)]
+    results = [kernel(1, 1, (x, x.size)) for x in inputs]
+    for x, got in zip(inputs, results, strict=True):
+        assert got == function(x, x.size) == expect(x) and got.dtype == expect(x).dtype
+
+
+def test_a_result_beside_stores_and_one_that_is_always_zero():
+    source = """float f(float *x, int n) {
+        float s = 0;
+        for (int i = 0; i < n; i++) s += x[i];
+        for (int i = 0; i < n; i++) x[i] -= s;
+        return s;
+    }
+    int g(float *x, int n) { x[n] = 0; return 0; }"""
+    x = floats(70)
+    assert blasify.rewrite(source, "f")[1, 1](x, 70) == floats(70).sum()
+    assert (x == floats(70) - floats(70).sum()).all()
+    assert blasify.rewrite(source, "g")(1, 1, (x, 3)) is None
+
+
+def test_the_fallback_gives_the_result_too():
+    source = "float f(const float *x, const int *at) { return x[at[at[0]]]; }"
+    x, at = floats(4), np.array([1, 3], np.int32)
+    assert blasify.rewrite(source, fallback=True)(1, 1, (x, at)) == x[3]
+
+
+def test_only_a_number_is_given_back():
+    with pytest.raises(blasify.CannotRewrite, match=r"returns float \*.*pointer parameter"):
+        blasify.rewrite("float *f(float *x) { return x + 1; }")
+
+
+def test_the_command_asks_for_no_result(tmp_path, capsys):
+    (path := tmp_path / "f.c").write_text(RESULTS["sum"][0])
+    assert main(["rewrite", str(path), "n=80", "--device", "cpu"]) == 0
+    exec(capsys.readouterr().out, names := {})
+    assert names["f"](floats(90), 90) == floats(90).sum() / 2
+
+
+@pytest.mark.parametrize("name", SIZED)
+def test_arrays_sized_by_arguments(name, library):
+    kernel, args = blasify.rewrite(SIZED[name], "f"), (70, 80, floats(70, 80), floats(80, 70))
+    assert (launched(kernel, 1, 1, args, library=library)[3] == 2 * args[2].T).all()
+    x, y = floats(9, 5), floats(5, 9)
+    kept(kernel, 1, 1, args)(9, 5, x, y)
+    assert (y == 2 * x.T).all()
+
+
+@pytest.mark.parametrize(
+    "body", ["*(float *)(1 + x) = 0;", "(x++)[0][0] = 0;", "x[0][0] = sizeof(*x);", "x -= 1;"]
+)
+def test_other_uses_of_their_rows_are_refused(body):
+    with pytest.raises(blasify.CannotRewrite):
+        blasify.rewrite(f"void f(int n, float x[][n]) {{ {body} }}")(1, 1, (3, floats(9)))
+
+
+@pytest.mark.parametrize("source", [*SIZED.values(), RESULTS["wider"][0]], ids=[*SIZED, "result"])
+def test_nvrtc_compiles_the_original(source):
+    pytest.importorskip("cuda.bindings.nvrtc", reason="install blasify[compile]")
+    from blasify.backends.cuda import original
+
+    parsed = cuda.parse(source, "f")
+    assert original.cubin(parsed.device_source, parsed.entry, 90)[0].startswith(b"\x7fELF")
