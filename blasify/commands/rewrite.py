@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,11 @@ from blasify.arrays.views import untouched
 from blasify.backends import why_no_gpu
 from blasify.commands.settings import Settings, evaluated, one_number
 from blasify.errors import ArgumentError, BlasifyError, CannotRewrite
-from blasify.lift import ir
+from blasify.lift import ir, stepping
 from blasify.lift.advice import advising
 from blasify.lift.analysis import covering
 from blasify.lift.calls import lengths
-from blasify.lift.frontends import cuda
+from blasify.lift.frontends import cuda, pointees, time_loops
 from blasify.lift.kernel import RewrittenKernel
 from blasify.lift.launch import arguments, slicing, structs
 from blasify.lift.launch.shape import Buffer, Launch
@@ -128,7 +128,7 @@ def _launch(
             rank = max((axis + 1 for axis in range(3) if sizes[axis] > 1), default=1)
             chosen[part] = f"--{part} {','.join(map(str, sizes[:rank]))}"
     unknown = [n for n, b in launch.buffers.items() if b.nbytes == covering.UNKNOWN_BYTES]
-    ends, shared = covering.lengths_for(kernel, launch)
+    ends, shared = _lengths(kernel, launch)
     ends = lengths.with_pointees(kernel, ends)
     for number in unknown:
         parameter, fixed[number] = (
@@ -140,6 +140,15 @@ def _launch(
     if shared and options.shared_mem is None:
         launch, chosen["shared"] = launch._replace(shared_bytes=shared), f"--shared-mem {shared}"
     return launch._replace(arguments=tuple(fixed)), chosen
+
+
+def _lengths(kernel: ir.Kernel, launch: Launch) -> tuple[dict[int, int], int]:
+    """Pointers that a time loop swaps can be followed only pass by pass."""
+    loop = None if kernel.is_global else time_loops.find(kernel, pointees.written(kernel))
+    with suppress(CannotRewrite):
+        if loop and loop.is_certain:
+            return stepping.lengths_for(loop, launch), 0
+    return covering.lengths_for(kernel, launch)
 
 
 def _array(parameter: ir.Parameter, nbytes: int, is_on_gpu: bool) -> Any:

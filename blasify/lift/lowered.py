@@ -68,7 +68,7 @@ class Lowered:
         self.name, self.kernel, self.original = name, kernel, original
         self.parameters, self._notes, self._fallback = parameters or (), notes, fallback
         self.result = ir.result_of(self.parameters)
-        self.rewrites = rewrites.shared(meaning)
+        self._meaning, self.rewrites = meaning, rewrites.shared(meaning)
         self._reading = Reading(kernel, parameters, is_global, self.rewrites)
         self._reader = self._reading.reader
         self._refusals = Cache[Any, Refusal](MOST_LAUNCHES)
@@ -138,7 +138,7 @@ class Lowered:
             self.run_original(given, args)
         declared = enumerate(self.parameters)
         read = {n for n, p in declared if "const" in p.declared.partition("*")[0].split()}
-        return _tell_written(args, set(range(len(args))) - read)
+        return tell_written(args, set(range(len(args))) - read)
 
     def run_proved(self, found: Proved, given: Arguments, call: tuple[Any, Any, Any, Any]) -> None:
         """Plans and runs it, and keeps the plans for `replay`. `call` is what `given` was read
@@ -152,7 +152,7 @@ class Lowered:
         )
         run = arrangement.ordered(arrangement.binder.bind())
         run(arguments.values_of(self.parameters, given.values))
-        _tell_written(args, changed)
+        tell_written(args, changed)
         if bare:
             self._reading.learn(runner, given)
         assert self._reader is not None
@@ -296,7 +296,7 @@ class Lowered:
             self.original.on_host(self.kernel, given.launch, given.values, allocations)
 
 
-def _tell_written(args: Any, numbers: Collection[int]) -> None:
+def tell_written(args: Any, numbers: Collection[int]) -> None:
     for number in numbers:
         if kind := arguments.kind_of(type(args[number])):
             kind.written(args[number])

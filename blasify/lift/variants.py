@@ -18,6 +18,7 @@ from blasify.lift.frontends import cuda, pointees
 from blasify.lift.frontends.cuda import compilers
 from blasify.lift.launch import addresses, arguments, buffers, derived, lent, structs
 from blasify.lift.lowered import ANALYSING, MOST_LAUNCHES, Lowered
+from blasify.lift.plain_function import PlainFunction
 
 # By a dtype's name, and from its first use by the dtype too.
 _TYPE_NAMES: dict[Any, str] = {
@@ -129,7 +130,7 @@ class Variants:
         if not choice.has_symbols:
             original = self._keeping_its_variables()
         original = original.taking(Passing(parameters, source.declared, stored))
-        return Lowered(
+        return (Lowered if source.is_global else PlainFunction)(
             name,
             kernel,
             parameters,

@@ -20,7 +20,7 @@ _MOST_BYTES = 1 << 16  # that a launch would have to fetch
 _THREAD = "thread"
 
 
-class _Flow:
+class Flow:
     """Follows values through variables, in any order of the statements."""
 
     def __init__(self, kernel: ir.Kernel) -> None:
@@ -93,10 +93,10 @@ class _Flow:
 
 def written(kernel: ir.Kernel) -> set[int]:
     """Gives the numbers of the pointers that it may store through."""
-    return _Flow(kernel).written()
+    return Flow(kernel).written()
 
 
-def _sizes(flow: _Flow) -> list[_Spot]:
+def _sizes(flow: Flow) -> list[_Spot]:
     """Gives the integers that an address, a loop's end or a guard on the thread depends on."""
     spots = {spot for node in flow.nodes() if (spot := flow.spot(node)) and spot[2].kind in "iu"}
     if not spots:
@@ -120,7 +120,7 @@ def _sizes(flow: _Flow) -> list[_Spot]:
 
 def with_sizes(kernel: ir.Kernel) -> ir.Kernel:
     """Gives `kernel` itself if it reads no size through a pointer."""
-    flow, variables, added = _Flow(kernel), dict[_Spot, ir.Variable](), []
+    flow, variables, added = Flow(kernel), dict[_Spot, ir.Variable](), []
     for number, offset, dtype in _sizes(flow):
         owner = kernel.parameters[number]
         if owner.layout is None:
@@ -153,11 +153,11 @@ def with_numbers(kernel: ir.Kernel, numbers: Collection[int]) -> ir.Kernel:
     """As `as_numbers`, for a whole kernel."""
     if not numbers:
         return kernel
-    parameters, flow = as_numbers(kernel.parameters, numbers), _Flow(kernel)
+    parameters, flow = as_numbers(kernel.parameters, numbers), Flow(kernel)
     variables = {(n, 0, (v := parameters[n].fields[0].variable).dtype): v for n in numbers}
     body = _replaced(kernel.body, flow, variables)
     old = {kernel.parameters[n].fields[0].variable: n for n in numbers}
-    rest = _Flow(dataclasses.replace(kernel, body=body))
+    rest = Flow(dataclasses.replace(kernel, body=body))
     trace = rest.tracer(
         lambda node: [node] if isinstance(node, ir.Variable) and node in old else ()
     )
@@ -177,7 +177,7 @@ def with_numbers(kernel: ir.Kernel, numbers: Collection[int]) -> ir.Kernel:
     return dataclasses.replace(kernel, parameters=tuple(parameters), body=(*nulls, *body))
 
 
-def _replaced(part: Any, flow: _Flow, variables: Mapping[_Spot, ir.Variable]) -> Any:
+def _replaced(part: Any, flow: Flow, variables: Mapping[_Spot, ir.Variable]) -> Any:
     if isinstance(part, tuple):
         return tuple(_replaced(x, flow, variables) for x in part)
     if (spot := flow.spot(part)) and spot in variables:

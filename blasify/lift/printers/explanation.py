@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from textwrap import fill, indent
 from typing import NamedTuple
 
@@ -212,6 +212,24 @@ def explanation(
     times: Times | None,
 ) -> str:
     """`reading` says how the source was read, and `steps` are those of the calls' plans."""
+    outcome = (
+        "is rewritten"
+        if rewrite.effect.assignments
+        else "writes nothing: check the launch and the sizes"
+    )
+    launch, parts = rewrite.launch, sections(rewrite, steps, checked, hazards)
+    heading = f"{rewrite.kernel.name}, with grid {launch.grid} and block {launch.block}, {outcome}."
+    speed = _speed(rewrite, times) if rewrite.effect.assignments else ""
+    return "\n".join([heading, titled({"Source": "\n".join(reading), **parts, "Speed": speed})])
+
+
+def titled(parts: Mapping[str, str]) -> str:
+    return "\n".join(f"{title}:\n{indent(text, '  ')}" for title, text in parts.items() if text)
+
+
+def sections(
+    rewrite: Rewrite, steps: Sequence[str], checked: str, hazards: Sequence[str]
+) -> dict[str, str]:
     launch, calls = rewrite.launch, rewrite.calls
     function = Function(domains.instantiate(calls, domains.values_for(calls.domain, launch)))
 
@@ -222,22 +240,11 @@ def explanation(
     ]
     if len(listed) > _MOST_STEPS:
         listed[_MOST_STEPS:] = [f"and {len(listed) - _MOST_STEPS} more steps"]
-    sections = {
-        "Source": "\n".join(reading),
+    return {
         "Formula": "\n".join(_formulas(rewrite, function)),
         "Calls": "\n".join(filter(None, function.body)) or "none",
         "Sizes": _sizes(function),
         "Steps": "\n".join(listed),
         "Hazards": "\n".join(["no data race, and no access outside a buffer", *hazards]),
         "Checked": checked,
-        "Speed": _speed(rewrite, times) if rewrite.effect.assignments else "",
     }
-    outcome = (
-        "is rewritten"
-        if rewrite.effect.assignments
-        else "writes nothing: check the launch and the sizes"
-    )
-    heading = f"{rewrite.kernel.name}, with grid {launch.grid} and block {launch.block}, {outcome}."
-    return "\n".join(
-        [heading, *(f"{title}:\n{indent(text, '  ')}" for title, text in sections.items() if text)]
-    )

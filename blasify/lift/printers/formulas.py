@@ -23,7 +23,7 @@ _SYMBOLS = {
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
 _RESERVED = "blasify", "ml_dtypes", "np", "operator", "scipy", "ValueError"
 # A module uses these too, but under an alias where the kernel or a parameter has the name.
-_YIELDED = "fields_of", "int", "map", "max", "min", "reach", "unstride", *functions.OWN
+_YIELDED = "fields_of", "int", "map", "max", "min", "reach", "range", "unstride", *functions.OWN
 
 
 class Names:

@@ -29,31 +29,41 @@ def text(
     may_be_longer: Collection[int],
 ) -> str:
     """`launch` is the one that was analysed, and `given` has its arguments."""
-    flat = {n: x for n, x in launch.buffers.items() if parameters[n].layout is None}
-    function = Function(calls, {n for n, x in flat.items() if given[n].nbytes != x.nbytes})
+    function = Function(calls, pitched(parameters, launch, given))
     prologue = Prologue(function, parameters, given)
     with terms.scope(), assumptions.using(function.known):
         kept = KeptSizes(calls, may_be_longer)
-        own = {
-            x.number
-            for x in calls.domain.symbols
-            if isinstance(x.source, Length) and x.source.parameter == prologue.result
-        }
-        conditions = [x for x in kept.conditions if own.isdisjoint(function.known.closure(x))]
-        tests = [
-            *_types(function, prologue.structs, prologue.result),
-            *_sizes(function, conditions),
-            *_aliasing(function, launch, prologue.result),
-        ]
-    if prologue.result is not None:
-        function.body.append(f"return {function.arrays[prologue.result]}[0]")
+        tests = tests_of(function, prologue, launch, kept.conditions)
+    function.body += prologue.ending()
     options = [f"{function.symbol_name(x.source)}=None" for x in kept.options]
     defaults = [line for default in kept.defaults for line in _default(function, default)]
-    guards = [*_guard(function.name, list(prologue.tests())), *prologue.lines()]
-    guards += [*function.integers(prologue.integers), *defaults, *_guard(function.name, tests)]
+    guards = [*guard(function.name, list(prologue.tests())), *prologue.lines()]
+    guards += [*function.integers(prologue.integers), *defaults, *guard(function.name, tests)]
     idle = "" if calls.calls else " It writes nothing."
     heading = f"{function.name}, {_launch(kept, launch)}.{idle}"
     return function.module(heading, [*prologue.declared, *options], guards, prologue.helpers)
+
+
+def pitched(parameters: Sequence[ir.Parameter], launch: Launch, given: Sequence[Any]) -> set[int]:
+    """Gives the numbers of the plain pointers whose arrays have gaps."""
+    flat = {n: x for n, x in launch.buffers.items() if parameters[n].layout is None}
+    return {n for n, x in flat.items() if given[n].nbytes != x.nbytes}
+
+
+def tests_of(
+    function: Function, prologue: Prologue, launch: Launch, conditions: Sequence[Size]
+) -> list[str]:
+    """It is called inside `assumptions.using`. The function makes the room for its own result."""
+    own = {
+        x.number
+        for x in function.calls.domain.symbols
+        if isinstance(x.source, Length) and x.source.parameter == prologue.result
+    }
+    return [
+        *_types(function, prologue.structs, prologue.result),
+        *size_tests(function, [x for x in conditions if own.isdisjoint(function.known.closure(x))]),
+        *_aliasing(function, launch, prologue.result),
+    ]
 
 
 def _launch(kept: KeptSizes, launch: Launch) -> str:
@@ -64,7 +74,7 @@ def _launch(kept: KeptSizes, launch: Launch) -> str:
     return f"as launched with grid ({', '.join(grid)}) and block {launch.block}"
 
 
-def _guard(name: str, tests: Sequence[str]) -> list[str]:
+def guard(name: str, tests: Sequence[str]) -> list[str]:
     if not tests:
         return []
     rows = [tests[0]]
@@ -99,7 +109,7 @@ def _default(function: Function, default: Default) -> Iterator[str]:
         yield f'        raise ValueError("{name} does not follow from these sizes; give it")'
 
 
-def _sizes(function: Function, conditions: Sequence[Size]) -> Iterator[str]:
+def size_tests(function: Function, conditions: Sequence[Size]) -> Iterator[str]:
     """Divisors are tested first, so that no later test divides by zero."""
     known, compare, every = function.known, function.size.comparison, [*dict.fromkeys(conditions)]
     sources = (known.symbols[n].source for n in sorted(known.closure(*every)))

@@ -82,6 +82,9 @@ class Prologue:
                 wrapped = f"2**{8 * parameter.nbytes} + {outer('int')}({name})"
                 yield f"{name} = {name} if {name} >= 0 else {wrapped}"
 
+    def ending(self) -> list[str]:
+        return [] if self.result is None else [f"return {self._names[self.result]}[0]"]
+
     def _room(self, result: ir.Parameter) -> str:
         assert result.points_at is not None
         arrays = (

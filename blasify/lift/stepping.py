@@ -1,0 +1,172 @@
+"""A time loop at one launch: its number of steps, and for each pass one rewrite for them all."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from blasify import backends
+from blasify.arrays import numpy_kind
+from blasify.errors import PARTLY_DONE, CannotRewrite
+from blasify.lift import ir, rewrites
+from blasify.lift.analysis import covering
+from blasify.lift.calls import domains
+from blasify.lift.calls.model import Calls
+from blasify.lift.calls.runner import Binder, Run
+from blasify.lift.calls.scheduling import Rewrite, rewrite_for
+from blasify.lift.check.original import Original
+from blasify.lift.effects.assignments import effect_of
+from blasify.lift.frontends.time_loops import Pass, TimeLoop
+from blasify.lift.launch.placement import Arguments
+from blasify.lift.launch.shape import Buffer, Launch
+from blasify.lift.printers import explanation, time_loop
+from blasify.lift.rewrites import Proved
+from blasify.lift.symbolic import terms
+from blasify.problems.dtypes import UINT8
+
+
+class _Phase(NamedTuple):
+    kernel: ir.Kernel
+    launch: Launch  # at one of the steps that it serves
+    proved: Proved
+
+
+def _counting(loop: TimeLoop, launch: Launch) -> Rewrite:
+    marks = Buffer(covering.UNKNOWN_BYTES, len(launch.arguments) + 1, 0, UINT8)
+    arguments = *launch.arguments, (None,), marks
+    return rewrite_for(loop.counting, launch._replace(arguments=arguments))
+
+
+def _steps(one: Pass, phase: int, count: int) -> Sequence[int]:
+    """Gives those at which a phase runs, or else the nearest at which it would."""
+    period, done = len(one.kernels), count * (one.when == "after")
+    if one.when == "inside":
+        return range(phase, max(count, period), period)
+    return [done - done % period + phase]
+
+
+def _launches(kernel: ir.Kernel, launch: Launch) -> Callable[[int], Launch]:
+    """Gives a pass's launch at any step. An integer that it does not name is no part of that."""
+    nodes = (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
+    named = {node for node in nodes if isinstance(node, ir.Variable)}
+
+    def at(step: int) -> Launch:
+        arguments: list[Any] = [*launch.arguments, (step,)]
+        for number, parameter in enumerate(kernel.parameters):
+            if not parameter.is_pointer:
+                pairs = zip(parameter.fields, arguments[number], strict=True)
+                arguments[number] = tuple(x if f.variable in named else None for f, x in pairs)
+        return launch._replace(arguments=tuple(arguments))
+
+    return at
+
+
+def lengths_for(loop: TimeLoop, launch: Launch) -> dict[int, int]:
+    """Gives the bytes of each pointer parameter that the first steps and the last reach."""
+    count, found = time_loop.count_of(_counting(loop, launch).calls), Counter[int]()
+    for one in loop.passes:
+        for phase, kernel in enumerate(one.kernels):
+            steps, at = _steps(one, phase, count), _launches(kernel, launch)
+            for each in {at(steps[0]), at(steps[-1])}:
+                found |= Counter(covering.lengths_for(kernel, each)[0])
+    return {number: found[number] for number in launch.buffers}
+
+
+class Stepping:
+    """Raises CannotRewrite. No pass has a compiled original, so each is checked on the host."""
+
+    def __init__(
+        self, loop: TimeLoop, original: Original, meaning: str, given: Arguments, is_own: bool
+    ) -> None:
+        self._loop, self._original, self._given, self._is_own = loop, original, given, is_own
+        with terms.scope():
+            self.count: int = time_loop.count_of(_counting(loop, given.launch).calls)
+        self.line = loop.line
+        self._phases = [
+            [self._phase(one, n, f"{meaning}\n{place}, {n}") for n in range(len(one.kernels))]
+            for place, one in enumerate(loop.passes)
+        ]
+        every = (x.proved.runner.calls for phases in self._phases for x in phases)
+        self.written = sorted({number for calls in every for number in calls.written})
+
+    def _phase(self, one: Pass, phase: int, meaning: str) -> _Phase:
+        kernel, steps = one.kernels[phase], _steps(one, phase, self.count)
+        at, kept = _launches(kernel, self._given.launch), rewrites.shared(meaning)
+        launch = at(step := steps[len(steps) // 2])
+        values = [*self._given.values, np.int64(step)]
+        given = Arguments(launch, backends.HOST, numpy_kind.KIND, values)
+        with terms.scope():
+            proved = kept.find(given, self._is_own) or kept.make(
+                kernel, self._original, given, self._is_own
+            )
+        for step in steps if launch.arguments[-1] != (None,) else ():
+            if not proved.runner.serves(proved.runner.values_for(at(step))):
+                raise CannotRewrite(f"step {step} differs from the others", one.line)
+        return _Phase(kernel, launch, proved)
+
+    def _binder(self, phase: _Phase) -> Binder:
+        return Binder(phase.proved.runner, phase.launch, self._given.kind, self._given.device)
+
+    def _bound(self, phase: _Phase) -> Run:
+        """Calls that depend on the step are planned here for one, and again as each comes."""
+        binder = self._binder(phase)
+        run, launch = binder.bind(), phase.launch
+        if not time_loop.uses_step(phase.proved.runner.calls):
+            return run
+
+        def replan(values: list[Any]) -> None:
+            run = binder.rebind(launch.grid, launch.shared_bytes, values)
+            assert run is not None
+            run(values)
+
+        return replan
+
+    @cached_property
+    def run(self) -> Callable[[list[Any]], None]:
+        """It takes an address or a number for each field of the function's parameters."""
+        bound: dict[str, list[list[Run]]] = {"before": [], "inside": [], "after": []}
+        for one, phases in zip(self._loop.passes, self._phases, strict=True):
+            bound[one.when].append(list(map(self._bound, phases)))
+
+        def in_order() -> Iterator[tuple[list[Run], int]]:
+            yield from ((runs, 0) for runs in bound["before"])
+            yield from ((runs, step) for step in range(self.count) for runs in bound["inside"])
+            yield from ((runs, self.count) for runs in bound["after"])
+
+        def run(values: list[Any]) -> None:
+            for done, (runs, step) in enumerate(in_order()):
+                try:
+                    runs[step % len(runs)]([*values, step])
+                except Exception as error:
+                    if done and PARTLY_DONE not in getattr(error, "__notes__", ()):
+                        error.add_note(PARTLY_DONE)
+                    raise
+
+        return run
+
+    def sections(self) -> dict[str, str]:
+        """Gives `explain`'s text for each pass, at the first of its phases."""
+        found = {}
+        for number, (one, phases) in enumerate(zip(self._loop.passes, self._phases, strict=True)):
+            kernel, launch, (runner, checked, hazards, _) = phases[0]
+            with terms.scope():
+                rewrite = Rewrite(kernel, launch, effect_of(kernel, launch), runner.calls, {}, 0)
+                steps = list(self._binder(phases[0]).describe())
+                parts = explanation.sections(rewrite, steps, checked, hazards)
+            title = f"Pass {number + 1}, {one.when} the loop"
+            title += f", in the first of its {len(phases)} phases" * (len(phases) > 1)
+            (step,) = launch.arguments[-1]  # type: ignore[misc]
+            title += f", at step {step}" * (step is not None)
+            found[title] = explanation.titled(parts)
+        return found
+
+    def calls(self) -> tuple[Calls, list[tuple[str, list[Calls]]]]:
+        """Gives those that count the steps, for any number of them, and those of each pass."""
+        with terms.scope():
+            concrete = _counting(self._loop, self._given.launch)
+            general = domains.generalise(concrete)
+            counting = general.calls if general else domains.for_one_launch(concrete)
+        pairs = zip(self._loop.passes, self._phases, strict=True)
+        return counting, [(one.when, [x.proved.runner.calls for x in each]) for one, each in pairs]
