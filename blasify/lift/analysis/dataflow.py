@@ -65,6 +65,11 @@ class Recurrent(Term):
     cell: Carried
     subscripts: tuple[Term, ...]
 
+    def moved(self, term: Term) -> Term:
+        """Gives a term in the cell's variables, at these subscripts."""
+        pairs = zip(self.cell.variables, self.subscripts, strict=True)
+        return values.substitute(term, {v: x for v, x in pairs if x is not of(v)})
+
 
 @dataclass(eq=False)
 class LoopStart:
@@ -91,7 +96,13 @@ class Log:
         self.epoch = 0
 
     def add(self, new: Write) -> None:
-        """It absorbs a write just before it to the same address."""
+        """It absorbs a write just before it to the same address, and the loops' that it covers."""
+        for position in reversed(range(len(self.entries))) if new.counters else ():
+            old = self.entries[position]
+            if isinstance(old, LoopStart):
+                break
+            if _covers(new, old):
+                del self.entries[position]
         for position in () if new.counters else reversed(range(len(self.entries))):
             old = self.entries[position]
             if isinstance(old, LoopStart) or old.epoch != new.epoch:
@@ -141,10 +152,10 @@ class Log:
         for entry in reversed(entries):
             if isinstance(entry, LoopStart):
                 if entry.memories is None or memory in entry.memories:
-                    value = self._carried(entry, place, given)
+                    value = self.carried(entry, place, given)
                     break
             elif entry.memory is memory:
-                condition, value = self._match_write(entry, place, given)
+                condition, value = self.match(entry, place, given)
                 if entry.operator is None and condition is TRUE:
                     break
                 layers.append((entry.operator, condition, value))
@@ -163,7 +174,7 @@ class Log:
             value = values.select(condition, newer, value)
         return value
 
-    def _carried(self, start: LoopStart, place: Location, given: Term) -> Term:
+    def carried(self, start: LoopStart, place: Location, given: Term) -> Term:
         if place[:3] not in start.cells:
             own = {*self.threads.within, start.counter} | place.address.free
             variables = tuple(sorted((v for v in own if v.high), key=lambda v: v.serial))
@@ -172,7 +183,7 @@ class Log:
         cell.guards.append(given)
         return cell.term
 
-    def _match_write(self, write: Write, place: Location, given: Term) -> tuple[Term, Term]:
+    def match(self, write: Write, place: Location, given: Term) -> tuple[Term, Term]:
         """When `write` reaches `place`, and what it puts there."""
         _, address, dtype, line = place
         any_thread = write.memory.space != "local" and write.epoch < self.epoch
@@ -206,6 +217,19 @@ class Log:
         return condition, values.substitute(
             write.value, {v: simpler(x) for v, x in found[1].items()}
         )
+
+
+def _covers(new: Write, old: Write) -> bool:
+    """Whether each thread overwrites all that it stored, by a loop of the same shape."""
+    if new.memory is not old.memory or new.operator or new.value.dtype != old.value.dtype:
+        return False
+    weights, others = indices.coefficients(new.address), indices.coefficients(old.address)
+    digits = {(weights.get(v), extent(v)): v for v in new.counters if v.high}
+    pairs = {v: digits.get((others.get(v), extent(v))) for v in old.counters if v.high}
+    if len(pairs) != len(digits) or set(pairs.values()) != {v for v in new.counters if v.high}:
+        return False
+    rename = values.substitution({v: of(twin) for v, twin in pairs.items() if twin})
+    return rename(old.address) is new.address and facts.implies(rename(old.guard), new.guard)
 
 
 def _union(a: Term, b: Term) -> Term | None:

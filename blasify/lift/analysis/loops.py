@@ -327,7 +327,7 @@ class _Loop:
         for v, end in ends.items():
             cell = carried.setdefault(v, Carried(v.dtype, threads, self.error))
             initial = values.typed(self.initial.get(v) or execution.unset(v), v.dtype)
-            solver.cells[cell] = Cell(initial, end, runs)
+            solver.cells[cell] = Cell(initial, end, runs, given)
         solver.close()
         self.leave(
             None if self.escapes else count,

@@ -1,200 +1,58 @@
-"""Closed forms for what a loop carries from one pass to the next, in variables and in memory."""
+"""Closed forms for what a loop carries from one pass to the next, in variables and in memory.
 
-from collections.abc import Callable
-from typing import NamedTuple
+Each carried value becomes a cell, with its value at the end of a pass in terms of those at the
+start. The first of `idioms` that knows that recurrence gives its value after the loop, or so far.
 
+    for (k = 0; k < n; k++) y[k + 1] = y[k] + x[k];    ->    y[k + 1] = y[0] + sum(x[j] for j <= k)
+"""
+
+from collections.abc import Callable, Iterator
+
+from blasify.lift.analysis import forwarding
 from blasify.lift.analysis.dataflow import Carried, Location, Log, LoopStart, Recurrent, Write
-from blasify.lift.symbolic import assumptions, facts, indices, values
-from blasify.lift.symbolic.assumptions import example
-from blasify.lift.symbolic.indices import both, conjuncts, copies, of
-from blasify.lift.symbolic.terms import (
-    And,
-    Or,
-    Select,
-    Term,
-    Unknown,
-    extent,
-    spend,
-    subterms,
-    volume,
+from blasify.lift.analysis.idioms import (
+    delay,
+    latch,
+    linear,
+    reduction,
 )
-from blasify.problems.dtypes import BOOL, FLOAT64, SUPPORTED
+from blasify.lift.analysis.idioms.loop import MOST_UNROLLED as MOST_UNROLLED
+from blasify.lift.analysis.idioms.loop import Cell as Cell
+from blasify.lift.analysis.idioms.loop import Idiom, Loop, Span, data_in, mentions
+from blasify.lift.analysis.idioms.reduction import NAN_NOTE as NAN_NOTE
+from blasify.lift.analysis.idioms.reduction import PRODUCT_NOTE as PRODUCT_NOTE
+from blasify.lift.analysis.idioms.reduction import extremum as extremum
+from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic.indices import TRUE, both, conjuncts, copies, number, of
+from blasify.lift.symbolic.terms import Term, Unknown
 
-MOST_UNROLLED = 64
-_COUNT = SUPPORTED["int32"]
-NAN_NOTE = (
-    "a maximum or minimum is taken by comparing, so with a NaN the original's answer depends on "
-    "where the NaN lies; the rewrite skips NaNs"
-)
-PRODUCT_NOTE = (
-    "a long product is taken in another order, so it may stay in range where a partial product of "
-    "the original leaves it, and in double precision the reverse"
+# With any of these, NaNs and infinities may give other results than in the loop.
+SPECIAL_VALUE_NOTES = frozenset((NAN_NOTE, PRODUCT_NOTE))
+_IDIOMS: tuple[Idiom, ...] = (
+    reduction.closed_form,
+    latch.closed_form,
+    delay.closed_form,
+    linear.closed_form,
 )
 
 
-def extremum(condition: Term, then: Term, otherwise: Term) -> str | None:
-    """The operator, if the select picks the greater or the lesser of its two sides."""
-    if condition.op.removesuffix("_equal") not in ("less", "greater") or set(condition.args) != {
-        then,
-        otherwise,
-    }:
-        return None
-    is_greatest = condition.op.startswith("greater") == (condition.args[0] is then)
-    names = ("fmin", "fmax") if values.is_float(then.dtype) else ("minimum", "maximum")
-    return names[is_greatest]
-
-
-class Cell(NamedTuple):
-    initial: Term
-    end: Term  # at the end of a pass, in terms of what the pass started with
-    runs: Term  # which passes there are
-
-
-class _Increment:
-    """Finds g in `end` = operator(start, g)."""
-
-    def __init__(self, start: Term, end: Term, operator: str) -> None:
-        self.start, self.operator = start, operator
-        self.users: set[Term] = set()
-        for term in subterms([end], lambda term: not term.is_index):
-            if term is start or self.users.intersection(term.args):
-                self.users.add(term)
-        self.compares = self.keeps_nan = False
-
-    def of(self, term: Term) -> Term | None:
-        spend(1)
-        operator, dtype = self.operator, term.dtype
-        if term is self.start:
-            return values.identity(operator, dtype)
-        used = [argument in self.users for argument in term.args]
-        if term.op == "cast" and BOOL not in (dtype, term.args[0].dtype):
-            kinds = {values.is_float(dtype), values.is_float(term.args[0].dtype)}
-            if kinds == {True} or (kinds == {False} and operator in ("add", "multiply")):
-                if min(dtype.itemsize, term.args[0].dtype.itemsize) < self.start.dtype.itemsize:
-                    return None
-                inner = self.of(term.args[0])
-                return None if inner is None else values.cast(inner, dtype)
-        if isinstance(term, Select) and not used[0] and all(used[1:]):
-            then, otherwise = map(self.of, term.args[1:])
-            return (
-                None
-                if then is None or otherwise is None
-                else values.select(term.args[0], then, otherwise)
-            )
-        op, args = term.op, term.args
-        if isinstance(term, Select) and isinstance(
-            args[0], And
-        ):  # if (wanted && x > most) most = x
-            tests = [part for part in args[0].args if part in self.users]
-            inner = values.select(both(*tests), *args[1:])
-            self.users.add(inner)
-            step = self.of(inner) if len(tests) == 1 and args[2] is self.start else None
-            wanted = both(*(part for part in args[0].args if part not in tests))
-            return step and values.select(wanted, step, values.identity(operator, dtype))
-        if isinstance(term, Select) and extremum(*args) == operator:
-            op, args, used = operator, args[1:], used[1:]
-            self.keeps_nan |= used[1]
-            self.compares |= used[0]
-        elif op == "fma" and used == [False, False, True]:  # a step of a sum like any other
-            op, args, used = (
-                "add",
-                (args[2], values.apply("multiply", dtype, *args[:2])),
-                [True, False],
-            )
-        elif op == "subtract" and used == [True, False]:
-            op, args = "add", (args[0], values.apply("negative", dtype, args[1]))
-        if op == operator and sum(used) == 1:
-            inner = self.of(args[used[1]])
-            return (
-                None if inner is None else values.combine(operator, (inner, args[used[0]]), dtype)
-            )
-        return None
-
-
-class Recurrences:
+class Recurrences(Loop):
     """Made when a loop's body has been executed once, for any value of its counter."""
 
     def __init__(
         self, log: Log, start: LoopStart, last: Term, any_thread: bool, note: Callable[[str], None]
     ) -> None:
-        self.log, self.start, self.counter, self.last, self.note = (
-            log,
-            start,
-            start.counter,
-            last,
-            note,
-        )
-        self.any_thread = any_thread
+        super().__init__(start.counter, last, _IDIOMS, note, self._in_memory)
+        self.log, self.start, self.any_thread = log, start, any_thread
         position = log.entries.index(start)
         self.writes = [entry for entry in log.entries[position:] if isinstance(entry, Write)]
         del log.entries[position:]
-        self.cells: dict[Carried, Cell] = {}
+        self._earlier = Log(log.threads)  # as it stands where the loop starts
+        self._earlier.entries, self._earlier.epoch = list(log.entries), log.epoch
         self._before: dict[Carried, Term] = {}
-        self.resolved = values.rewriting(self._rule)
-
-    def _rule(self, term: Term) -> Term | None:
-        cell = term.cell if isinstance(term, Recurrent) else None
-        if cell is None or not (cell in self.cells or cell in self.start.cells.values()):
-            return None
-        if cell not in self._before:
-            self._before[cell] = Unknown(cell.dtype, cell.error)  # if it depends on itself
-            self._before[cell] = (
-                self._value(cell, False) if cell in self.cells else self._value_before(cell)
-            )
-        moved = {v: x for v, x in zip(cell.variables, term.args, strict=True) if x is not of(v)}
-        return values.substitute(self._before[cell], moved)
 
     def after(self, cell: Carried) -> Term:
-        return self._value(cell, True)
-
-    def _value(self, carried: Carried, at_end: bool) -> Term:
-        """After the loop, or at the start of the pass that the counter stands for."""
-        (initial, end, runs), start, k = self.cells[carried], carried.term, self.counter
-        if end is start:
-            return initial
-        if at_end and (flag := _flag(start, end, k)):
-            raised = values.cast(self.resolved(flag[0]), _COUNT)
-            ever = values.apply(
-                "greater",
-                BOOL,
-                values.reduce("maximum", [k], runs, raised),
-                values.constant(0, _COUNT),
-            )
-            return values.select(ever, self.resolved(flag[1]), initial)
-        is_float = values.is_float(end.dtype)
-        operators = [
-            op
-            for op in values.REDUCERS
-            if op.startswith("f") == is_float or op in ("add", "multiply")
-        ]
-        for operator in operators if end.dtype.kind in "iu" or is_float else ():
-            finder = _Increment(start, end, operator)
-            if end not in finder.users:
-                break
-            if (step := finder.of(end)) is None:
-                continue
-            step, counters = self.resolved(step), [k]
-            if is_float and operator == "multiply":
-                # Unrolled, it keeps its order. A power might overflow where the steps do not.
-                if k not in step.free or example(extent(k)) <= MOST_UNROLLED:
-                    return Unknown(end.dtype, carried.error)
-                self.note(PRODUCT_NOTE)
-            if not at_end:
-                twins = copies([k])
-                counters = [twin.args[0] for twin in twins.values()]
-                step, runs = map(values.substitution(twins), (step, runs))
-                runs = both(runs, indices.below(twins.get(k, of(k)), of(k)))
-            if is_float and finder.compares:
-                self.note(NAN_NOTE)
-            total = _closed_form(operator, initial, counters, runs, step)
-            if is_float and finder.keeps_nan:
-                total = values.select(values.apply("isnan", BOOL, initial), initial, total)
-            return total
-        if start in subterms([end]):
-            return Unknown(end.dtype, carried.error)
-        which = self.last if at_end else indices.minus(of(k), 1)
-        moved = values.substitution({k: which})
-        return values.select(indices.nonneg(which), moved(self.resolved(end)), initial)
+        return self.value(cell, Span.ALL)
 
     def _clashes(self, write: Write, cell: Carried) -> bool:
         assert cell.place is not None
@@ -210,17 +68,46 @@ class Recurrences:
     def _outside(self, cell: Carried, given: Term) -> Term:
         assert cell.place is not None
         place = Location(*cell.place, cell.dtype, self.start.line)
-        return self.log.read(place, given, self.log.entries)
+        return self._earlier.read(place, given, self._earlier.entries)
 
-    def _value_before(self, cell: Carried) -> Term:
-        """An element that no earlier pass writes holds what it did before the loop."""
-        if any(self._clashes(write, cell) for write in self.writes):
+    def _in_memory(self, cell: Carried) -> Term | None:
+        if cell not in self.start.cells.values():
+            return None
+        if cell not in self._before and (found := self._forward(cell)):
+            self._before[cell] = found
+        return self._before.get(cell) or self.value(cell, Span.BEFORE)
+
+    def _forward(self, cell: Carried) -> Term | None:
+        """An element that no earlier pass writes holds what it did before the loop. One that the
+        last passes have stored becomes a cell, and then it gives None."""
+        assert cell.place is not None
+        k, given, memory = self.counter, indices.common(cell.guards), cell.place[0]
+        if not any(self._clashes(write, cell) for write in self.writes):
+            return self._outside(cell, given)
+        held = forwarding.before_pass(
+            self._earlier,
+            k,
+            [write for write in self.writes if write.memory is memory],
+            Location(*cell.place, cell.dtype, self.start.line),
+            given,
+            self.any_thread and memory.space != "local",
+        )
+        if held is None:
             return Unknown(cell.dtype, cell.error)
-        return self._outside(cell, indices.common(cell.guards))
+        at_first = values.substitution({k: number(0)})
+        later = facts.simplify(held, both(given, indices.at_least(of(k), 1)))
+        end = values.substitute(later, {k: indices.plus(of(k), 1)})
+        self.cells[cell] = Cell(at_first(held), end, TRUE, at_first(given))
+        if cell.term in data_in(end):
+            self.ends[end] = cell
+        return None
 
     def close(self) -> None:
         """Puts the loop's writes back in the log, as they stand once it has ended."""
         k, sums = self.counter, {}
+        self.runs = next((x.runs for x in self.cells.values()), indices.at_least(self.last, of(k)))
+        self.ends |= {x.end: cell for cell, x in self.cells.items() if mentions(x.end, cell)}
+        self.writes = list(map(self._with_own_cell, self.writes))
         for write in self.writes:
             cell = self.start.cells.get((write.memory, write.address, write.value.dtype))
             if (
@@ -231,9 +118,9 @@ class Recurrences:
             ):
                 steady = both(*(part for part in conjuncts(write.guard) if k not in part.free))
                 varying = both(*(part for part in conjuncts(write.guard) if k in part.free))
-                if _mentions(write.value, cell):
-                    initial = self._outside(cell, indices.common([steady, *cell.guards]))
-                    self.cells[cell] = Cell(initial, write.value, varying)
+                if cell.term in data_in(write.value) and self._accumulate(
+                    write, cell, steady, varying
+                ):
                     sums[write] = cell, steady
         closed = []
         for write in self.writes:
@@ -264,8 +151,52 @@ class Recurrences:
                 if self._earlier_touches(write, earlier.address, size, earlier.guard):
                     lost = Unknown(write.value.dtype, self.start.error)
                     closed[position] = write._replace(value=lost, counters=(*write.counters, k))
-        for write in closed:
+        for write in (*closed, *self._last_buffers()):
             self.log.add(write)
+
+    def _with_own_cell(self, write: Write) -> Write:
+        """An element that one inner loop reads and the next one stores is still one cell."""
+        place = Location(write.memory, write.address, write.value.dtype, write.line)
+        if not write.counters or self.counter in write.address.free or write.operator:
+            return write
+        aliases = [
+            x
+            for x in data_in(write.value)
+            if isinstance(x, Recurrent)
+            and x.cell.place
+            and self.start.cells.get((write.memory, x.cell.place[1], place.dtype)) is x.cell
+            and x.cell.place[1] is not write.address
+            and x.moved(x.cell.place[1]) is write.address
+        ]
+        if not aliases:
+            return write
+        own = self.log.carried(self.start, place, write.guard)
+        return write._replace(value=values.replace(write.value, dict.fromkeys(aliases, own)))
+
+    def _accumulate(self, write: Write, cell: Carried, steady: Term, varying: Term) -> bool:
+        """Makes a cell of the element that `write` updates, as if it were a variable."""
+        end, given, size = write.value, steady, cell.dtype.itemsize
+        for guard in dict.fromkeys(cell.guards):
+            if not facts.implies(guard, steady):  # it is also read where it is not updated
+                idle = both(guard, indices.negation(steady))
+                is_hidden = not steady.free.intersection(write.counters) <= set(cell.variables)
+                if is_hidden or self._earlier_touches(write, write.address, size, idle):
+                    return False
+                end, given = values.select(steady, write.value, cell.term), TRUE
+        initial = self._outside(cell, indices.common([steady, *cell.guards]))
+        self.cells[cell] = Cell(initial, end, varying, given)
+        return True
+
+    def _last_buffers(self) -> Iterator[Write]:
+        """Of buffers that are filled in turn, it gives the writes of the last round."""
+        k = self.counter
+        for memory in dict.fromkeys(x.memory for x in self.writes if x.memory.space != "global"):
+            own = [write for write in self.writes if write.memory is memory]
+            count = max(forwarding.period(x.address, k) or 0 for x in own)
+            for back in () if any(write.operator for write in own) else reversed(range(count)):
+                for write in own:
+                    done = write._replace(value=self.resolved(write.value))
+                    yield forwarding.in_pass(done, k, indices.minus(self.last, back))
 
     def _owns(self, write: Write, cell: Carried) -> bool:
         """Whether each element that `write` updates is changed by it alone, in one thread."""
@@ -287,45 +218,3 @@ class Recurrences:
             if facts.implies(write.guard, guard := indices.settle(guard)):
                 return write._replace(guard=guard, value=at_last(value))
         return write._replace(value=value, counters=(*write.counters, k))
-
-
-def _closed_form(
-    operator: str, initial: Term, counters: list[Term], runs: Term, step: Term
-) -> Term:
-    dtype = step.dtype
-    if operator == "multiply" and values.is_float(dtype) and dtype != FLOAT64:
-        # No part of a sum of logarithms leaves the range, whatever the order.
-        one = values.constant(1, dtype)
-        size = values.apply(
-            "log", FLOAT64, values.apply("fabs", FLOAT64, values.cast(step, FLOAT64))
-        )
-        sign = values.reduce(operator, counters, runs, values.apply("copysign", dtype, one, step))
-        whole = values.apply("exp", FLOAT64, values.reduce("add", counters, runs, size))
-        factors = values.cast(initial, FLOAT64), values.cast(sign, FLOAT64), whole
-        return values.cast(values.combine(operator, factors, FLOAT64), dtype)
-    total = values.reduce(operator, counters, runs, step)
-    is_from_zero = operator == "add" and values.is_float(dtype) and values.value_of(initial) == 0
-    count = volume(total.variables if values.is_reduction(total, operator) else counters)
-    if is_from_zero and not assumptions.is_worthwhile(count - values.SHORT - 1):
-        return values.apply(operator, dtype, initial, total)  # a start of 0 turns -0 into +0
-    return values.combine(operator, (initial, total), dtype)
-
-
-def _flag(start: Term, end: Term, k: Term) -> tuple[Term, Term] | None:
-    """When a pass sets the variable, and to what, if that is always the same."""
-    others = [part for part in end.args if part is not start]
-    if isinstance(end, Or | And) and start in end.args:
-        is_any = isinstance(end, Or)
-        found = (
-            indices.either(*(x if is_any else indices.negation(x) for x in others)),
-            values.constant(is_any, BOOL),
-        )
-    elif isinstance(end, Select) and start in end.args[1:] and len(others) == 2:
-        found = others[0] if end.args[2] is start else indices.negation(others[0]), others[1]
-    else:
-        return None
-    return None if k in found[1].free or start in subterms(found) else found
-
-
-def _mentions(term: Term, cell: Carried) -> bool:
-    return cell.term in subterms([term], lambda part: not part.is_index)

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from blasify.arrays.views import view
-from blasify.lift.analysis.recurrences import NAN_NOTE, PRODUCT_NOTE
+from blasify.lift.analysis.recurrences import SPECIAL_VALUE_NOTES
 from blasify.lift.calls.model import Correlate, Fft
 from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import magnitudes
@@ -106,7 +106,7 @@ def trials_of(rewrite: Rewrite) -> list[Trial]:
     """Positive data suits logarithms and roots. Sparse whole numbers give sums of exactly 0."""
     found = [Trial("signed"), Trial("positive"), Trial("sparse")]
     # These are the differences that `explain` declares, and that special values would show.
-    is_declared = rewrite.calls.has(Correlate, Fft) or not {NAN_NOTE, PRODUCT_NOTE}.isdisjoint(
+    is_declared = rewrite.calls.has(Correlate, Fft) or not SPECIAL_VALUE_NOTES.isdisjoint(
         rewrite.notes
     )
     found += [] if is_declared else [Trial("special")]

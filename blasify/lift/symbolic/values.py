@@ -64,7 +64,7 @@ def typed(term: Term, dtype: DType) -> Term:
     return Index(dtype, term) if value is None else constant(value, dtype)
 
 
-def _holds(wide: DType, narrow: DType) -> bool:
+def holds(wide: DType, narrow: DType) -> bool:
     """Whether every value of `narrow` is a value of `wide`."""
     if is_float(wide):
         return narrow == BOOL or narrow.itemsize < wide.itemsize
@@ -80,7 +80,7 @@ def cast(term: Term, dtype: DType) -> Term:
         is_narrowed = is_float(term.dtype) and dtype.kind in "iu"
         if not is_narrowed or np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
             return constant(value, dtype)
-    if term.op == "cast" and _holds(term.dtype, (inner := term.args[0]).dtype):
+    if term.op == "cast" and holds(term.dtype, (inner := term.args[0]).dtype):
         # The step between counts: a NaN gives another integer from a double than from a float,
         # and a float may flush a subnormal bfloat16.
         has_edge = is_float(term.dtype) and (dtype.kind in "iu" or inner.dtype == dtypes.BFLOAT16)
@@ -90,7 +90,7 @@ def cast(term: Term, dtype: DType) -> Term:
             if is_same_kind or dtype == inner.dtype
             else Apply(dtype, "cast", (term,))
         )
-    picks = term.op in ("maximum", "minimum", "fmax", "fmin") and _holds(term.dtype, dtype)
+    picks = term.op in ("maximum", "minimum", "fmax", "fmin") and holds(term.dtype, dtype)
     if picks and all(a.op == "cast" and a.args[0].dtype == dtype for a in term.args):
         return apply(term.op, dtype, *(a.args[0] for a in term.args))
     return Apply(dtype, "cast", (term,))
@@ -300,3 +300,8 @@ def rewriting(rule: Callable[[Term], Term | None]) -> Callable[[Term], Term]:
         return done[term]
 
     return change
+
+
+def replace(term: Term, changes: Mapping[Term, Term]) -> Term:
+    """Gives `term` with other values in place of some."""
+    return rewriting(lambda part: changes.get(part))(term)
