@@ -14,8 +14,10 @@ from blasify.lift.analysis.idioms import (
     delay,
     latch,
     linear,
+    peeling,
     reduction,
 )
+from blasify.lift.analysis.idioms import extremum as extrema
 from blasify.lift.analysis.idioms.loop import MOST_UNROLLED as MOST_UNROLLED
 from blasify.lift.analysis.idioms.loop import Cell as Cell
 from blasify.lift.analysis.idioms.loop import Idiom, Loop, Span, data_in, mentions
@@ -30,6 +32,9 @@ from blasify.lift.symbolic.terms import Term, Unknown
 SPECIAL_VALUE_NOTES = frozenset((NAN_NOTE, PRODUCT_NOTE))
 _IDIOMS: tuple[Idiom, ...] = (
     reduction.closed_form,
+    extrema.closed_form,
+    extrema.payload,
+    peeling.closed_form,
     latch.closed_form,
     delay.closed_form,
     linear.closed_form,
