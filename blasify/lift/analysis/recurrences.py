@@ -11,11 +11,14 @@ from collections.abc import Callable, Iterator
 from blasify.lift.analysis import forwarding
 from blasify.lift.analysis.dataflow import Carried, Location, Log, LoopStart, Recurrent, Write
 from blasify.lift.analysis.idioms import (
+    compensated,
     delay,
     latch,
     linear,
     peeling,
     reduction,
+    softmax,
+    welford,
 )
 from blasify.lift.analysis.idioms import extremum as extrema
 from blasify.lift.analysis.idioms.loop import MOST_UNROLLED as MOST_UNROLLED
@@ -29,11 +32,16 @@ from blasify.lift.symbolic.indices import TRUE, both, conjuncts, copies, number,
 from blasify.lift.symbolic.terms import Term, Unknown
 
 # With any of these, NaNs and infinities may give other results than in the loop.
-SPECIAL_VALUE_NOTES = frozenset((NAN_NOTE, PRODUCT_NOTE))
+SPECIAL_VALUE_NOTES = frozenset(
+    (NAN_NOTE, PRODUCT_NOTE, compensated.NOTE, softmax.NOTE, welford.NOTE)
+)
 _IDIOMS: tuple[Idiom, ...] = (
+    compensated.closed_form,
+    welford.closed_form,
     reduction.closed_form,
     extrema.closed_form,
     extrema.payload,
+    softmax.closed_form,
     peeling.closed_form,
     latch.closed_form,
     delay.closed_form,
