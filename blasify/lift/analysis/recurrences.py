@@ -8,7 +8,7 @@ start. The first of `idioms` that knows that recurrence gives its value after th
 
 from collections.abc import Callable, Iterator
 
-from blasify.lift.analysis import forwarding
+from blasify.lift.analysis import forwarding, triangular
 from blasify.lift.analysis.dataflow import Carried, Location, Log, LoopStart, Recurrent, Write
 from blasify.lift.analysis.idioms import (
     compensated,
@@ -33,7 +33,7 @@ from blasify.lift.symbolic.terms import Term, Unknown
 
 # With any of these, NaNs and infinities may give other results than in the loop.
 SPECIAL_VALUE_NOTES = frozenset(
-    (NAN_NOTE, PRODUCT_NOTE, compensated.NOTE, softmax.NOTE, welford.NOTE)
+    (NAN_NOTE, PRODUCT_NOTE, compensated.NOTE, softmax.NOTE, welford.NOTE, triangular.NOTE)
 )
 _IDIOMS: tuple[Idiom, ...] = (
     compensated.closed_form,
@@ -60,14 +60,15 @@ class Recurrences(Loop):
         position = log.entries.index(start)
         self.writes = [entry for entry in log.entries[position:] if isinstance(entry, Write)]
         del log.entries[position:]
-        self._earlier = Log(log.threads)  # as it stands where the loop starts
-        self._earlier.entries, self._earlier.epoch = list(log.entries), log.epoch
+        self.earlier = Log(log.threads)  # as it stands where the loop starts
+        self.earlier.entries, self.earlier.epoch = list(log.entries), log.epoch
         self._before: dict[Carried, Term] = {}
 
     def after(self, cell: Carried) -> Term:
         return self.value(cell, Span.ALL)
 
-    def _clashes(self, write: Write, cell: Carried) -> bool:
+    def clashes(self, write: Write, cell: Carried) -> bool:
+        """Whether `write` may have changed the cell's element in an earlier pass."""
         assert cell.place is not None
         return write.memory is cell.place[0] and any(
             self._earlier_touches(write, cell.place[1], cell.dtype.itemsize, guard)
@@ -81,7 +82,7 @@ class Recurrences(Loop):
     def _outside(self, cell: Carried, given: Term) -> Term:
         assert cell.place is not None
         place = Location(*cell.place, cell.dtype, self.start.line)
-        return self._earlier.read(place, given, self._earlier.entries)
+        return self.earlier.read(place, given, self.earlier.entries)
 
     def _in_memory(self, cell: Carried) -> Term | None:
         if cell not in self.start.cells.values():
@@ -95,10 +96,10 @@ class Recurrences(Loop):
         last passes have stored becomes a cell, and then it gives None."""
         assert cell.place is not None
         k, given, memory = self.counter, indices.common(cell.guards), cell.place[0]
-        if not any(self._clashes(write, cell) for write in self.writes):
+        if not any(self.clashes(write, cell) for write in self.writes):
             return self._outside(cell, given)
         held = forwarding.before_pass(
-            self._earlier,
+            self.earlier,
             k,
             [write for write in self.writes if write.memory is memory],
             Location(*cell.place, cell.dtype, self.start.line),
@@ -119,6 +120,7 @@ class Recurrences(Loop):
         """Puts the loop's writes back in the log, as they stand once it has ended."""
         k, sums = self.counter, {}
         self.runs = next((x.runs for x in self.cells.values()), indices.at_least(self.last, of(k)))
+        triangular.solve(self)
         self.ends |= {x.end: cell for cell, x in self.cells.items() if mentions(x.end, cell)}
         self.writes = list(map(self._with_own_cell, self.writes))
         for write in self.writes:
@@ -213,7 +215,7 @@ class Recurrences(Loop):
 
     def _owns(self, write: Write, cell: Carried) -> bool:
         """Whether each element that `write` updates is changed by it alone, in one thread."""
-        if any(other is not write and self._clashes(other, cell) for other in self.writes):
+        if any(other is not write and self.clashes(other, cell) for other in self.writes):
             return False
         own = [*write.counters]
         own += self.log.threads.within if self.any_thread and write.memory.space != "local" else ()

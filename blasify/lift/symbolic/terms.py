@@ -73,7 +73,7 @@ class Term(metaclass=_Interned):
             has_choice |= argument.has_choice
             has_sizes |= argument.has_sizes
             depth = max(depth, argument.depth)
-        bound = self.variables if isinstance(self, Reduce) else ()
+        bound = self.variables if isinstance(self, Reduce | System) else ()
         self.free: frozenset[Term] = free.difference(bound) if bound else free
         self.is_index: bool = is_index  # it depends on no data
         self.has_choice: bool = has_choice  # a known condition might simplify it
@@ -249,6 +249,28 @@ class Reduce(Term):
     guard: Term
     body: Term
     variables: tuple[Term, ...]
+
+
+class System(Term):
+    """The equations sum(`matrix` * x[column] for column) = `right`, one for each row.
+
+    Only one triangle of `matrix` has a meaning, and with `is_unit` its diagonal is taken as 1.
+    """
+
+    dtype: DType
+    is_lower: bool
+    is_unit: bool
+    matrix: Term
+    right: Term
+    variables: tuple[Term, ...]  # the row and the column, which have one extent
+
+
+class Solved(Term):
+    """An element of the solution x of a system."""
+
+    dtype: DType
+    system: System
+    position: Term
 
 
 class Apply(Term):

@@ -21,6 +21,7 @@ from blasify.lift.symbolic.terms import (
     Pointer,
     Reduce,
     Select,
+    System,
     Term,
     Unknown,
     volume,
@@ -271,7 +272,7 @@ def substitution(changes: Mapping[Term, Term]) -> Callable[[Term], Term]:
         if keys.isdisjoint(term.free):
             return term
         if term not in done:
-            if isinstance(term, Reduce) and not keys.isdisjoint(term.variables):
+            if isinstance(term, Reduce | System) and not keys.isdisjoint(term.variables):
                 done[term] = substitution({v: changes[v] for v in keys & term.free})(term)
             else:
                 done[term] = rebuild(term, [change(argument) for argument in term.args])

@@ -3,7 +3,7 @@
     s * exp(m - x) + 1    ->    s * e^m * e^-x + 1
 
 It is a sum of monomials with rational coefficients and powers. It only recognises: the numbers of
-a rewrite come from the source's own terms.
+a rewrite come from the source's own terms, which `linear_part` and `constant_part` take apart.
 """
 
 import math
@@ -200,3 +200,50 @@ def as_term(polynomial: Polynomial, like: Term) -> Term | None:
         part = values.cast(factor, like.dtype)
         parts.append(part if a > 0 else values.apply("negative", like.dtype, part))
     return values.combine("add", parts, like.dtype)
+
+
+def constant_part(term: Term, s: Term) -> Term | None:
+    """Gives b, of a * s + b."""
+    return _part(term, s, False)
+
+
+def linear_part(term: Term, s: Term) -> Term | None:
+    """Gives a * s, of a * s + b."""
+    return _part(term, s, True)
+
+
+def _part(term: Term, s: Term, is_kept: bool) -> Term | None:
+    dtype, op, zero = term.dtype, term.op, values.constant(0, term.dtype)
+    uses = [s in data_in(argument) for argument in term.args]
+    if term is s or not any(uses):
+        return term if (term is s) == is_kept else zero
+    if dtype not in (FLOAT32, FLOAT64):
+        return None
+    if op == "fma":
+        product = values.apply("multiply", dtype, *term.args[:2])
+        return _part(values.apply("add", dtype, product, term.args[2]), s, is_kept)
+    if op == "subtract":
+        negated = values.apply("negative", dtype, term.args[1])
+        return _part(values.apply("add", dtype, term.args[0], negated), s, is_kept)
+    if op == "add" or (isinstance(term, Select) and not uses[0]):
+        a, b = (_part(side, s, is_kept) for side in term.args[-2:])
+        if a is None or b is None:
+            return None
+        return values.combine(op, (a, b), dtype) if op else values.select(term.args[0], a, b)
+    if (
+        op in ("cast", "negative", "multiply", "divide")
+        and sum(uses) == 1
+        and uses[0] >= (op == "divide")
+    ):
+        inner = _part(term.args[place := uses.index(True)], s, is_kept)
+        return inner and _scaled(term, place, inner)
+    return None
+
+
+def _scaled(term: Term, place: int, inner: Term) -> Term:
+    """Gives `term` with `inner` for one operand. Where that is 0, so is the whole."""
+    if values.value_of(inner) == 0:
+        return values.constant(0, term.dtype)
+    if isinstance(inner, Select) and 0 in map(values.value_of, inner.args[1:]):
+        return values.select(inner.condition, *(_scaled(term, place, x) for x in inner.args[1:]))
+    return values.rebuild(term, [*term.args[:place], inner, *term.args[place + 1 :]])

@@ -16,7 +16,9 @@ from blasify.lift.analysis.idioms.algebra import (
     Exponential,
     Polynomial,
     TooLarge,
+    constant_part,
     exponential,
+    linear_part,
     number,
     symbol,
 )
@@ -24,7 +26,7 @@ from blasify.lift.analysis.idioms.loop import Loop, Span, data_in, mentions
 from blasify.lift.analysis.idioms.ordering import Extremum, Order
 from blasify.lift.symbolic import facts, values
 from blasify.lift.symbolic.indices import both
-from blasify.lift.symbolic.terms import Select, Term, Unknown
+from blasify.lift.symbolic.terms import Term, Unknown
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64
 
 NOTE = (
@@ -97,7 +99,7 @@ class _Rescaled:
             return None
 
         top = loop.value(self.top.carried, Span.ALL)
-        step = _without(worse, s)
+        step = constant_part(worse, s)
         if step is None or isinstance(top, Unknown):
             return None
         # A block's own maximum cancels, and without it the sum over the block joins this one.
@@ -127,7 +129,7 @@ class _Rescaled:
         initials = {cell.term: loop.cells[cell].initial for cell in self.cells}
         first = initials[self.s]
         if all(values.value_of(initials[x.term]) != 0 for x in self.cells if x.term is not self.m):
-            if (kept := _only(better, self.s)) is None:
+            if (kept := linear_part(better, self.s)) is None:
                 return None
             scaled = values.replace(kept, initials | {self.x: top})
             if loop.counter in scaled.free:
@@ -142,44 +144,6 @@ class _Rescaled:
         divisor = values.cast(loop.value(self.divisor, Span.ALL), dtype)
         quotient = values.apply("divide", dtype, total, divisor)
         return values.select(loop.ever(self.top.when), quotient, first)
-
-
-def _without(term: Term, s: Term) -> Term | None:
-    """Gives b, of a * s + b."""
-    return _part(term, s, False)
-
-
-def _only(term: Term, s: Term) -> Term | None:
-    """Gives a * s, of a * s + b."""
-    return _part(term, s, True)
-
-
-def _part(term: Term, s: Term, is_kept: bool) -> Term | None:
-    dtype, op, zero = term.dtype, term.op, values.constant(0, term.dtype)
-    uses = [s in data_in(argument) for argument in term.args]
-    if term is s or not any(uses):
-        return term if (term is s) == is_kept else zero
-    if op == "fma":
-        product = values.apply("multiply", dtype, *term.args[:2])
-        return _part(values.apply("add", dtype, product, term.args[2]), s, is_kept)
-    if op == "subtract":
-        negated = values.apply("negative", dtype, term.args[1])
-        return _part(values.apply("add", dtype, term.args[0], negated), s, is_kept)
-    if op == "add" or (isinstance(term, Select) and not uses[0]):
-        a, b = (_part(side, s, is_kept) for side in term.args[-2:])
-        if a is None or b is None:
-            return None
-        return values.combine(op, (a, b), dtype) if op else values.select(term.args[0], a, b)
-    if (
-        op in ("cast", "negative", "multiply", "divide")
-        and sum(uses) == 1
-        and uses[0] >= (op == "divide")
-    ):
-        if (inner := _part(term.args[uses.index(True)], s, is_kept)) is None:
-            return None
-        args = [inner if is_used else x for x, is_used in zip(term.args, uses, strict=True)]
-        return zero if values.value_of(inner) == 0 else values.rebuild(term, args)
-    return None
 
 
 def _drop_ones(term: Term, expand: Expansion) -> Term:
