@@ -265,6 +265,8 @@ def _reroll(assignments: list[Assignment], is_whole: IsWhole) -> Iterator[Assign
 
 def _abut(assignments: list[Assignment]) -> list[Assignment]:
     for a, b in itertools.permutations(assignments, 2):
+        if _gathers(a) and not _gathers(b):
+            continue  # a clamped edge's formula holds for the middle too, but is far slower
         for axis, weight in coefficients(a.address).items() if a.memory is b.memory else ():
             more, left = sizes.divide(volume(b.axes) * extent(axis), volume(a.axes))
             gap = indices.offset(b.address) - indices.offset(a.address)
@@ -275,6 +277,11 @@ def _abut(assignments: list[Assignment]) -> list[Assignment]:
                 whole = _stretch(a, axis, start, extent(axis) + more)
                 return _abut([whole if s is a else s for s in assignments if s is not b])
     return assignments
+
+
+def _gathers(assignment: Assignment) -> bool:
+    addresses = (load.address for load in terms.find([assignment.value], Load))
+    return any(not isinstance(atom, Variable) for x in addresses for atom in x.args)
 
 
 def _stretch(assignment: Assignment, axis: Term, first: Size, count: Size) -> Assignment:
