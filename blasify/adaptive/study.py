@@ -20,9 +20,8 @@ from blasify.adaptive.tallies import Meter
 from blasify.adaptive.worker import Findings, Job, Worker
 from blasify.lift import ir
 from blasify.lift.calls.runner import Binder, Runner
-from blasify.lift.calls.scheduling import Rewrite
+from blasify.lift.calls.scheduling import Rewrite, effect_for
 from blasify.lift.check import checking, trials
-from blasify.lift.effects.assignments import effect_of
 from blasify.lift.launch import placement
 from blasify.lift.launch.arguments import values_of
 from blasify.lift.launch.placement import Arguments
@@ -154,7 +153,7 @@ class Study:
     def _check(self, found: Findings) -> None:
         given, lowered = self._given, self._lowered
         with ANALYSING, terms.scope():
-            effect = effect_of(self._kernel, given.launch)
+            effect = effect_for(self._kernel, given.launch)
             rewrite = Rewrite(
                 self._kernel, given.launch, effect, found.calls, found.notes, found.work
             )

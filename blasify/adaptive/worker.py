@@ -19,7 +19,7 @@ from blasify import backends
 from blasify.arrays import numpy_kind
 from blasify.errors import CannotRewrite
 from blasify.steps import LibraryStep, Plan
-from blasify.steps.products import Gemm, Syrk
+from blasify.steps.products import Gemm, Syrk, Trsm
 from blasify.steps.transforms import Fft, FusedFilter
 from blasify.target import Target
 
@@ -85,16 +85,8 @@ def analyse(job: Job) -> Findings:
 
 def routines(calls: "Calls", plans: Sequence[Plan]) -> str:
     """Names the operations that the calls are, and the libraries that their plans use."""
-    from blasify.lift.calls import model
-
-    names = {model.Einsum: "einsum", model.Correlate: "pulse_compress", model.Fft: "fft"}
-    used = [
-        ("fused" if call.reduced or call.outs[1:] else "elementwise")
-        if isinstance(call, model.Pass)
-        else names.get(type(call), "take")
-        for call in calls.calls
-    ]
-    libraries = {Gemm: "cuBLAS", Syrk: "cuBLAS", Fft: "cuFFT", FusedFilter: "cuFFTDx"}
+    used = [call.operation for call in calls.calls]
+    libraries = dict.fromkeys((Gemm, Syrk, Trsm), "cuBLAS") | {Fft: "cuFFT", FusedFilter: "cuFFTDx"}
     steps = [step for plan in plans for step in plan.steps]
     by = dict.fromkeys(libraries[type(step)] for step in steps if type(step) in libraries)
     return (", ".join(dict.fromkeys(used)) or "no call") + f" ({', '.join(by)})" * bool(by)

@@ -20,10 +20,9 @@ from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds
 from blasify.lift.calls.arrangement import Arrangement, AtAddresses
 from blasify.lift.calls.runner import Binder, Run, Runner
-from blasify.lift.calls.scheduling import Rewrite
+from blasify.lift.calls.scheduling import Rewrite, effect_for
 from blasify.lift.check import checking, trials
 from blasify.lift.check.original import Original
-from blasify.lift.effects.assignments import effect_of
 from blasify.lift.launch import arguments, lent, placement
 from blasify.lift.launch.placement import Arguments, allocation
 from blasify.lift.printers import explanation, module
@@ -223,7 +222,7 @@ class Lowered:
     def _describe(self, found: Proved, given: Arguments) -> Rewrite:
         """Gives its calls, with the formulas of this launch, which only people and timings need."""
         assert isinstance(self.kernel, ir.Kernel)
-        effect = effect_of(self.kernel, given.launch)
+        effect = effect_for(self.kernel, given.launch)
         return Rewrite(self.kernel, given.launch, effect, found.runner.calls, {}, 0)
 
     def _is_set_aside(self, found: Proved, given: Arguments) -> bool:

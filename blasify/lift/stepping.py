@@ -15,9 +15,8 @@ from blasify.lift.analysis import covering
 from blasify.lift.calls import domains
 from blasify.lift.calls.model import Calls
 from blasify.lift.calls.runner import Binder, Run
-from blasify.lift.calls.scheduling import Rewrite, rewrite_for
+from blasify.lift.calls.scheduling import Rewrite, effect_for, rewrite_for
 from blasify.lift.check.original import Original
-from blasify.lift.effects.assignments import effect_of
 from blasify.lift.frontends.time_loops import Pass, TimeLoop
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Buffer, Launch
@@ -152,7 +151,7 @@ class Stepping:
         for number, (one, phases) in enumerate(zip(self._loop.passes, self._phases, strict=True)):
             kernel, launch, (runner, checked, hazards, _) = phases[0]
             with terms.scope():
-                rewrite = Rewrite(kernel, launch, effect_of(kernel, launch), runner.calls, {}, 0)
+                rewrite = Rewrite(kernel, launch, effect_for(kernel, launch), runner.calls, {}, 0)
                 steps = list(self._binder(phases[0]).describe())
                 parts = explanation.sections(rewrite, steps, checked, hazards)
             title = f"Pass {number + 1}, {one.when} the loop"

@@ -12,6 +12,8 @@ A request is a pose, a route or None, and the pose's settings:
     (pose_einsum, route, subscripts, the number of factors, epilogue or None, "highest")
     (pose_replica, route, axis, transpose or None, epilogue or None, mode, has_window, normalize)
     (pose_spectrum, route, axis, transpose or None, epilogue or None)
+    (pose_correlation, route, mode, None, epilogue or None)
+    (pose_triangular, route, "N", lower, unit_diagonal)
 
 `problems.formula` describes formulas. An epilogue's operands are numbered after those of the
 operation itself.
@@ -31,12 +33,15 @@ from blasify.arrays.kind import Spec
 from blasify.operations.aliasing import DISJOINT, UNKNOWN
 from blasify.operations.call import posed
 from blasify.operations.contraction import pose_einsum
+from blasify.operations.correlation import pose_correlation
 from blasify.operations.dispatch import DEFAULT
 from blasify.operations.filtering import pose_replica, pose_spectrum
 from blasify.operations.fused import pose_fused
 from blasify.operations.maps import pose_map
 from blasify.operations.request import Request
 from blasify.operations.resizing import MapClass
+from blasify.operations.transforms import pose_transform
+from blasify.operations.triangular import pose_triangular
 from blasify.planning import planner
 from blasify.problems.problem import Problem
 from blasify.steps import Plan
@@ -47,11 +52,14 @@ __all__ = [
     "MapClass",
     "map_class",
     "plan_of",
+    "pose_correlation",
     "pose_einsum",
     "pose_fused",
     "pose_map",
     "pose_replica",
     "pose_spectrum",
+    "pose_transform",
+    "pose_triangular",
     "prepare",
     "problem_of",
 ]

@@ -47,11 +47,12 @@ def test_kernel(name, library, rng):
     assert OUTCOMES[name] != "refused", "it is understood now"
     assert_buffers(after, args, expected)
     if library == "numpy":
-        assert_kept(name, kernel, (grid, block, args, case.shared_bytes), after, rng)
+        call = grid, block, args, case.shared_bytes
+        assert OUTCOMES[name] == kept_outcome(kernel, call, after, rng)
 
 
-def assert_kept(name, kernel, call, after, rng):
-    """Its module does what the runner did, and at other sizes is right or raises."""
+def kept_outcome(kernel, call, after, rng):
+    """Asserts that its module does what the runner did, and at other sizes is right or raises."""
     text = kernel.to_python(*call)
     exec(text, module := {})
     function, kept = module[kernel.name.split("<")[0].split("::")[-1]], copy.deepcopy(call[2])
@@ -75,8 +76,8 @@ def assert_kept(name, kernel, call, after, rng):
         assert_buffers(kept, other[2], wanted)
     sizes = "other sizes" if any(served) else "one size" if served else "no other launch"
     sizes = sizes if other_sizes.integers_of(launch) else "no sizes"
-    count = len(re.findall(r"\bout=|np.fft.fft", text))
-    assert OUTCOMES[name] == f"{count} calls, {sizes}"
+    count = len(re.findall(r"\bout=", text))
+    return f"{count} calls, {sizes}"
 
 
 def test_most_kept_modules_serve_other_sizes():

@@ -125,7 +125,7 @@ def test_it_is_used_where_noise_stays_noise(result):
 def test_the_same_holds_for_a_dft(result, is_transform, rng):
     body = "float re = 0, im = 0, c, s; for (int t = 0; t < n; t++) { sincospif(2.f * i * t / n, &s, &c); re += x[t] * c; im -= x[t] * s; }"
     text = line_kernel(f"{body} y[i] = {result};").to_python(1, 32, [*floats(rng, 32, 32), 32])
-    assert ("np.fft.fft" in text) == is_transform
+    assert ("blasify.fft" in text) == is_transform
 
 
 def refused_by_check(kind):

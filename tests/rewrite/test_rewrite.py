@@ -359,7 +359,7 @@ def test_only_a_true_dft_becomes_an_fft(turn, is_transform, rng):
     args = [*floats(rng, 24, 24), 24]
     angles = float(turn[:-1]) * np.outer(np.arange(24), np.arange(24)) / 24
     assert_buffers(launched(kernel, 1, 24, args), args, {1: np.sin(angles) @ args[0]})
-    assert ("np.fft.fft" in kernel.to_python(1, 24, args)) == is_transform
+    assert ("blasify.fft" in kernel.to_python(1, 24, args)) == is_transform
 
 
 def test_a_running_sum_is_refused_where_it_would_be_quadratic():

@@ -1,14 +1,16 @@
 """Collects calls and temporaries, and turns the leaves of terms into windows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.calls import formulas
+from blasify.lift.calls import formulas, sliding
 from blasify.lift.calls.model import (
     Array,
     Call,
@@ -28,7 +30,7 @@ from blasify.lift.calls.model import (
 )
 from blasify.lift.effects.assignments import may_meet
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import assumptions, indices, values
+from blasify.lift.symbolic import assumptions, indices, sizes, values
 from blasify.lift.symbolic.assumptions import example, proves, quotient
 from blasify.lift.symbolic.indices import coefficients, of, offset, ranked
 from blasify.lift.symbolic.sizes import Size
@@ -53,10 +55,49 @@ from blasify.lift.symbolic.terms import (
 )
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
+from blasify.problems.layout import ceil_div
 
 _LEAST_ROOM = 1 << 30
 
 Axes = Sequence[Term | None]  # None is an axis of extent 1
+
+
+class NoRoom(CannotRewrite):
+    """A temporary along `axes` is too large, and would have room in so many `parts`."""
+
+    axes: Sequence[Term]
+    parts: int
+
+
+class Destination(NamedTuple):
+    """`root` goes to `target`. In it, `total` stands for the result of a routine."""
+
+    target: Term
+    root: Term
+    total: Term
+
+    def given(self, value: Term) -> "Destination":
+        """The same, where the total is `value`, a function of `result_of` some type."""
+        root = replaced(self.root, self.total, value)
+        return Destination(self.target, root, next(x for x in find([value], Stored) if x.array < 0))
+
+    def flipped(self, axes: Iterable[Term]) -> "Destination":
+        flip = flipping(axes)
+        return Destination(flip(self.target), flip(self.root), self.total)
+
+
+def replaced(root: Term, old: Term, new: Term) -> Term:
+    return values.rewriting({old: new}.get)(root)
+
+
+def result_of(dtype: DType) -> Term:
+    """Stands for what a routine hands to its epilogue."""
+    return Stored(dtype, -1, indices.number(0))
+
+
+def flipping(variables: Iterable[Term]) -> Callable[[Term], Term]:
+    """Gives a substitution that makes each variable run backwards."""
+    return values.substitution({v: indices.linear([(-1, v)], v.high) for v in variables})
 
 
 def holder(launch: Launch, term: Load | Current, is_masked: bool = False) -> tuple[int, bool]:
@@ -83,11 +124,22 @@ class Builder:
         self.kernel, self.launch = kernel, launch
         self.calls, self._temporaries = list[Call](), list[Temporary]()
         self._snapshots: dict[int, int] = {}
+        self._free: list[int] = []
+        self._taken: list[int] | None = None
         self.work: Size = 0  # the elements that calls other than products and transforms go through
 
     def has_room(self, nbytes: Size) -> bool:
-        most = _LEAST_ROOM, 4 * sum(map(self.launch.nbytes, self.launch.buffers))
-        return not assumptions.is_worthwhile(*(nbytes - 1 - limit for limit in most))
+        return not assumptions.is_worthwhile(*(nbytes - 1 - limit for limit in self._limits()))
+
+    def _limits(self) -> tuple[Size, Size]:
+        return _LEAST_ROOM, 4 * sum(map(self.launch.nbytes, self.launch.buffers))
+
+    @contextmanager
+    def scratch(self) -> Iterator[None]:
+        """The temporaries that are taken inside are free for the next such stretch of calls."""
+        self._taken = taken = list[int]()
+        yield
+        self._free, self._taken = sorted([*self._free, *taken]), None
 
     def finish(self) -> Calls:
         parameters: list[Array | Value] = []
@@ -115,16 +167,28 @@ class Builder:
 
     def allocate(self, name: str, dtype: DType, shape: Shape) -> Window:
         """Gives the whole of a new temporary."""
-        self._temporaries.append(Temporary(name, dtype, shape))
-        number = len(self.kernel.parameters) + len(self._temporaries) - 1
-        return Window(dtype, number, shape, dense_strides(shape))
+        for number in self._free if self._taken is not None else ():
+            old = self._temporaries[number]
+            spare = sizes.product(old.shape) - sizes.product(shape)
+            if (old.name, old.dtype) == (name, dtype) and assumptions.assume(spare):
+                self._free.remove(number)
+                break
+        else:
+            number = len(self._temporaries)
+            self._temporaries.append(Temporary(name, dtype, shape))
+        if self._taken is not None:
+            self._taken.append(number)
+        return Window(dtype, len(self.kernel.parameters) + number, shape, dense_strides(shape))
 
     def temporary(self, name: str, dtype: DType, axes: Sequence[Term]) -> Stored:
         if not self.has_room(nbytes := volume(axes) * dtype.itemsize):
-            raise CannotRewrite(
+            error = NoRoom(
                 f"as library calls it would need a temporary array of {example(nbytes):,} bytes; "
                 "the limit is 1 GiB, or four times the arguments"
             )
+            most = max(map(example, self._limits()))
+            error.axes, error.parts = axes, ceil_div(example(nbytes), most)
+            raise error
         return stored(self.allocate(name, dtype, extents(axes)).array, dtype, axes)
 
     def snapshot(self, memory: Memory) -> None:
@@ -154,27 +218,35 @@ class Builder:
         is_masked: bool = False,
     ) -> Window:
         """`leaf` over `axes`, for a call that writes `targets`."""
+        if leaf.op == "conjugate":
+            plain = self.window(leaf.args[0], axes, targets)
+            return replace(plain, dtype=dtypes.conjugated(plain.dtype))
         shape = _shape(leaf, axes, is_full)
         if isinstance(leaf, Stored):
-            return Window(
-                leaf.dtype, leaf.array, shape, _strides(leaf.element, axes), offset(leaf.element)
-            )
+            array = self._temporaries[leaf.array - len(self.kernel.parameters)]
+            element = leaf.element
+            margins = element.low, sizes.product(array.shape) - 1 - element.high
+            is_padded = is_masked and not all(map(assumptions.assume, margins))
+            layout = shape, _strides(element, axes), offset(element)
+            return Window(leaf.dtype, leaf.array, *layout, is_padded)
         assert isinstance(leaf, Load | Current)
         (number, is_held), size = holder(self.launch, leaf, is_masked), leaf.dtype.itemsize
         buffer = self.launch.buffers[number]
-        array = self._snapshots.get(number, number) if isinstance(leaf, Load) else number
+        source = self._snapshots.get(number, number) if isinstance(leaf, Load) else number
         place = indices.floor(indices.minus(leaf.address, buffer.start), size)
         if not all(isinstance(atom, Variable) for atom in place.args):
-            whole = Window(leaf.dtype, array, (quotient(self.launch.nbytes(number), size),), (1,))
-            return self.window(self._gather(whole, place), axes, is_full=is_full)
-        is_apart = array != number or not any(
+            whole = Window(leaf.dtype, source, (quotient(self.launch.nbytes(number), size),), (1,))
+            smaller, meanings = sliding.compact(place)
+            gathered = values.substitute(self._gather(whole, smaller), meanings)
+            return self.window(gathered, axes, is_full=is_full)
+        is_apart = source != number or not any(
             isinstance(x, Current)
             and x.memory is leaf.memory
             and (x.address is leaf.address or may_meet(x, leaf, False))
             for x in targets
         )
         layout = shape, _strides(place, axes), indices.offset(place)
-        return Window(leaf.dtype, array, *layout, not is_held, is_apart)
+        return Window(leaf.dtype, source, *layout, not is_held, is_apart)
 
     def _gather(self, source: Window, place: Term) -> Term:
         axes, (count,) = in_order(place.free), source.shape
@@ -212,6 +284,11 @@ class Builder:
                 nodes[leaf] = self.window(leaf, own, targets, is_full, leaf not in certain)
         return formulas.lower(roots, nodes, whole, self.kernel.ftz)
 
+    def epilogue(self, into: "Destination", axes: Sequence[Term]) -> Formula | None:
+        """Gives what follows a routine whose result runs along `axes`, unless that is nothing."""
+        target, root, total = into
+        return None if root is total else self.formula([(target, root)], axes, total=total)
+
     def compute(
         self,
         results: Sequence[tuple[Term, Term]],
@@ -220,6 +297,7 @@ class Builder:
     ) -> None:
         """Adds one pass that stores each value in its target."""
         self.work += volume(axes)
+        results = [part for result in results for part in _in_parts(*result)]
         picks = any(
             x.operator not in ("add", "multiply") for x in find((x for _, x in results), Reduce)
         )
@@ -228,6 +306,17 @@ class Builder:
         outs = (self.target(x, [v if v in x.free else None for v in axes]) for x, _ in results)
         call = Pass(self.formula(results, axes, summed), tuple(outs), len(summed))
         self.calls.append(call)
+
+
+def _in_parts(target: Term, value: Term) -> list[tuple[Term, Term]]:
+    """A complex temporary is made by storing its two parts."""
+    if value.op != "complex":
+        return [(target, value)]
+    assert isinstance(target, Stored)
+    return [
+        (Stored(part.dtype, target.array, indices.linear([(2, target.element)], place)), part)
+        for place, part in enumerate(value.args)
+    ]
 
 
 def _always_read(roots: Sequence[Term]) -> list[Term]:

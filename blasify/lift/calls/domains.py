@@ -14,7 +14,7 @@ import numpy as np
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis.arithmetic import Nonlinear
-from blasify.lift.calls.model import Calls, Correlate, Domain, Einsum, Fft, Take, outs_of
+from blasify.lift.calls.model import Calls, Correlate, Domain, Einsum, Fft, Filter, Take, outs_of
 from blasify.lift.calls.scheduling import Rewrite, rewrite_for
 from blasify.lift.launch.arguments import MOST_GRID
 from blasify.lift.launch.shape import Buffer, Launch
@@ -158,7 +158,7 @@ def _is_as_good(general: Rewrite, concrete: Rewrite) -> bool:
     """A tail that this launch lacks costs nothing, since an empty call is not made."""
     live = instantiate(general.calls, assumptions.current().examples).calls
     new, old = Counter(map(type, live)), Counter(map(type, concrete.calls.calls))
-    keeps_routines = all(new[kind] >= bool(old[kind]) for kind in (Correlate, Fft))
+    keeps_routines = all(new[kind] >= bool(old[kind]) for kind in (Correlate, Fft, Filter))
     if concrete.work < _LITTLE_WORK and not concrete.calls.has(Einsum):
         return keeps_routines and new.total() <= old.total() + _MOST_EXTRA
     is_as_short = new.total() <= old.total() + _MOST_EXTRA and new[Take] <= old[Take]

@@ -40,6 +40,14 @@ from blasify.problems.dtypes import BOOL, DType
 ARRAYS = Load | Current | Stored
 
 
+class Scan(Term):
+    """`body`, combined by `operator` over the last axis of a pass, up to this element."""
+
+    dtype: DType
+    operator: str
+    body: Term
+
+
 def leaves_of(roots: Sequence[Term]) -> list[Term]:
     """The arrays and the variables whose values `roots` are computed from."""
     found: dict[Term, None] = {}
@@ -166,6 +174,8 @@ class _Lowering:
             case Reduce():
                 body = values.select(term.guard, term.body, values.identity(term.operator, dtype))
                 return self._add(Operation(dtype, term.operator, (at(body),), True))
+            case Scan():
+                return self._add(Operation(dtype, term.operator, (at(term.body),), is_scan=True))
             case Apply(op="cast") if values.is_float(term.args[0].dtype) and dtype.kind in "iu":
                 wide = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
                 real = values.cast(term.args[0], dtypes.widened(term.args[0].dtype))

@@ -53,7 +53,8 @@ class Temporary:
 class Window:
     """Element (i, j) is number `start + i * strides[0] + j * strides[1]` of an array.
 
-    Arrays are numbered as the parameters are, and the temporaries follow them.
+    Arrays are numbered as the parameters are, and the temporaries follow them. The dtype of a
+    factor may be a conjugated one.
     """
 
     dtype: DType
@@ -97,12 +98,14 @@ class Total:
 @dataclass(frozen=True)
 class Operation:
     """A ufunc, one of `functions.OWN`, "astype", "where" or "fma". With `is_reduction` it is a
-    ufunc that is repeated along the reduced axes. `arguments` are positions in the formula."""
+    ufunc that is repeated along the reduced axes, and with `is_scan` one that is accumulated along
+    the last axis. `arguments` are positions in the formula."""
 
     dtype: DType
     operator: str
     arguments: tuple[int, ...]
     is_reduction: bool = False
+    is_scan: bool = False
 
 
 Leaf: TypeAlias = Window | Iota | Argument | Number | Total
@@ -124,30 +127,71 @@ class Pass:
     outs: tuple[Window, ...]
     reduced: int = 0
 
+    @property
+    def operation(self) -> str:
+        has_scan = any(isinstance(x, Operation) and x.is_scan for x in self.formula.nodes)
+        return "fused" if self.reduced or has_scan or len(self.outs) > 1 else "elementwise"
+
 
 @dataclass(frozen=True)
 class Einsum:
+    """The sum is taken in `dtype`, if that is not the factors' own."""
+
     subscripts: str
     factors: tuple[Window, ...]
     epilogue: Formula | None
     out: Window
+    dtype: DType | None = None
+    operation = "einsum"
+
+
+@dataclass(frozen=True)
+class Filter:
+    """The correlation along the last axis, by FFT. Each line may have taps of its own."""
+
+    signal: Window
+    taps: Window
+    epilogue: Formula | None
+    out: Window
+    mode: str
+    operation = "pulse_compress"
 
 
 @dataclass(frozen=True)
 class Correlate:
-    """The valid part of the correlation along the last axis, by FFT."""
+    """The correlation along as many last axes as `taps` has. Only by direct sums if `is_direct`."""
 
     signal: Window
     taps: Window
+    epilogue: Formula | None
     out: Window
+    mode: str
+    is_direct: bool
+    operation = "correlate"
 
 
 @dataclass(frozen=True)
 class Fft:
-    """Along the last axis, padded with zeros to the length of `out`."""
+    """An unscaled "fft", "ifft" or "rfft" along the last `rank` axes. The first two pad the signal
+    with zeros to the shape of `out`."""
 
     signal: Window
+    epilogue: Formula | None
     out: Window
+    operation: str
+    rank: int
+
+
+@dataclass(frozen=True)
+class Solve:
+    """`matrix @ out` is `right`, where only one triangle of the matrix counts."""
+
+    matrix: Window
+    right: Window
+    out: Window
+    lower: bool
+    unit_diagonal: bool
+    operation = "solve_triangular"
 
 
 @dataclass(frozen=True)
@@ -155,9 +199,10 @@ class Take:
     source: Window
     positions: Window
     out: Window
+    operation = "take"
 
 
-Call: TypeAlias = Pass | Einsum | Correlate | Fft | Take
+Call: TypeAlias = Pass | Einsum | Filter | Correlate | Fft | Solve | Take
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -196,3 +241,9 @@ class Calls:
 
     def has(self, *kinds: type) -> bool:
         return any(isinstance(call, kinds) for call in self.calls)
+
+    @property
+    def has_fft(self) -> bool:
+        """Whether some results may have the noise of a transform."""
+        correlations = (call for call in self.calls if isinstance(call, Correlate))
+        return self.has(Filter, Fft) or not all(call.is_direct for call in correlations)

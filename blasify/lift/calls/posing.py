@@ -14,10 +14,12 @@ from blasify.lift.calls.model import (
     Correlate,
     Einsum,
     Fft,
+    Filter,
     Formula,
     Leaf,
     Operation,
     Pass,
+    Solve,
     Take,
     Total,
     Window,
@@ -30,8 +32,10 @@ from blasify.problems import operators, tracing
 
 def _apply(node: Operation, args: list[Any], formula: Formula, reduced: int = 0) -> Any:
     name, dtype = node.operator, node.dtype
+    wide = dtype if name in ("add", "multiply") and dtype.kind in "iu" else None
+    if node.is_scan:
+        return operators.ufunc_named(name).accumulate(args[0], axis=-1, dtype=wide)
     if node.is_reduction:
-        wide = dtype if name in ("add", "multiply") and dtype.kind in "iu" else None
         axes = tuple(range(-reduced, 0))
         return operators.ufunc_named(name).reduce(args[0], axis=axes, keepdims=True, dtype=wide)
     if name == "astype":
@@ -55,7 +59,7 @@ def _trace(
         for node in formula.nodes:
             if isinstance(node, Operation):
                 found.append(_apply(node, [found[x] for x in node.arguments], formula, reduced))
-            elif role != "epilogue":
+            elif role not in ("epilogue", "spectrum"):
                 found.append(given[next(numbers)])
             else:
                 is_total = isinstance(node, Total)
@@ -74,37 +78,56 @@ class Posed(NamedTuple):
     outs: Sequence[Window]
 
 
+def _with_epilogue(
+    epilogue: Formula | None, *first: Window, role: str = "epilogue"
+) -> tuple[Any, Sequence[Leaf]]:
+    return (None, first) if epilogue is None else _trace(epilogue, first, role)[:2]
+
+
+def _pose_fft(operands: Any, out: Any, traced: Any, name: str, rank: int) -> Any:
+    """The lengths vary with a launch's sizes, so they are read from `out`."""
+    lengths = (None,) * rank if name == "rfft" else out.shape[-rank:]
+    norm, axes = "forward" if name == "ifft" else "backward", tuple(range(-rank, 0))
+    return prepared.pose_transform(operands, out, axes, None, traced, name, lengths, norm, False, 0)
+
+
 def pose(call: Call) -> Posed:
+    request: Request
     match call:
-        case Pass() if call.reduced or len(call.outs) > 1:
-            traced, operands, results = _trace(call.formula, (), "fused", call.reduced)
-            return Posed((prepared.pose_fused, None, traced, results), operands, call.outs)
+        case Pass(operation="fused"):
+            traced, leaves, results = _trace(call.formula, (), "fused", call.reduced)
+            return Posed((prepared.pose_fused, None, traced, results), leaves, call.outs)
         case Pass():
-            traced, operands, _ = _trace(call.formula, (), "elementwise")
-            return Posed((prepared.pose_map, None, traced), operands, call.outs)
+            traced, leaves, _ = _trace(call.formula, (), "elementwise")
+            return Posed((prepared.pose_map, None, traced), leaves, call.outs)
         case Einsum():
-            traced, operands = None, list(call.factors)
-            if call.epilogue is not None:
-                traced, operands, _ = _trace(call.epilogue, call.factors, "epilogue")
-            settings = call.subscripts, len(call.factors), traced, "highest"
-            return Posed((prepared.pose_einsum, None, *settings), operands, [call.out])
+            traced, operands = _with_epilogue(call.epilogue, *call.factors)
+            settings = [call.subscripts, len(call.factors), traced, "highest"]
+            settings += [] if call.dtype is None else [call.dtype.name, "auto"]
+            request = prepared.pose_einsum, None, *settings
+        case Filter():
+            traced, operands = _with_epilogue(call.epilogue, call.signal, call.taps)
+            request = prepared.pose_replica, None, -1, None, traced, call.mode, False, False
         case Correlate():
-            real = tracing.trace(np.real, (), "epilogue")[0]
-            request = prepared.pose_replica, None, -1, None, real, "valid", False, False
-            return Posed(request, [call.signal, call.taps], [call.out])
+            traced, operands = _with_epilogue(call.epilogue, call.signal, call.taps)
+            route = "fused" if call.is_direct else None
+            request = prepared.pose_correlation, route, call.mode, None, traced
         case Fft():
-            return Posed(None, [call.signal], [call.out])
+            traced, operands = _with_epilogue(call.epilogue, call.signal, role="spectrum")
+            request = _pose_fft, None, traced, call.operation, call.rank
+        case Solve():
+            operands = call.matrix, call.right
+            request = prepared.pose_triangular, None, "N", call.lower, call.unit_diagonal
         case Take():
             return Posed(None, [call.source, call.positions], [call.out])
+    return Posed(request, operands, [call.out])
 
 
-def by_own_library(call: Call, specs: Sequence[Spec], addresses: list[int]) -> None:
-    with placement.current(specs[0].kind, specs[0].device), np.errstate(all="ignore"):
-        source, *others, out = map(placement.borrow, specs, addresses)
-        if isinstance(call, Fft):
-            out[...] = np.fft.fft(source, out.shape[-1])
-        else:
-            np.take(source, *others, out=out)
+def take(specs: Sequence[Spec], addresses: list[int]) -> None:
+    """The arrays' own library makes this call."""
+    with placement.current(specs[0].kind, specs[0].device):
+        source, positions, out = map(placement.borrow, specs, addresses)
+        np.take(source, positions, out=out)
 
 
 def relation(operand: Any, outs: Sequence[Window]) -> int:

@@ -1,9 +1,19 @@
 """Reads the body of a sum as products, for the routines that are sums of products."""
 
-from blasify.lift.symbolic import assumptions, values
+from blasify.lift.symbolic import assumptions, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import TRUE, Load, Reduce, Stored, Term, Variable, volume
+from blasify.lift.symbolic.terms import (
+    TRUE,
+    Apply,
+    Current,
+    Load,
+    Reduce,
+    Stored,
+    Term,
+    Variable,
+    volume,
+)
 
 MOST_PRODUCTS = 8
 _LEAST_REUSE = 8  # of each factor's elements, for it to be worth computing and storing them
@@ -28,9 +38,41 @@ def products(term: Term, room: int = MOST_PRODUCTS) -> list[tuple[int, list[Term
 
 
 def is_view(term: Term) -> bool:
-    if isinstance(term, Stored):
-        return True
-    return isinstance(term, Load) and all(isinstance(atom, Variable) for atom in term.address.args)
+    term = unconjugated(term)
+    if isinstance(term, Load | Current):
+        return all(isinstance(atom, Variable) for atom in term.address.args)
+    return isinstance(term, Stored)
+
+
+def unconjugated(term: Term) -> Term:
+    return term.args[0] if term.op == "conjugate" else term
+
+
+def conjugate(term: Term) -> Term:
+    if term.dtype.kind != "c":
+        return term
+    return term.args[0] if term.op == "conjugate" else Apply(term.dtype, "conjugate", (term,))
+
+
+def by_stride(view: Term) -> list[Term]:
+    """Gives the variables of a view, the slowest first."""
+    weights = indices.weights_of(unconjugated(view).args[0])
+    return sorted(weights, key=lambda v: -abs(weights[v]))
+
+
+def signed(term: Term) -> tuple[int, Term]:
+    """Takes negations off, as in `0 - s`. The sign of a zero may change."""
+    is_from_zero = term.op in ("add", "subtract") and values.value_of(term.args[0]) == 0
+    if term.op != "negative" and not is_from_zero:
+        return 1, term
+    sign, inner = signed(term.args[-1])
+    return sign if term.op == "add" else -sign, inner
+
+
+def with_sign(sign: int, term: Term) -> Term:
+    """It is taken from 0, as a loop starts, so that a sum of zeros is +0."""
+    zero = values.constant(0, term.dtype)
+    return term if sign > 0 else values.apply("subtract", term.dtype, zero, term)
 
 
 def has_reuse(total: Reduce, factors: list[Term]) -> bool:
@@ -44,7 +86,8 @@ def _margin(total: Reduce, factor: Term) -> Size:
 
 def footprint(term: Term) -> int:
     """How many distinct values it has in the example, at most."""
-    if not isinstance(term, Load):
+    term = unconjugated(term)
+    if not isinstance(term, Load | Current):
         return example(volume(term.free))
     address = term.address
     return min(

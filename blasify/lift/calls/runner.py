@@ -14,13 +14,12 @@ from blasify import arrays, backends
 from blasify.arrays.computed import IotaSpec
 from blasify.arrays.kind import Kind, Padding, Spec
 from blasify.arrays.scalars import ScalarSpec
-from blasify.errors import PARTLY_DONE, ArgumentError
+from blasify.errors import PARTLY_DONE
 from blasify.lift.calls import domains, posing
 from blasify.lift.calls.model import (
     Argument,
     Call,
     Calls,
-    Fft,
     Iota,
     Number,
     Value,
@@ -227,11 +226,9 @@ class Binder:
                 yield number, plan, outs
 
     def describe(self) -> Iterator[str]:
-        for number, plan, outs in self.plans():
+        for _, plan, _ in self.plans():
             if plan is not None:
                 yield from (f"{plan.route}: {part}" for part in plan.steps)
-            elif isinstance(self._steps[number].call, Fft):
-                yield f"cufft: Fft {outs[-1].dtype}{list(outs[-1].shape)}"
 
     def _with_temporaries(self, numbers: list[int]) -> tuple[_Arrays, int]:
         """The temporaries lie in one block, whose bytes it gives too."""
@@ -285,7 +282,7 @@ class Binder:
         if all(0 in out.shape for out in outs):
             return None
         if step.request is None:
-            return _filling(partial(posing.by_own_library, step.call, specs), constants, taken)
+            return _filling(partial(posing.take, specs), constants, taken)
         run = prepared.prepare(step.request, operands, outs, step.relations)
         if step.spread and (
             like := prepared.map_class(step.request, operands, outs, step.relations)
@@ -304,7 +301,7 @@ class Binder:
                 steps.append((number, step))
         if len(steps) == 1 and not nbytes:
             return steps[0][1]
-        calls, kind, spoiled = self._runner.calls, self._kind, self._runner.first_in_place
+        kind, spoiled = self._kind, self._runner.first_in_place
         device, stream = backends.device(self._device), kind.stream_getter(self._device)
         allocate = kind.allocator(self._device, dtypes.UINT8, (nbytes,), (1,)) if nbytes else None
 
@@ -313,11 +310,6 @@ class Binder:
                 with backends.current(device):
                     memory, address = allocate()
                     capture = device.capture(stream())
-                if capture is not None and calls.has(Fft):
-                    raise ArgumentError(
-                        f"{calls.name} uses an FFT plan from CuPy's cache, which a CUDA graph "
-                        "could outlive; call it outside the capture"
-                    )
                 if capture is not None and not kind.knows_graphs:
                     capture.keep(memory)  # or each replay would write another array's memory
                 given.append(address)

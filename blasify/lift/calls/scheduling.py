@@ -4,16 +4,31 @@ for i: y[i] = x[i] / sum(x[k] for k);  for i: x[i] = 0
 ->  one pass that reduces and stores y, and only then one that fills x
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import partial
 from typing import NamedTuple
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.calls import contraction, correlation, noise, products, transform
-from blasify.lift.calls.builder import Builder, stored
+from blasify.lift.calls import (
+    chunking,
+    complex_sums,
+    contraction,
+    correlation,
+    masking,
+    noise,
+    products,
+    scan,
+    sliding,
+    transform,
+)
+from blasify.lift.calls.builder import Builder, Destination, NoRoom, replaced, result_of, stored
+from blasify.lift.calls.complex_sums import ComplexSums, has_routine
 from blasify.lift.calls.formulas import leaves_of
 from blasify.lift.calls.model import Calls
 from blasify.lift.calls.products import factors_of, has_reuse
+from blasify.lift.calls.recall import Results
 from blasify.lift.effects.assignments import Assignment, Effect, collide, effect_of, may_meet
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import assumptions, indices, sizes, terms, values, zeros
@@ -21,9 +36,11 @@ from blasify.lift.symbolic.assumptions import GridAxis, example, size_for
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.terms import (
     TRUE,
+    Current,
     Load,
     Place,
     Reduce,
+    Select,
     Stored,
     Term,
     extent,
@@ -44,9 +61,8 @@ GROUPING_NOTE = (
 _MOST_RESULTS = 8
 _MOST_STEPS = 30_000
 _MOST_WASTE, _NEGLIGIBLE_WORK = 4, 1 << 26
-# Each has `match(total)`, and `replace(schedule, total, target)`, which adds its calls and gives a
-# term for the sum. It may write that to `target`, if there is one.
-_ROUTINES = transform, correlation
+# Each has `match(schedule, total)`, and `store(schedule, total, into)`, which adds its calls.
+_ROUTINES = transform, correlation, scan
 
 
 class Rewrite(NamedTuple):
@@ -60,14 +76,14 @@ class Rewrite(NamedTuple):
     work: int  # as `Builder.work`
 
 
+def effect_for(kernel: ir.Kernel, launch: Launch) -> Effect:
+    """Gives the assignments, in which the sums that a routine takes keep their edges."""
+    return effect_of(kernel, launch, terms.memoised(partial(_is_whole, launch)))
+
+
 def rewrite_for(kernel: ir.Kernel, launch: Launch) -> Rewrite:
-    effect = effect_of(kernel, launch)
-    found = Schedule(Builder(kernel, launch), effect)
-    try:
-        with terms.allowance(_MOST_STEPS):
-            found.write(effect.assignments)
-    except CannotRewrite as error:
-        raise CannotRewrite(error.reason, error.line or found.line) from None
+    effect = effect_for(kernel, launch)
+    found = _schedule(kernel, launch, effect, {})
     grid = [size_for(GridAxis(axis), size) for axis, size in enumerate(launch.grid)]
     passes = sum(count * sizes.product(x for _, x in nest) for nest, count in effect.work.items())
     work, own = found.builder.work, passes * sizes.product((*grid, *launch.block))
@@ -80,6 +96,24 @@ def rewrite_for(kernel: ir.Kernel, launch: Launch) -> Rewrite:
     return Rewrite(kernel, launch, effect, found.builder.finish(), found.notes, example(work))
 
 
+def _schedule(
+    kernel: ir.Kernel, launch: Launch, effect: Effect, cuts: Mapping[Assignment, chunking.Cut]
+) -> "Schedule":
+    """Where a temporary has no room, it starts again with that group in chunks."""
+    found = Schedule(Builder(kernel, launch), effect)
+    try:
+        with terms.allowance(_MOST_STEPS):
+            found.write(effect.assignments, cuts)
+    except CannotRewrite as error:
+        group = found.group
+        if isinstance(error, NoRoom) and (
+            cut := chunking.cut_for(error, group, cuts.get(group[0]))
+        ):
+            return _schedule(kernel, launch, effect, {**cuts, group[0]: cut})
+        raise CannotRewrite(error.reason, error.line or found.line) from None
+    return found
+
+
 def _sums(roots: Sequence[Term]) -> list[Reduce]:
     """The reductions in `roots`, inner ones first."""
     return [x for x in subterms(roots, lambda term: not term.is_index) if isinstance(x, Reduce)]
@@ -88,7 +122,9 @@ def _sums(roots: Sequence[Term]) -> list[Reduce]:
 class Schedule:
     def __init__(self, builder: Builder, effect: Effect) -> None:
         self.builder, self.notes, self.line = builder, dict(effect.notes), 0
-        self.shared: dict[object, int] = {}  # temporaries, by what they hold
+        self._shared: dict[Term, int] = {}  # temporaries, by the `_form` of what they hold
+        self._results = Results()
+        self.group: list[Assignment] = []  # the one being written, whole
         self._computed: dict[Term, Term] = {}
         self.sensitivity = noise.sensitivity(x.value for x in effect.assignments)
 
@@ -102,10 +138,22 @@ class Schedule:
         return self.sensitivity <= most
 
     def in_memory(self, value: Term) -> Term:
-        return value if products.is_view(value) else self._materialise(value)
+        if value.op == "conjugate":
+            return products.conjugate(self.in_memory(value.args[0]))
+        if products.is_view(value := self._known(value)):
+            return value
+        smaller, meanings = sliding.compact(value)
+        return values.substitute(self._materialise(smaller), meanings)
 
-    def write(self, assignments: Sequence[Assignment]) -> None:
-        pending = _groups(assignments)
+    def write(
+        self, assignments: Sequence[Assignment], cuts: Mapping[Assignment, chunking.Cut]
+    ) -> None:
+        """`cuts` has those for the groups that are done in chunks, by their first members."""
+        pending, wholes = list[list[Assignment]](), dict[Assignment, list[Assignment]]()
+        for whole in _groups(self._as_complex(assignments)):
+            parts = chunking.chunks(whole, cuts[whole[0]]) if whole[0] in cuts else [whole]
+            pending += parts
+            wholes |= {part[0]: whole for part in parts}
         while pending:
             ready = [
                 group
@@ -114,15 +162,53 @@ class Schedule:
             ]
             harmless = next((g for g in ready if not self._spoilers(g, pending)), None)
             group = harmless or ready[0]
-            self.line = group[0].line
+            self.line, self.group = group[0].line, wholes[group[0]]
             if harmless is None:
                 self._save_inputs(group, pending)
             pending.remove(group)
-            others = {total for other in pending for total in _sums([s.value for s in other])}
+            later = [s for other in pending for s in other]
+            lasting = Results(
+                s for s in group if _sums([s.value]) and not any(collide(s, x) for x in later)
+            )
+            others = {*_sums([*map(values.rewriting(lasting.find), (s.value for s in later))])}
             for total in _sums([assignment.value for assignment in group]):
                 if total in others and total.free <= set(group[0].axes):
                     self._materialise(total)
-            self._store([(s.current, s.value) for s in group], group[0].axes)
+            with nullcontext() if group is self.group else self._scratch():
+                self._store([(s.current, s.value) for s in group], group[0].axes)
+            self._results.add(lasting.assignments)
+
+    @contextmanager
+    def _scratch(self) -> Iterator[None]:
+        """What is put in temporaries inside is forgotten, and they are used again."""
+        before = self._computed.copy(), self._shared.copy()
+        with self.builder.scratch():
+            yield
+        self._computed, self._shared = before
+
+    def _as_complex(self, assignments: Sequence[Assignment]) -> list[Assignment]:
+        """Real sums that are the parts of one complex sum become that, and so may their stores."""
+        finder = ComplexSums(self.builder.launch)
+        changes = finder.parts(_sums([s.value for s in assignments]))
+
+        def rule(term: Term) -> Term | None:
+            if not isinstance(term, Reduce):
+                return None
+            found = changes.get(term) or transform.with_twiddle(self, term) or _separate(term)
+            return found and change(found)
+
+        def is_noisy(total: Reduce) -> bool:
+            found = correlation.read(total)
+            is_long = found is not None and found.is_long and correlation.match(self, total)
+            return is_long or transform.match(self, total)
+
+        change, changed = values.rewriting(rule), []
+        for assignment in assignments:
+            self.line = assignment.line
+            changed.append(assignment._replace(value=change(assignment.value)))
+            if changes.keys() & {*_sums([assignment.value])}:
+                self.note(complex_sums.NOTE)
+        return finder.joined(changed, is_noisy)
 
     def _save_inputs(self, group: list[Assignment], pending: list[list[Assignment]]) -> None:
         """Before `group` overwrites them: as reductions, which are small, or else as copies."""
@@ -142,22 +228,19 @@ class Schedule:
         return [s for s in group if any(may_meet(s.current, load) for load in loads)]
 
     def _known(self, value: Term) -> Term:
-        return values.rewriting(self._computed.get)(value)
+        return values.rewriting(lambda x: self._results.find(x) or self._computed.get(x))(value)
 
     def _materialise(self, value: Term) -> Term:
         """Gives a temporary that holds `value`."""
         now = self._known(value)
-        if not isinstance(now, Stored) and now not in self._computed:
+        if not isinstance(now, Stored | Current) and now not in self._computed:
             axes = in_order(now.free)
-            # Two loops over one array have counters of their own, and may share a temporary.
-            places = {v: of(variable("place", extent(v), Place(n))) for n, v in enumerate(axes)}
-            form = values.substitute(now, places)
-            if form not in self.shared:
+            if (form := _form(now)) not in self._shared:
                 name = "sums" if isinstance(now, Reduce) else "factor"
                 target = self.builder.temporary(name, now.dtype, axes)
                 self._store([(target, now)], axes)
-                self.shared[form] = target.array
-            self._computed[now] = stored(self.shared[form], now.dtype, axes)
+                self._shared[form] = target.array
+            self._computed[now] = stored(self._shared[form], now.dtype, axes)
         self._computed[value] = self._known(now)
         return self._computed[value]
 
@@ -168,17 +251,19 @@ class Schedule:
                 roots = known
                 continue
             sums = _sums(roots)
-            is_single = len(roots) == len(sums) == 1 and sums[0].free == set(axes)
-            target = targets[0] if is_single and roots[0] is sums[0] else None
-            if any(self._by_routine(total, target) for total in sums):
-                if target is not None and self._computed[roots[0]] is target:
-                    del self._computed[roots[0]]  # what it is stored in may be written again
-                    return None
+            if any(map(self._simplify, sums)):
                 continue
-            contractions = [x for x in sums if contraction.match(x, self.builder)]
-            if is_single and contractions:
-                return contraction.store(self, sums[0], targets[0], roots[0], axes)
-            heavy = [total for total in contractions if has_reuse(total, factors_of(total))]
+            if held := [x for x in sums if self._shared and _form(x) in self._shared]:
+                self._materialise(held[0])
+                continue
+            is_single = len(roots) == len(sums) == 1 and sums[0].free == set(axes)
+            for routine in (*_ROUTINES, contraction) if is_single else ():
+                if routine.match(self, total := sums[0]):
+                    value = result_of(total.dtype)
+                    root = replaced(roots[0], total, value)
+                    routine.store(self, total, Destination(targets[0], root, value))
+                    return
+            heavy = [total for total in sums if self._is_heavy(total)]
             if any(map(products.needs_regrouping, sums)):
                 self.note(GROUPING_NOTE)
             is_broadcast = any(t.free != root.free for t, root in zip(targets, roots, strict=True))
@@ -186,7 +271,7 @@ class Schedule:
                 (list(axes), [], sums) if is_broadcast else _rows(sums, axes, targets)
             )
             if heavy or left:
-                self._materialise(_sums((heavy or left)[:1])[0])
+                self._materialise(_as_factor(_sums((heavy or left)[:1])[0], heavy, roots))
             elif not sums and len({t.free for t in targets}) > 1:
                 for target, root in zip(targets, roots, strict=True):
                     self.builder.compute([(target, root)], [v for v in axes if v in target.free])
@@ -195,20 +280,45 @@ class Schedule:
                 results = list(zip(targets, map(_along(summed), roots), strict=True))
                 return self.builder.compute(results, order, summed)
 
-    def _by_routine(self, total: Reduce, target: Term | None) -> bool:
+    def _is_heavy(self, total: Reduce) -> bool:
+        """Whether it is worth a call of its own, and a temporary."""
+        return any(routine.match(self, total) for routine in _ROUTINES) or (
+            contraction.match(self, total) and has_reuse(total, factors_of(total))
+        )
+
+    def _simplify(self, total: Reduce) -> bool:
         """Takes a step towards a routine that computes `total`, if there is one."""
-        found = _separate(total)
-        for routine in _ROUTINES:
-            found = found or routine.replace(self, total, target)
+        found = _separate(total) or transform.with_twiddle(self, total)
+        if not found and not correlation.match(self, total) and not scan.match(self, total):
+            found = masking.unguarded(self, total) or correlation.padded(self, total)
         if found is not None:
             self._computed[total] = found
         return found is not None
 
 
+def _as_factor(total: Reduce, heavy: Sequence[Reduce], roots: Sequence[Term]) -> Term:
+    """Gives the factor of another sum through which alone `total` is used, or else `total`. That
+    factor has to be stored anyway, and can be made by the epilogue."""
+    for factor in (x for outer in heavy for x in factors_of(outer)):
+        if factor.free == total.free and _sums([factor]) == [total]:
+            rest = [replaced(root, factor, result_of(factor.dtype)) for root in roots]
+            if total not in _sums(rest):
+                return factor
+    return total
+
+
+def _form(value: Term) -> Term:
+    """Two loops over one array have counters of their own, and may share a temporary."""
+    axes = enumerate(in_order(value.free))
+    return values.substitute(
+        value, {v: of(variable("place", extent(v), Place(n))) for n, v in axes}
+    )
+
+
 def _separate(total: Reduce) -> Term | None:
     """A sum of several products as several sums, if a library call then does each."""
     guard, body, *variables = total.args
-    parts = products.products(body) if total.operator == "add" and guard is TRUE else []
+    parts = products.products(body) if total.operator == "add" else []
     if not parts or len(parts) > products.MOST_PRODUCTS or parts == [(1, products.split(body))]:
         return None
     result = None
@@ -217,18 +327,23 @@ def _separate(total: Reduce) -> Term | None:
         product = values.combine("multiply", (values.cast(x, dtype) for x in factors), dtype)
         if len(parts) > 1 and zeros.is_zero(product):
             continue
-        part = values.reduce("add", variables, TRUE, product)
-        if not isinstance(part, Reduce) or not (
-            has_reuse(part, factors_of(part)) or any(routine.match(part) for routine in _ROUTINES)
-        ):
+        part = values.reduce("add", variables, guard, product)
+        if not isinstance(part, Reduce) or not has_routine(part):
             return None
         part = values.cast(part, total.dtype)
-        if result is None and sign > 0:
-            result = part
-        else:  # from 0, as the loop starts, so that a sum of zeros is +0
-            start = result or values.constant(0, total.dtype)
-            result = values.apply("add" if sign > 0 else "subtract", total.dtype, start, part)
+        if result is None:
+            result = products.with_sign(sign, part)
+        else:
+            result = values.apply("add" if sign > 0 else "subtract", total.dtype, result, part)
     return result
+
+
+def _is_whole(launch: Launch, total: Reduce) -> bool:
+    """Whether a routine takes the sum with its edges, so that they need not be cut off."""
+    if total.guard is TRUE and not terms.find([total.body], Select):
+        return False
+    forms = ComplexSums(launch).whole(total), *_sums([_separate(total) or total])[-1:]
+    return any(x and (masking.match(x) or correlation.read(x) or scan.read(x)) for x in forms)
 
 
 def _rows(
@@ -286,7 +401,13 @@ def _groups(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
             shares_input = assignment.axes == first.axes and loads.intersection(
                 x.memory for x in terms.find(roots, Load)
             )
-            if first not in alone and len(group) < _MOST_RESULTS and (shares_sum or shares_input):
+            if (
+                first not in alone
+                and len(group) < _MOST_RESULTS
+                and (shares_sum or shares_input)
+                # A routine writes straight to a result that is alone.
+                and not any(has_routine(x) or scan.read(x) for x in sums ^ {*_sums(roots)})
+            ):
                 group.append(assignment)
                 break
         else:

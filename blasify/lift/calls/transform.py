@@ -1,30 +1,26 @@
-"""A discrete Fourier transform, which becomes an FFT.
+"""A discrete Fourier transform in one to three dimensions, which becomes `fft` or its kin.
 
-y[k] = sum(x[t] * cos(2 * pi * k * t / n) for t < n)    ->    y = fft(x).real
+y[k] = sum(x[t] * cos(2 * pi * k * t / n) for t < n)
+->  y[k] = real(sum(x[t] * Twiddle(k * t / n) for t < n))    ->    fft(x, epilogue=np.real, out=y)
 """
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
+from blasify.lift.calls.angles import Monomial, monomials
+from blasify.lift.calls.builder import Destination, replaced
 from blasify.lift.calls.model import Fft
 from blasify.lift.calls.noise import Sensitivity
-from blasify.lift.calls.products import factors_of
-from blasify.lift.symbolic import assumptions, indices, sizes, terms, values, zeros
-from blasify.lift.symbolic.assumptions import example
-from blasify.lift.symbolic.indices import coefficients, linear, ranked
+from blasify.lift.calls.products import factors_of, is_view, signed, unconjugated, with_sign
+from blasify.lift.calls.sliding import is_equal
+from blasify.lift.symbolic import assumptions, sizes, terms, values
+from blasify.lift.symbolic.assumptions import example, quotient
+from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import (
-    Index,
-    Reduce,
-    Stored,
-    Term,
-    Variable,
-    extent,
-    extents,
-    in_order,
-)
+from blasify.lift.symbolic.terms import TRUE, Apply, Reduce, Term, extent, extents, in_order
+from blasify.problems import dtypes
+from blasify.problems.dtypes import DType
 
 if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
@@ -37,154 +33,169 @@ _LEAST_TRANSFORM = 8
 _WAVES = "cos", "sin", "cospi", "sinpi"
 
 
-class Transform(NamedTuple):
-    """The sum over `time` of `signal` * wave(`sign` * 2 pi * `frequency` * `time` / `length`)."""
+class Twiddle(Term):
+    """This is exp(`sign` * 2 pi i * the sum of frequency * time / length over its axes)."""
 
-    signal: Term
-    wave: str
+    dtype: DType
     sign: int
+    frequencies: tuple[Term, ...]
+    times: tuple[Term, ...]
+    lengths: tuple[Size, ...]
+
+
+class _Axis(NamedTuple):
     frequency: Term
     time: Term
     length: Size
+    sign: int
 
 
-def match(total: Reduce) -> Transform | None:
-    factors, time = factors_of(total), total.variables[0]
-    if len(total.variables) != 1 or not values.is_float(total.dtype) or total.dtype.itemsize < 4:
+class Transform(NamedTuple):
+    """The sum is `sign` times a `part` of that of `signal` * `twiddle`, or else all of that."""
+
+    signal: Term
+    twiddle: Twiddle
+    part: str
+    sign: int
+
+
+def read(total: Reduce) -> Transform | None:
+    factors = factors_of(total)
+    if not values.is_float(total.dtype) or total.dtype.itemsize < 4:
         return None
     for place, wave in enumerate(factors):
-        while wave.op == "cast" and values.is_float(wave.dtype):
-            wave = wave.args[0]
-        angle = _monomial(wave.args[0]) if wave.op in _WAVES else None
-        if angle is not None and wave.op.endswith("pi"):
-            angle = angle._replace(scale=angle.scale * math.pi, rounding=angle.rounding or 1e-15)
-        if (
-            angle is None
-            or len(angle.variables) != 2
-            or angle.variables.count(time) != 1
-            or angle.times != 1
-            or not 0 < abs(angle.scale) < min(example(angle.over), 7)
-        ):
-            continue
-        frequency = angle.variables[angle.variables[0] is time]
-        turns = round(2 * math.pi / abs(angle.scale))
-        length = turns * angle.over
         signal = values.combine("multiply", factors[:place] + factors[place + 1 :], total.dtype)
-        # Only the rounding of the constants may separate the angle from a whole fraction of a turn.
-        is_exact = abs(abs(angle.scale) * turns / (2 * math.pi) - 1) <= 2 * angle.rounding
-        fits = length - extent(time), length - extent(frequency), 16 * extent(time) - length
-        if (
-            is_exact
-            and sizes.ratio(angle.modulus, length) is not None
-            and frequency not in signal.free
-            and time in signal.free
-            and assumptions.is_worthwhile(extent(time) - _LEAST_TRANSFORM, *fits)
-            and all(map(assumptions.assume, (*fits[:2], length - 1)))
-        ):
-            sign = 1 if angle.scale > 0 else -1
-            return Transform(signal, wave.op[:3], sign, frequency, time, length)
+        part, sign, angle = _wave(wave)
+        axes = _axes(angle, total, signal)
+        if axes and len({axis.sign for axis in axes}) == 1:
+            turn = axes[0].sign
+            if part:  # a forward transform gives both parts, whichever way the angle runs
+                sign, turn = -sign * turn if part == "imag" else sign, -1
+            else:
+                sign, turn = 1, sign * turn
+            dtype = dtypes.promote([total.dtype, dtypes.COMPLEX64])
+            frequencies, times, lengths, _ = zip(*axes, strict=True)
+            twiddle = Twiddle(dtype, turn, (*map(of, frequencies),), (*map(of, times),), lengths)
+            return Transform(signal, twiddle, part, sign)
     return None
 
 
-def replace(schedule: "Schedule", total: Reduce, target: Term | None) -> Term | None:
-    """The loop's own rounded angles make more noise than an FFT, but for the plain sum at
-    frequency 0, which at a power of two stays a plain sum."""
-    if (found := match(total)) is None:
+def _wave(factor: Term) -> tuple[str, int, Sequence[Monomial]]:
+    """Reads `sign` times the real or imaginary part of exp(i * angle), or exp(i * sign * angle)."""
+    sign, factor = signed(factor)
+    if factor.op == "cast" and values.is_float(factor.args[0].dtype):
+        part, inner, angle = _wave(factor.args[0])
+        return (part, sign * inner, angle) if part or sign > 0 else ("", 1, [])
+    if factor.op in _WAVES:
+        angle = monomials(factor.args[0], factor.op.endswith("pi"))
+        return "real" if factor.op.startswith("cos") else "imag", sign, angle
+    plain = unconjugated(factor)
+    if plain.op == "complex" and sign > 0:
+        cosine, sine = map(_wave, plain.args)
+        angles = cosine[2], [x._replace(scale=-x.scale) for x in cosine[2]]
+        if cosine[:2] == ("real", 1) and sine[0] == "imag" and sine[2] in angles:
+            return "", sine[1] if plain is factor else -sine[1], sine[2]
+    return "", 1, []
+
+
+def _axes(angle: Sequence[Monomial], total: Reduce, signal: Term) -> list[_Axis] | None:
+    """Gives them if each summed variable meets a frequency of its own in the angle."""
+    found = [_axis(each, total) for each in angle]
+    axes = {axis.frequency: axis for axis in found if axis is not None}
+    times = {axis.time for axis in axes.values()}
+    if not len(found) == len(axes) == len(times) == len(total.variables):
         return None
-    is_plain = example(found.length).bit_count() == 1
+    fits = [
+        size
+        for frequency, time, length, _ in axes.values()
+        for size in (length - extent(time), length - extent(frequency), length - 1)
+    ]
+    thin = (16 * extent(axis.time) - axis.length for axis in axes.values())
+    if (
+        signal.free >= times
+        and signal.free.isdisjoint(axes)
+        and assumptions.is_worthwhile(terms.volume(times) - _LEAST_TRANSFORM, *fits, *thin)
+        and all(map(assumptions.assume, fits))
+    ):
+        return [axes[frequency] for frequency in in_order(axes)]
+    return None
+
+
+def _axis(angle: Monomial, total: Reduce) -> _Axis | None:
+    times = [v for v in angle.variables if v in total.variables]
+    if (len(angle.variables), len(times), angle.times) != (2, 1, 1):
+        return None
+    if not 0 < abs(angle.scale) < min(3.2 * example(angle.over), 7):
+        return None
+    turns = round(2 * math.pi / abs(angle.scale))
+    # Only the rounding of the constants may separate the angle from a whole fraction of a turn.
+    is_exact = abs(abs(angle.scale) * turns / (2 * math.pi) - 1) <= 2 * angle.rounding
+    if not is_exact or sizes.ratio(angle.modulus, turns * angle.over) is None:
+        return None
+    frequency = angle.variables[angle.variables[0] is times[0]]
+    return _Axis(frequency, times[0], turns * angle.over, 1 if angle.scale > 0 else -1)
+
+
+def with_twiddle(schedule: "Schedule", total: Reduce) -> Term | None:
+    """Gives the sum as a part of a complex one, which its other part then shares.
+
+    The loop's own rounded angles make more noise than an FFT, but for the plain sum at frequency
+    0, which at a power of two stays a plain sum.
+    """
+    if (found := read(total)) is None:
+        return None
+    signal, twiddle, part, sign = found
+    is_plain = all(example(length).bit_count() == 1 for length in twiddle.lengths)
     if not schedule.bears(Sensitivity.DECIBELS if is_plain else Sensitivity.SMOOTH):
         return None
-    if not isinstance(found.length, int) and schedule.sensitivity > Sensitivity.SMOOTH:
-        assumptions.pin(found.length)
-    builder, batch = schedule.builder, in_order(found.signal.free - {found.time})
-    key, shape = (found.signal, found.length), (*extents(batch), found.length)
-    if key not in schedule.shared:
-        signal = builder.window(schedule.in_memory(found.signal), [*batch, found.time])
-        spectrum = builder.allocate("spectrum", np.result_type(total.dtype, np.complex64), shape)
-        builder.calls.append(Fft(signal, spectrum))
-        schedule.shared[key] = spectrum.array
-    lines = ranked(batch[::-1])
-    place = linear([(2 * found.length, lines), (2, found.frequency)], int(found.wave == "sin"))
-    result = Stored(total.dtype, schedule.shared[key], place)
-    schedule.note(NOTE)
-    is_negated = found.wave == "sin" and found.sign > 0
-    zero = values.constant(0, total.dtype)
-    return values.apply("subtract", total.dtype, zero, result) if is_negated else result
+    varying = [length for length in twiddle.lengths if not isinstance(length, int)]
+    if varying and schedule.sensitivity > Sensitivity.SMOOTH:
+        assumptions.pin(*varying)
+    body = Apply(twiddle.dtype, "multiply", (signal, twiddle))
+    whole = Reduce(twiddle.dtype, "add", TRUE, body, total.variables)
+    return with_sign(sign, Apply(total.dtype, part, (whole,))) if part else whole
 
 
-class _Monomial(NamedTuple):
-    scale: float
-    variables: tuple[Term, ...]
-    rounding: float = 0.0  # the coarsest precision of its constants
-    times: Size = 1  # the sizes that multiply `scale`, and that divide it
-    over: Size = 1
-    modulus: Size = 0  # a remainder that the variables' product was reduced by
-
-    @property
-    def most(self) -> Size:
-        return int(abs(self.scale)) * self.times * sizes.product(v.high for v in self.variables)
+def match(schedule: "Schedule", total: Reduce) -> bool:
+    return any(isinstance(factor, Twiddle) for factor in total.body.args)
 
 
-def _monomial(term: Term) -> _Monomial | None:
-    terms.spend(1)
-    is_float = values.is_float(term.dtype)
-    if (value := values.value_of(term)) is not None:
-        return _Monomial(
-            value,
-            (),
-            float(np.finfo(term.dtype).eps) if is_float and term.dtype.itemsize > 2 else 0.0,
-        )
-    if is_float and term.op in ("add", "subtract") and zeros.is_zero(term.args[1]):
-        return _monomial(term.args[0])
-    if is_float and term.op == "add" and zeros.is_zero(term.args[0]):
-        return _monomial(term.args[1])
-    if isinstance(term, Index):
-        inner = term.exact
-        if (size := indices.uniform(inner)) is not None:
-            found = _Monomial(1, (), times=size)
-        elif (
-            len(inner.args) != 1 or not isinstance(inner.args[0], Variable) or indices.offset(inner)
-        ):
-            return None
-        elif isinstance(a := coefficients(inner)[inner.args[0]], int):
-            found = _Monomial(a, inner.args)
-        else:
-            return None
-    elif term.op in ("cast", "negative", "multiply", "divide", "fmod"):
-        first, *others = map(_monomial, term.args)
-        second = others[0] if others else _Monomial(-1 if term.op == "negative" else 1, ())
-        if (
-            first is None
-            or second is None
-            or (not is_float and values.is_float(term.args[0].dtype))
-        ):
-            return None
-        if term.op in ("divide", "fmod") and (second.variables or not second.scale):
-            return None
-        if term.op == "fmod":
-            is_plain = (
-                not is_float
-                and first.scale == 1
-                and len(first.variables) == 2
-                and not first.modulus
-                and first.times == 1
-            )
-            return first._replace(modulus=int(second.scale) * second.times) if is_plain else None
-        found = _Monomial(
-            first.scale / second.scale if term.op == "divide" else first.scale * second.scale,
-            first.variables + second.variables,
-            max(first.rounding, second.rounding),
-            first.times * (second.over if term.op == "divide" else second.times),
-            first.over * (second.times if term.op == "divide" else second.over),
-            first.modulus or second.modulus,
-        )
-    else:
-        return None
-    if is_float:
-        return found if term.dtype.itemsize > 2 else None
-    limits = np.iinfo(term.dtype)
-    return (
-        found
-        if assumptions.assume(int(limits.max) - found.most) and (found.scale > 0 or limits.min)
-        else None
+def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
+    builder, (signal, twiddle) = schedule.builder, total.body.args
+    assert isinstance(twiddle, Twiddle)
+    frequencies, times = (
+        [x.args[0] for x in each] for each in (twiddle.frequencies, twiddle.times)
     )
+    batch, (*others, last) = in_order(signal.free - set(times)), twiddle.lengths
+    name = "fft" if twiddle.sign < 0 else "ifft"
+    if (
+        signal.dtype.kind != "c"
+        and is_equal(extent(frequencies[-1]), quotient(last, 2) + 1)
+        and all(map(is_equal, extents(times), twiddle.lengths))
+    ):
+        name, last = "rfft", extent(frequencies[-1])
+    if (
+        signal.op == "cast"
+        and is_view(inner := signal.args[0])
+        and _precision(inner) == total.dtype
+    ):
+        signal = inner  # it is converted as it is loaded
+    window = builder.window(schedule.in_memory(signal), [*batch, *times], [into.target])
+    schedule.note(NOTE)
+    axes = [*batch, *frequencies]
+    if all(map(is_equal, extents(frequencies), (*others, last))):
+        out = builder.target(into.target, axes)
+        builder.calls.append(Fft(window, builder.epilogue(into, axes), out, name, len(times)))
+        return
+    # Only the first frequencies are wanted.
+    every = [terms.variable("frequency", length) for length in (*others, last)]
+    spectrum = builder.temporary("spectrum", total.dtype, [*batch, *every])
+    builder.calls.append(
+        Fft(window, None, builder.target(spectrum, [*batch, *every]), name, len(times))
+    )
+    first = values.substitute(spectrum, dict(zip(every, map(of, frequencies), strict=True)))
+    builder.compute([(into.target, replaced(into.root, into.total, first))], axes)
+
+
+def _precision(samples: Term) -> DType:
+    return dtypes.promote([samples.dtype, dtypes.COMPLEX64])

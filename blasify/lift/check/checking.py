@@ -17,11 +17,10 @@ from blasify.lift import ir
 from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds, Race
 from blasify.lift.calls.runner import Binder, Runner
-from blasify.lift.calls.scheduling import Rewrite, rewrite_for
+from blasify.lift.calls.scheduling import Rewrite, effect_for, rewrite_for
 from blasify.lift.check import differences, other_sizes, screening, trials
 from blasify.lift.check.original import Original
 from blasify.lift.check.trials import Copies, Trial
-from blasify.lift.effects.assignments import effect_of
 from blasify.lift.launch.arguments import values_of
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Dim3, Launch
@@ -114,7 +113,7 @@ def check_other_sizes(rewrite: Rewrite, original: Original, arguments: Arguments
         if len(others) == _OTHER_SIZES or launch in others:
             continue
         try:
-            small = rewrite._replace(launch=launch, effect=effect_of(kernel, launch))
+            small = rewrite._replace(launch=launch, effect=effect_for(kernel, launch))
         except CannotRewrite as error:
             if isinstance(error, OutOfBounds | Misaligned | Race):
                 return None

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from blasify.lift.calls.model import Correlate, Fft
+from blasify.lift.calls import complex_sums
+from blasify.lift.calls.model import Fft
 from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import trials
 from blasify.lift.check.trials import Copies, box_in
@@ -111,7 +112,8 @@ def _compare(
     if allowed and is_float:
         # Libraries keep the subnormals that a kernel may flush.
         wrong &= ~(gap < dtypes.limits_of(assignment.value.dtype).smallest_normal)
-        if any(part.op in ("add", "subtract") for part in terms.subterms([assignment.value])):
+        adds = any(part.op in ("add", "subtract") for part in terms.subterms([assignment.value]))
+        if adds or complex_sums.NOTE in got.rewrite.notes:
             # A product that overflows gives NaN beside an infinity, and fused with it does not.
             wrong &= xp.isfinite(a) | xp.isfinite(b)
     for seed in range(1, _PERTURBATIONS + 1):
@@ -140,7 +142,7 @@ def _sizes(xp: Any, results: Any) -> Any:
 def typical(rewrite: Rewrite, xp: Any, wanted: Any, differs: Any) -> float:
     """A low quantile of the results that differ, which a mask or an outlier does not move. Only an
     FFT, as `explain` declares, has errors that go by the large results too."""
-    if rewrite.calls.has(Correlate, Fft):
+    if rewrite.calls.has_fft:
         return float(_sizes(xp, wanted).mean(dtype=np.float64)) + math.ulp(0)
     alike = wanted[differs]
     alike = xp.sort(_sizes(xp, alike[:: alike.size // _SAMPLED + 1]))

@@ -7,7 +7,7 @@ import numpy as np
 
 from blasify.arrays.views import view
 from blasify.lift.analysis.recurrences import SPECIAL_VALUE_NOTES
-from blasify.lift.calls.model import Correlate, Fft
+from blasify.lift.calls.masking import MASK_NOTE
 from blasify.lift.calls.scheduling import Rewrite
 from blasify.lift.check import magnitudes
 from blasify.lift.effects.assignments import Assignment
@@ -106,9 +106,8 @@ def trials_of(rewrite: Rewrite) -> list[Trial]:
     """Positive data suits logarithms and roots. Sparse whole numbers give sums of exactly 0."""
     found = [Trial("signed"), Trial("positive"), Trial("sparse")]
     # These are the differences that `explain` declares, and that special values would show.
-    is_declared = rewrite.calls.has(Correlate, Fft) or not SPECIAL_VALUE_NOTES.isdisjoint(
-        rewrite.notes
-    )
+    notes = {*SPECIAL_VALUE_NOTES, MASK_NOTE}
+    is_declared = rewrite.calls.has_fft or not notes.isdisjoint(rewrite.notes)
     found += [] if is_declared else [Trial("special")]
     return found + [Trial("wide", each) for each in magnitudes.extremes(rewrite.effect.as_written)]
 

@@ -21,6 +21,7 @@ _SYMBOLS = {
     "subtract": ("-", 6), "multiply": ("*", 7), "divide": ("/", 7), "floor_divide": ("//", 7),
 }  # fmt: skip
 _REDUCTIONS = {"add": "np.sum", "multiply": "np.prod", "maximum": "np.max", "minimum": "np.min"}
+_SCANS = {"add": "np.cumsum", "multiply": "np.cumprod"}
 _RESERVED = "blasify", "ml_dtypes", "np", "operator", "scipy", "ValueError"
 # A module uses these too, but under an alias where the kernel or a parameter has the name.
 _YIELDED = "fields_of", "int", "map", "max", "min", "reach", "range", "unstride", *functions.OWN
@@ -61,6 +62,7 @@ def dtype_name(dtype: DType) -> str:
 
 
 def _float(value: float, dtype: DType) -> tuple[str, int]:
+    dtype = dtypes.real_part(dtype)
     text = {"inf": "np.inf", "-inf": "-np.inf"}.get(repr(value), "np.nan")
     if math.isfinite(value):
         short = float(str(dtype.type(value)))
@@ -119,8 +121,11 @@ class Printer:
 
     def _operation(self, node: Operation) -> tuple[str, int]:
         op, args, dtype = node.operator, node.arguments, dtype_name(node.dtype)
+        wide = f", dtype={dtype}" * (op in ("add", "multiply") and node.dtype.kind in "iu")
+        if node.is_scan:
+            function = _SCANS.get(op, f"np.{op}.accumulate")
+            return f"{function}({self._text(args[0])}, axis=-1{wide})", ATOM
         if node.is_reduction:
-            wide = f", dtype={dtype}" * (op in ("add", "multiply") and node.dtype.kind in "iu")
             function = _REDUCTIONS.get(op, f"np.{op}.reduce")
             return (
                 f"{function}({self._text(args[0])}, axis={self._axis}{wide}, keepdims=True)",

@@ -1,7 +1,8 @@
 """Prints `Calls` as a Python function that uses only blasify's public functions."""
 
 import inspect
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
 from textwrap import indent
 from typing import Any
 
@@ -16,11 +17,13 @@ from blasify.lift.calls.model import (
     Correlate,
     Einsum,
     Fft,
+    Filter,
     Formula,
     Iota,
     Number,
     Operation,
     Pass,
+    Solve,
     Take,
     Temporary,
     Total,
@@ -175,6 +178,10 @@ class Function:
         return _call(f"{name} = np.empty", layout)
 
     def _array(self, leaf: Window | Iota) -> str:
+        if dtypes.is_conjugated(leaf.dtype):
+            return (
+                f"blasify.conj({self._array(replace(leaf, dtype=dtypes.conjugated(leaf.dtype)))})"
+            )
         dense = zip(leaf.shape, leaf.strides, dense_strides(leaf.shape), strict=True)
         is_dense = all(size == 1 or stride == wanted for size, stride, wanted in dense)
         layout = [self.size.shape(leaf.shape), *[self.size.shape(leaf.strides)] * (not is_dense)]
@@ -271,32 +278,37 @@ class Function:
             wishes = (f"new_{self._name_of(out)}" for out in call.outs)
             outs = [self._name(*x, lines) for x in zip(wishes, outs, strict=True)]
         out = outs[0] if len(outs) == 1 else f"({', '.join(outs)})"
-        operation = "blasify.fused" if call.reduced or len(outs) > 1 else "blasify.elementwise"
-        return lines + _call(
-            operation, [function, *map(self._array, arrays.values()), f"out={out}"]
-        )
+        arguments = [function, *map(self._array, arrays.values()), f"out={out}"]
+        return lines + _call(f"blasify.{call.operation}", arguments)
 
     def _call(self, call: Call) -> list[str]:
         if isinstance(call, Pass):
             return self._pass(call)
-        out, lines = self._array(call.out), list[str]()
+        out, lines = f"out={self._array(call.out)}", list[str]()
+        arguments = [*self._arguments(call)]
+        if epilogue := getattr(call, "epilogue", None):
+            arguments.append(f"epilogue={self._epilogue(epilogue, lines)}")
+        module = "np" if isinstance(call, Take) else "blasify"
+        return lines + _call(f"{module}.{call.operation}", [*arguments, out])
+
+    def _arguments(self, call: Call) -> Iterator[str]:
+        """Gives all but the epilogue and the out."""
         match call:
             case Einsum():
-                arguments = [f'"{call.subscripts}"', *map(self._array, call.factors)]
-                if call.epilogue is not None:
-                    arguments.append(f"epilogue={self._epilogue(call.epilogue, lines)}")
-                return lines + _call("blasify.einsum", [*arguments, f"out={out}"])
-            case Correlate():
-                arguments = [*map(self._array, (call.signal, call.taps)), 'mode="valid"']
-                return _call(
-                    "blasify.pulse_compress", [*arguments, "epilogue=np.real", f"out={out}"]
-                )
+                yield from (f'"{call.subscripts}"', *map(self._array, call.factors))
+                yield from [] if call.dtype is None else [f"dtype={dtype_name(call.dtype)}"]
+            case Filter() | Correlate():
+                yield from (*map(self._array, (call.signal, call.taps)), f'mode="{call.mode}"')
+                yield from ['route="fused"'] * (isinstance(call, Correlate) and call.is_direct)
             case Fft():
-                return _call(
-                    f"{out}[...] = np.fft.fft",
-                    [self._array(call.signal), self.size(call.out.shape[-1])],
-                )
+                yield self._array(call.signal)
+                lengths = call.out.shape[-call.rank :]
+                if call.operation != "rfft" and lengths != call.signal.shape[-call.rank :]:
+                    yield self.size.shape(lengths) if call.rank > 1 else self.size(lengths[0])
+                yield from [f"axis={tuple(range(-call.rank, 0))}"] * (call.rank > 1)
+                yield from ['norm="forward"'] * (call.operation == "ifft")
+            case Solve():
+                yield from map(self._array, (call.matrix, call.right))
+                yield from ["lower=True"] * call.lower + ["unit_diagonal=True"] * call.unit_diagonal
             case Take():
-                return _call(
-                    "np.take", [*map(self._array, (call.source, call.positions)), f"out={out}"]
-                )
+                yield from map(self._array, (call.source, call.positions))

@@ -1,0 +1,97 @@
+"""Reads the argument of a sine or a cosine as a sum of products of indices.
+
+2 * pi * (u * x / (float)w + v * y / (float)h)    ->    6.28 * u * x / w,  6.28 * v * y / h
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from blasify.lift.symbolic import assumptions, indices, sizes, terms, values, zeros
+from blasify.lift.symbolic.indices import coefficients
+from blasify.lift.symbolic.sizes import Size
+from blasify.lift.symbolic.terms import Index, Term, Variable
+
+_MOST_MONOMIALS = 3
+_OPERATORS = "add", "subtract", "negative", "cast", "multiply", "divide", "fmod"
+
+
+class Monomial(NamedTuple):
+    scale: float
+    variables: tuple[Term, ...]
+    rounding: float = 0.0  # the coarsest precision of its constants
+    times: Size = 1  # the sizes that multiply `scale`, and that divide it
+    over: Size = 1
+    modulus: Size = 0  # a remainder that the variables' product was reduced by
+
+    @property
+    def most(self) -> Size:
+        return int(abs(self.scale)) * self.times * sizes.product(v.high for v in self.variables)
+
+
+def monomials(angle: Term, is_in_half_turns: bool = False) -> list[Monomial]:
+    """Gives those that `angle` is the sum of, or none."""
+    found = _expanded(angle)
+    if is_in_half_turns:
+        return [x._replace(scale=x.scale * math.pi, rounding=x.rounding or 1e-15) for x in found]
+    return found
+
+
+@terms.memoised
+def _expanded(term: Term) -> list[Monomial]:
+    terms.spend(1)
+    is_float = values.is_float(term.dtype)
+    if (value := values.value_of(term)) is not None:
+        is_rounded = is_float and term.dtype.itemsize > 2
+        return [Monomial(value, (), float(np.finfo(term.dtype).eps) if is_rounded else 0.0)]
+    if is_float and term.op in ("add", "subtract") and zeros.is_zero(term.args[1]):
+        return _expanded(term.args[0])
+    if is_float and term.op == "add" and zeros.is_zero(term.args[0]):
+        return _expanded(term.args[1])
+    found = _of_index(term.exact) if isinstance(term, Index) else _of_operation(term)
+    if is_float or not found:
+        return found if term.dtype.itemsize > 2 and len(found) <= _MOST_MONOMIALS else []
+    limits = np.iinfo(term.dtype)
+    fits = assumptions.assume(int(limits.max) - sum(x.most for x in found))
+    return found if fits and (limits.min or all(x.scale > 0 for x in found)) else []
+
+
+def _of_index(index: Term) -> list[Monomial]:
+    if (size := indices.uniform(index)) is not None:
+        return [Monomial(1, (), times=size)]
+    (atom, a), *others = coefficients(index).items()
+    is_plain = not others and isinstance(atom, Variable) and not indices.offset(index)
+    return [Monomial(a, (atom,))] if is_plain and isinstance(a, int) else []
+
+
+def _of_operation(term: Term) -> list[Monomial]:
+    op, is_float = term.op, values.is_float(term.dtype)
+    if op not in _OPERATORS or (not is_float and values.is_float(term.args[0].dtype)):
+        return []
+    first, *others = map(_expanded, term.args)
+    second = others[0] if others else [Monomial(-1 if op == "negative" else 1, ())]
+    if not first or not second or len(first) + len(second) > _MOST_MONOMIALS + 1:
+        return []
+    if op in ("add", "subtract"):
+        return first + [x._replace(scale=x.scale if op == "add" else -x.scale) for x in second]
+    if op in ("divide", "fmod") and (second[1:] or second[0].variables or not second[0].scale):
+        return []
+    if op == "fmod":
+        is_plain = all(
+            (x.scale, len(x.variables), x.modulus, x.times) == (1, 2, 0, 1) for x in first
+        )
+        modulus = int(second[0].scale) * second[0].times
+        return [x._replace(modulus=modulus) for x in first if is_plain and not is_float]
+    return [
+        Monomial(
+            a.scale / b.scale if op == "divide" else a.scale * b.scale,
+            a.variables + b.variables,
+            max(a.rounding, b.rounding),
+            a.times * (b.over if op == "divide" else b.times),
+            a.over * (b.times if op == "divide" else b.over),
+            a.modulus or b.modulus,
+        )
+        for a in first
+        for b in second
+    ]
