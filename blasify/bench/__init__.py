@@ -16,6 +16,7 @@ SUITES = {
     "transforms": "transforms.cases",
     "stencils": "stencils.cases",
     "rewrite": "rewrites.cases",
+    "experts": "rewrites.against_experts",
     "sizes": "sizes.cases",
     "settled": "dropins.settled",
     "programs": "dropins.programs",

@@ -2,6 +2,8 @@
 
 import time
 from collections.abc import Iterator
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import cupy
@@ -9,6 +11,7 @@ import numpy as np
 
 import blasify
 from blasify.backends.cuda import original
+from blasify.bench.experts import experts
 from blasify.bench.harness import Case
 from blasify.bench.launches import Array, Launch, launches
 from blasify.bench.peers import hand_source, noise
@@ -20,7 +23,23 @@ def cases() -> Iterator[Case]:
         yield _case(launch, source, original.by_cupy(source, launch.kernel, ()))
 
 
+def against_experts() -> Iterator[Case]:
+    """The expert's call is the floor."""
+    if not find_spec("torch"):
+        return
+    import torch
+
+    source = hand_source("experts")
+    for launch, routine, call, tolerance in experts():
+        case = _case(launch, source, original.by_cupy(source, launch.kernel, ()))
+        args = (torch.from_numpy(x).cuda() if isinstance(x, np.ndarray) else x for x in launch.args)
+        note = f"the floor is {routine}; {case.note}"
+        yield case._replace(floor=partial(call, *args), tolerance=tolerance, note=note)
+
+
 def argument(given: Any) -> Any:
+    if isinstance(given, np.ndarray):
+        return cupy.asarray(given)
     if not isinstance(given, Array):
         return np.int32(given) if isinstance(given, int) else np.float32(given)
     if given.dtype == np.uint8:
