@@ -1,6 +1,5 @@
 """Runs a rewrite and its original side by side on random copies, at a cost that stays bounded."""
 
-import dataclasses
 import itertools
 import math
 import sys
@@ -13,31 +12,19 @@ import numpy as np
 from blasify import backends
 from blasify.arrays import numpy_kind
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
-from blasify.lift import ir
-from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds, Race
 from blasify.lift.calls.runner import Binder, Runner
-from blasify.lift.calls.scheduling import Rewrite, effect_for, rewrite_for
-from blasify.lift.check import differences, other_sizes, screening, trials
+from blasify.lift.calls.scheduling import Rewrite, effect_for
+from blasify.lift.check import differences, other_sizes, parts, screening, trials
 from blasify.lift.check.original import Original
 from blasify.lift.check.trials import Copies, Trial
 from blasify.lift.launch.arguments import values_of
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Dim3, Launch
-from blasify.lift.symbolic import terms
-from blasify.lift.symbolic.assumptions import example
-from blasify.lift.symbolic.indices import count_of
-from blasify.lift.symbolic.terms import Reduce
-from blasify.problems import dtypes
-from blasify.problems.layout import round_up
 
-# All are estimated from counts of statements, so the same launch always gets the same check.
-_GPU_SECONDS, _WHOLE_SECONDS, _PART_SECONDS = 3.0, 0.4, 0.2
-_MOST_SECONDS = 30.0  # whatever the estimate
-_SAMPLED_BLOCKS, _OTHER_SIZES = 12, 3
-_MOST_TERMS, _MOST_PRODUCTS = 1 << 28, 1 << 31  # that a rewrite may work through on a CPU
-_MOST_HOST_BYTES = 1 << 30  # of buffers, for copies of them to be made whole
-_MOST_PART_BYTES = 1 << 32  # that the smallest check may span
+# Both are estimated from counts of statements, so the same launch always gets the same check.
+_GPU_SECONDS, _MOST_SECONDS = 3.0, 30.0
+_OTHER_SIZES = 3
 
 
 def check(
@@ -49,7 +36,6 @@ def check(
     """
     launch = rewrite.launch
     on_host = arguments._replace(device=backends.HOST, kind=numpy_kind.KIND)
-    blocks = math.prod(launch.grid)
     if suits_gpu(rewrite, original, arguments.device):
         try:
             run = partial(original.on_gpu, launch, arguments.device)
@@ -61,47 +47,9 @@ def check(
             if not may_leave:
                 raise
 
-    def interpreted(kernel: Rewrite, chosen: Sequence[Dim3] | None, what: str) -> str:
-        run = partial(_interpret, original, kernel, chosen)
-        return _compare(kernel, on_host, run, f"{what}, against the interpreted original")
-
-    fits = _bytes(launch) <= _MOST_HOST_BYTES
-    if fits and _interpreter_seconds(rewrite, blocks) <= _WHOLE_SECONDS:
-        return interpreted(rewrite, None, "the whole launch")
-    if fits and rewrite.effect.blocks_are_independent and _is_affordable(rewrite):
-        for count in (_SAMPLED_BLOCKS, 2):
-            if _interpreter_seconds(rewrite, count) <= _PART_SECONDS:
-                chosen = _sample_blocks(launch.grid, count)
-                return interpreted(
-                    rewrite, chosen, f"what {len(chosen)} of the {blocks:,} blocks write"
-                )
-    grid = min(launch.grid[0], 3), min(launch.grid[1], 2), min(launch.grid[2], 2)
-    most = next(
-        (1 << bits) + 1
-        for bits in range(20, -1, -1)
-        if not bits or _interpreter_seconds(rewrite, math.prod(grid), 1 << bits) <= _PART_SECONDS
-    )
-    long = {loop for nest in rewrite.effect.work for loop, passes in nest if example(passes) > most}
-    kernel = dataclasses.replace(rewrite.kernel, body=_shorten(rewrite.kernel.body, long, most))
-    try:
-        part = _trim(kernel, launch._replace(grid=grid))
-        if _bytes(part) > _MOST_HOST_BYTES:
-            part = _trim(kernel, launch._replace(grid=(1, 1, 1)))
-        if _bytes(part) > _MOST_PART_BYTES:
-            raise CannotRewrite(
-                f"one block spans {_bytes(part):,} bytes, where the limit is 4 GiB; use smaller "
-                "sizes or a smaller block"
-            )
-        smaller = rewrite_for(kernel, part)
-    except CannotRewrite as error:
-        raise CannotRewrite(
-            f"the launch is too large to check whole, and in a part of it {error.reason}",
-            error.line,
-        ) from None
-    loops = f" and loops cut to {most} passes" if long else ""
-    return interpreted(
-        smaller, None, f"a rewrite for the same sizes with the grid cut to {part.grid}{loops}"
-    )
+    part, blocks, what = parts.choose(rewrite)
+    interpret = partial(_interpret, original, part, blocks)
+    return _compare(part, on_host, interpret, f"{what}, against the interpreted original")
 
 
 def check_other_sizes(rewrite: Rewrite, original: Original, arguments: Arguments) -> str | None:
@@ -120,7 +68,7 @@ def check_other_sizes(rewrite: Rewrite, original: Original, arguments: Arguments
             continue
         if (
             small.effect.assignments
-            and _interpreter_seconds(small, math.prod(launch.grid)) <= _PART_SECONDS
+            and parts.interpreter_seconds(small, math.prod(launch.grid)) <= parts.PART_SECONDS
         ):
             try:
                 run = partial(_interpret, original, small, None)
@@ -139,66 +87,11 @@ def _interpret(
     return None if blocks is None else written
 
 
-def _bytes(launch: Launch) -> int:
-    return sum(buffer.nbytes for buffer in launch.buffers.values())
-
-
-def _trim(kernel: ir.Kernel, launch: Launch) -> Launch:
-    """With each buffer no longer than the launch needs."""
-    accesses, _, refusal = reach.trace(kernel, launch)
-    arguments = list(launch.arguments)
-    for number, end in () if refusal else reach.ends(kernel, accesses).items():
-        if (buffer := launch.buffers.get(number)) is not None:
-            nbytes = min(buffer.nbytes, round_up(end, buffer.dtype.itemsize))
-            arguments[number] = buffer._replace(nbytes=nbytes)
-    return launch._replace(arguments=tuple(arguments))
-
-
 def suits_gpu(rewrite: Rewrite, original: Original, device: int) -> bool:
     """Whether the original can be launched there, and will soon be done."""
     threads = math.prod((*rewrite.launch.grid, *rewrite.launch.block))
     is_quick = rewrite.effect.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
     return device != backends.HOST and is_quick and original.compiled(device).takes(rewrite.launch)
-
-
-def _interpreter_seconds(rewrite: Rewrite, blocks: int, most_passes: float = math.inf) -> float:
-    threads = blocks * math.prod(rewrite.launch.block)
-    return rewrite.effect.steps(most_passes) * (2e-6 if threads == 1 else 1e-5 + threads * 1e-8)
-
-
-def _is_affordable(rewrite: Rewrite) -> bool:
-    sums = terms.find((statement.value for statement in rewrite.effect.assignments), Reduce)
-    products = sum(count_of(total.free) * count_of(total.variables) for total in sums)
-    return rewrite.work <= _MOST_TERMS and products <= _MOST_PRODUCTS
-
-
-def _sample_blocks(grid: Dim3, count: int) -> list[Dim3]:
-    """The first block, the last, and others at random."""
-    last = math.prod(grid) - 1
-    ranks = {0, last, *map(int, np.random.default_rng(0).integers(0, last + 1, count - 2))}
-    return [(r % grid[0], r // grid[0] % grid[1], r // grid[0] // grid[1]) for r in sorted(ranks)]
-
-
-def _shorten(body: ir.Body, loops: set[int], most: int) -> ir.Body:
-    result: list[ir.Statement] = []
-    for statement in body:
-        is_long = id(statement) in loops
-        for part in ("body", "then", "otherwise"):
-            if hasattr(statement, part):
-                inner: Any = {part: _shorten(getattr(statement, part), loops, most)}
-                statement = dataclasses.replace(statement, **inner)
-        if is_long and isinstance(statement, ir.While):
-            count, line = ir.Variable("passes", dtypes.INT64), statement.line
-            zero, one, limit = (ir.Constant(n, dtypes.INT64) for n in (0, 1, most))
-            has_room = ir.Apply("less", dtypes.BOOL, (count, limit))
-            condition = ir.Choose(
-                has_room, statement.condition, ir.Constant(False, dtypes.BOOL), dtypes.BOOL
-            )
-            step = ir.Assign(count, ir.Apply("add", dtypes.INT64, (count, one)), line)
-            result.append(ir.Assign(count, zero, line))
-            statement = ir.While(condition, (step, *statement.body), line)
-        result.append(statement)
-    return tuple(result)
 
 
 def _compare(
