@@ -1,11 +1,15 @@
 """Forward and back substitution, which become triangular systems."""
 
+import copy
+
 import numpy as np
 import pytest
 
 import blasify
 from blasify.lift.effects.assignments import effect_of
 from blasify.lift.symbolic import terms
+from tests.rewrite.other_sizes import by_interpreter
+from tests.rewrite.support import assert_buffers, kept, launched
 
 N, SIDES = 70, 5  # too long to unroll
 HEAD = "#define A(r, c) a[(r) * n + (c)]\n"
@@ -106,6 +110,19 @@ def test_a_substitution_is_a_triangular_system(name, rng):
     assert len(systems) == 1 + ("Cholesky" in name)
     assert systems[-1].is_unit == ("unit" in name)
     assert systems[-1].is_lower == (DOWN not in SOLVES[name][1])
+
+
+@pytest.mark.parametrize("name", SOLVES)
+@pytest.mark.parametrize("library", ["numpy", "cupy"], indirect=True)
+def test_it_runs_as_solve_triangular(name, library, rng):
+    kernel, call = posed(*SOLVES[name], rng)
+    after = launched(kernel, *call, library)
+    assert_buffers(after, call[2], dict(enumerate(by_interpreter(kernel, call))))
+    if library == "numpy":
+        assert kernel.explain(*call).count("blasify.solve_triangular(") == 1 + ("Cholesky" in name)
+        args = copy.deepcopy(call[2])
+        kept(kernel, *call)(*args)
+        np.testing.assert_equal(args, list(after))
 
 
 @pytest.mark.parametrize(("form", "body"), NEAR_MISSES)

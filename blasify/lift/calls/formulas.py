@@ -28,7 +28,6 @@ from blasify.lift.symbolic.terms import (
     Reduce,
     Scalar,
     Select,
-    Solved,
     Stored,
     Term,
     Variable,
@@ -57,8 +56,6 @@ def leaves_of(roots: Sequence[Term]) -> list[Term]:
             found[term] = None
         elif isinstance(term, Reduce):  # its variables are leaves only if their values are used
             found.update(dict.fromkeys(leaves_of([term.guard, term.body])))
-        elif isinstance(term, Solved):
-            raise CannotRewrite("it solves a triangular system; call blasify.solve_triangular")
         else:
             return True
         return False

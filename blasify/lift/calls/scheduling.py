@@ -21,6 +21,7 @@ from blasify.lift.calls import (
     products,
     scan,
     sliding,
+    substitution,
     transform,
 )
 from blasify.lift.calls.builder import Builder, Destination, NoRoom, replaced, result_of, stored
@@ -41,6 +42,7 @@ from blasify.lift.symbolic.terms import (
     Place,
     Reduce,
     Select,
+    Solved,
     Stored,
     Term,
     extent,
@@ -119,6 +121,10 @@ def _sums(roots: Sequence[Term]) -> list[Reduce]:
     return [x for x in subterms(roots, lambda term: not term.is_index) if isinstance(x, Reduce)]
 
 
+def _is_costly(value: Term) -> bool:
+    return any(isinstance(x, Reduce | Solved) for x in subterms([value]))
+
+
 class Schedule:
     def __init__(self, builder: Builder, effect: Effect) -> None:
         self.builder, self.notes, self.line = builder, dict(effect.notes), 0
@@ -140,7 +146,7 @@ class Schedule:
     def in_memory(self, value: Term) -> Term:
         if value.op == "conjugate":
             return products.conjugate(self.in_memory(value.args[0]))
-        if products.is_view(value := self._known(value)):
+        if products.is_view(value := self.known(value)):
             return value
         smaller, meanings = sliding.compact(value)
         return values.substitute(self._materialise(smaller), meanings)
@@ -168,7 +174,7 @@ class Schedule:
             pending.remove(group)
             later = [s for other in pending for s in other]
             lasting = Results(
-                s for s in group if _sums([s.value]) and not any(collide(s, x) for x in later)
+                s for s in group if _is_costly(s.value) and not any(collide(s, x) for x in later)
             )
             others = {*_sums([*map(values.rewriting(lasting.find), (s.value for s in later))])}
             for total in _sums([assignment.value for assignment in group]):
@@ -213,7 +219,7 @@ class Schedule:
     def _save_inputs(self, group: list[Assignment], pending: list[list[Assignment]]) -> None:
         """Before `group` overwrites them: as reductions, which are small, or else as copies."""
         for other in pending:
-            for total in _sums([self._known(s.value) for s in other]):
+            for total in _sums([self.known(s.value) for s in other]):
                 if other is not group and total.free < set(other[0].axes):
                     self._materialise(total)
         for assignment in self._spoilers(group, pending):
@@ -223,32 +229,38 @@ class Schedule:
         self, group: list[Assignment], pending: list[list[Assignment]]
     ) -> list[Assignment]:
         """Those of `group` that overwrite what another group has yet to read."""
-        roots = [self._known(s.value) for other in pending if other is not group for s in other]
+        roots = [self.known(s.value) for other in pending if other is not group for s in other]
         loads = [leaf for leaf in leaves_of(roots) if isinstance(leaf, Load)]
         return [s for s in group if any(may_meet(s.current, load) for load in loads)]
 
-    def _known(self, value: Term) -> Term:
+    def known(self, value: Term) -> Term:
+        """Gives `value`, in which what has been computed is read from where it lies."""
         return values.rewriting(lambda x: self._results.find(x) or self._computed.get(x))(value)
 
     def _materialise(self, value: Term) -> Term:
         """Gives a temporary that holds `value`."""
-        now = self._known(value)
+        now = self.known(value)
         if not isinstance(now, Stored | Current) and now not in self._computed:
             axes = in_order(now.free)
             if (form := _form(now)) not in self._shared:
-                name = "sums" if isinstance(now, Reduce) else "factor"
+                name = {Reduce: "sums", Solved: "solution"}.get(type(now), "factor")
                 target = self.builder.temporary(name, now.dtype, axes)
                 self._store([(target, now)], axes)
                 self._shared[form] = target.array
             self._computed[now] = stored(self._shared[form], now.dtype, axes)
-        self._computed[value] = self._known(now)
+        self._computed[value] = self.known(now)
         return self._computed[value]
 
     def _store(self, results: Sequence[tuple[Term, Term]], axes: Sequence[Term]) -> None:
         targets, roots = [target for target, _ in results], [value for _, value in results]
         while True:
-            if (known := [self._known(root) for root in roots]) != roots:
+            if (known := [self.known(root) for root in roots]) != roots:
                 roots = known
+                continue
+            if solutions := terms.find(roots, Solved):
+                if roots == solutions[-1:] and substitution.is_whole(solutions[-1], targets[0]):
+                    return substitution.store(self, solutions[-1], targets[0])
+                self._computed[solutions[-1]] = substitution.stored(self, solutions[-1])
                 continue
             sums = _sums(roots)
             if any(map(self._simplify, sums)):
@@ -262,7 +274,7 @@ class Schedule:
                     value = result_of(total.dtype)
                     root = replaced(roots[0], total, value)
                     routine.store(self, total, Destination(targets[0], root, value))
-                    return
+                    return None
             heavy = [total for total in sums if self._is_heavy(total)]
             if any(map(products.needs_regrouping, sums)):
                 self.note(GROUPING_NOTE)
@@ -387,7 +399,9 @@ def _groups(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
     alone = {
         s
         for s in assignments
-        if s.value.free != set(s.axes) or any(o is not s and collide(o, s) for o in assignments)
+        if s.value.free != set(s.axes)
+        or isinstance(s.value, Solved)
+        or any(o is not s and collide(o, s) for o in assignments)
     }
     groups: dict[Assignment, list[Assignment]] = {s: [s] for s in alone}
     for assignment in sorted(assignments, key=lambda s: -len(s.axes)):

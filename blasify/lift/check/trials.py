@@ -15,7 +15,7 @@ from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import indices, terms, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import count_of
-from blasify.lift.symbolic.terms import Load, Reduce, Term, extents
+from blasify.lift.symbolic.terms import Load, Reduce, System, Term, extents
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import VECTOR_BYTES, round_up
@@ -109,13 +109,41 @@ def trials_of(rewrite: Rewrite) -> list[Trial]:
     notes = {*SPECIAL_VALUE_NOTES, MASK_NOTE}
     is_declared = rewrite.calls.has_fft or not notes.isdisjoint(rewrite.notes)
     found += [] if is_declared else [Trial("special")]
+    if terms.find(rewrite.effect.as_written, System):
+        return found  # scaling its inputs would undo what keeps it well conditioned
     return found + [Trial("wide", each) for each in magnitudes.extremes(rewrite.effect.as_written)]
 
 
 def depth(roots: Iterable[Term]) -> int:
     """How many terms their sums and products have."""
-    totals = terms.find(roots, Reduce)
-    return sum(count_of(x.variables) for x in totals if x.operator in ("add", "multiply"))
+    parts = terms.subterms(roots)
+    totals = [x for x in parts if isinstance(x, Reduce) and x.operator in ("add", "multiply")]
+    rows = (count_of(x.variables[:1]) for x in parts if isinstance(x, System))
+    return sum(rows) + sum(count_of(x.variables) for x in totals)
+
+
+def _conditioning(parts: Iterable[Term]) -> tuple[dict[object, int], list[Load]]:
+    """A random triangular system has a solution that overflows. Gives the exponents that make its
+    matrix small, and the elements of its diagonal, which then have to be made large."""
+    exponents, diagonals = dict[object, int](), list[Load]()
+    for system in (x for x in parts if isinstance(x, System)):
+        row, column = system.variables
+        for load in terms.find([system.matrix], Load):
+            if column in load.free:
+                exponents[load.memory.group] = -count_of([row]).bit_length() - 2
+        if not system.is_unit:
+            diagonal = values.substitute(system.matrix, {column: indices.of(row)})
+            diagonals += terms.find([diagonal], Load)
+    return exponents, diagonals
+
+
+def _fill_diagonal(content: Any, load: Load, xp: Any) -> None:
+    address, axes = load.address, tuple(terms.in_order(load.free))
+    is_inside = example(address.low) >= 0 and example(address.high) < content.size
+    if is_inside and set(address.args) == load.free and values.is_float(load.dtype):
+        box = box_in(content, Assignment(load.memory, axes, address, load, 0))
+        samples = 1 + np.arange(box.size).reshape(box.shape) % 7 / 8
+        box[...] = xp.asarray(samples.astype(load.dtype))
 
 
 class _Sampler:
@@ -125,6 +153,8 @@ class _Sampler:
         self._perturbations = np.random.default_rng(jitter[0])
         roots = [assignment.value for assignment in rewrite.effect.assignments]
         self.parts = terms.subterms(roots)
+        small, self.diagonals = _conditioning(self.parts)
+        self._exponents = {**trial.exponents, **small}
         operators = {part.op for part in self.parts}
         divides = not operators.isdisjoint(("quotient", "fmod"))
         self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides
@@ -167,7 +197,7 @@ class _Sampler:
             samples = samples * (
                 1 + self._jitter * self._perturbations.uniform(-2, 2, len(samples))
             )
-        return np.ldexp(samples, self._trial.exponents.get(key, 0))
+        return np.ldexp(samples, self._exponents.get(key, 0))
 
 
 def draw_copies(
@@ -181,6 +211,8 @@ def draw_copies(
         dtype = read_as.get(group) or rewrite.kernel.parameters[group].points_at or dtypes.FLOAT32
         samples = sampler.buffer(group, dtype, min(nbytes // dtype.itemsize, PERIOD))
         groups[group] = tiled(samples, nbytes, xp)
+    for load in sampler.diagonals:
+        _fill_diagonal(groups[load.memory.group], load, xp)
     for number, parameter in enumerate(rewrite.kernel.parameters):
         if parameter.is_pointer:
             continue

@@ -26,6 +26,8 @@ from blasify.lift.symbolic.terms import (
     Reduce,
     Scalar,
     Select,
+    Solved,
+    System,
     Term,
     extent,
     in_order,
@@ -57,7 +59,8 @@ class _Elements:
             function,
             Names(function.names.taken),
         )
-        summed = {v for total in terms.find([assignment.value], Reduce) for v in total.variables}
+        binders = (x for x in subterms([assignment.value]) if isinstance(x, Reduce | System))
+        summed = {v for binder in binders for v in binder.variables}
         letters = [
             *zip(assignment.axes, itertools.cycle("ijabcdefgh")),
             *zip(in_order(summed), itertools.cycle("klmnpq")),
@@ -115,6 +118,12 @@ class _Elements:
             name = {"add": "sum", "multiply": "product"}.get(term.operator, term.operator)
             over = ", ".join([*self.ranges(term.variables), *guards])
             return f"{name.lstrip('f').removesuffix('imum')}({self.text(term.body)} for {over})"
+        if isinstance(term, Solved):
+            system = term.system
+            name = f"solve_{'unit_' * system.is_unit}{'lower' if system.is_lower else 'upper'}"
+            sides = ", ".join(map(self.text, (system.matrix, system.right)))
+            over = ", ".join(self.ranges(system.variables))
+            return f"{name}({sides} for {over})[{self.text(term.position)}]"
         if isinstance(term, Scalar):
             return self._function.field(term.parameter, term.field)
         return self._letters.get(term)
