@@ -37,6 +37,7 @@ def joined(x):
 
 PLANE = "int i = blockIdx.y * blockDim.y + threadIdx.y, j = blockIdx.x * blockDim.x + threadIdx.x;"
 LINE = "int i = blockIdx.x * blockDim.x + threadIdx.x, row = blockIdx.y;"
+FIRST = {"t": 0, "i - n / 2": -10, "t - n / 2": -10, "i - 3": -3, "t - 5": -5}
 
 # fmt: off
 for name, step, formula in (
@@ -132,6 +133,49 @@ for name, loop, place, sign, formula in (
     y[row * n + i] = make_float2(s.x / taps, s.y / taps);
 }}""", (3, 4), 128, [cplx(4, 300), cplx(70), cplx(4, 300), 300, 70],
         lambda x, h, *_, formula=formula: {2: formula(x, h) / 70})
+
+add("pulse_compress", "filter_conjugated_by_signs", f"""(const float2 *x, const float2 *h, float2 *y, int n, int taps) {{
+    {LINE}
+    if (i >= n) return;
+    float2 s = {{0, 0}};
+    for (int k = 0; k < taps && i + k < n; k++) {{
+        float2 p = x[row * n + i + k], q = h[k];
+        s.x += p.x * q.x + p.y * q.y; s.y += p.y * q.x - p.x * q.y;
+    }}
+    y[row * n + i] = s;
+}}""", (3, 4), 128, [cplx(4, 300), cplx(70), cplx(4, 300), 300, 70], lambda x, h, *_: {2: lags(x, h.conj(), 0)})
+
+add("elementwise pulse_compress", "filter_with_real_taps", f"""(const float2 *x, const float *h, float2 *y, int n, int taps) {{
+    {LINE}
+    if (i >= n) return;
+    float2 s = {{0, 0}};
+    for (int k = 0; k < taps; k++) if (k <= i) {{ s.x += h[k] * x[row * n + i - k].x; s.y += h[k] * x[row * n + i - k].y; }}
+    y[row * n + i] = s;
+}}""", (3, 4), 128, [cplx(4, 300), real(70), cplx(4, 300), 300, 70], lambda x, h, *_: {2: lags(x, h[::-1], -69)})
+
+add("elementwise pulse_compress", "some_lags", f"""(const float *x, const float *h, float *y, int n, int most) {{
+    {LINE}
+    if (i > 2 * most) return;
+    float s = 0;
+    for (int k = 0; k < n; k++) if (k + i - most >= 0 && k + i - most < n) s += x[row * n + k + i - most] * h[row * n + k];
+    y[row * (2 * most + 1) + i] = s;
+}}""", (3, 2), 128, [real(2, 400), real(2, 400), real(2, 281), 400, 140], lambda x, h, *_: {2: lags(x, h, -140)[:, :281]})
+
+add("einsum", "complex_gemv", f"""(const float2 *a, const float2 *x, float2 *y, int n) {{
+    {LINE}
+    if (i >= n) return;
+    float2 s = {{0, 0}};
+    for (int k = 0; k < n; k++) s = cuCfmaf(a[i * n + k], x[k], s);
+    y[i] = s;
+}}""", 1, 32, [cplx(21, 21), cplx(21), cplx(21), 21], lambda a, x, *_: {2: a @ x})
+
+add("fused", "short_complex_filter", f"""(const float2 *x, const float2 *h, float2 *y, int n, int taps) {{
+    {LINE}
+    if (i >= n) return;
+    float2 s = {{0, 0}};
+    for (int k = 0; k < taps; k++) s = cuCaddf(s, cuCmulf(x[i + k], cuConjf(h[k])));
+    y[i] = s;
+}}""", 1, 64, [cplx(60), cplx(11), cplx(50), 50, 11], lambda x, h, *_: {2: np.correlate(x, h)})
 
 add("pulse_compress", "filter_of_each_line", f"""(const float *x, const float *h, float *y, int n, int r) {{
     {LINE}
@@ -273,6 +317,15 @@ add("einsum", "bytes_into_words", f"""(const signed char *a, const signed char *
 }}""", (2, 2), (16, 16), [ints(20, 40, low=-128, high=128, dtype=np.int8), ints(20, 40, low=-128, high=128, dtype=np.int8), real(20, 20), 0.25, 20, 40],
     lambda a, b, *_: {2: a @ b.T / 4})
 
+add("einsum", "bytes_into_floats", f"""(const signed char *a, const signed char *b, float *c, int n, int depth) {{
+    {PLANE}
+    if (i >= n || j >= n) return;
+    float s = 0;
+    for (int k = 0; k < depth; k++) s += a[i * depth + k] * b[j * depth + k];
+    c[i * n + j] = s;
+}}""", (2, 2), (16, 16), [ints(20, 40, low=-128, high=128, dtype=np.int8), ints(20, 40, low=-128, high=128, dtype=np.int8), real(20, 20), 20, 40],
+    lambda a, b, *_: {2: a @ b.T})
+
 add("einsum einsum einsum", "three_layers", """(const float *w, const float *x, float *h, float *g, float *y, int n) {
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) { float s = 0; for (int k = 0; k < n; k++) s += w[i * n + k] * x[k * n + j]; h[i * n + j] = fmaxf(s, 0.f); }
     for (int i = 0; i < n; i++) for (int j = 0; j < n; j++) { float s = 0; for (int k = 0; k < n; k++) s += h[k * n + i] * w[j * n + k]; g[i * n + j] = s; }
@@ -335,6 +388,23 @@ for operations, bins in (("rfft", 13), ("fft", 24), ("fft elementwise", 9)):
     for (int t = 0; t < n; t++) {{ float s, c; sincospif(2.0f * (i * t % n) / n, &s, &c); re += x[row * n + t] * c; im -= x[row * n + t] * s; }}
     y[row * bins + i] = make_float2(re, im);
 }}""", (1, 3), 32, [real(3, 24), cplx(3, bins), 24, bins], lambda x, y, n, bins: {1: np.fft.fft(x)[:, :bins]})
+
+for name, operations, frequency, time, sign in (
+    ("centred_frequencies", "fft", "i - n / 2", "t", "-"),
+    ("centred_inverse", "elementwise ifft elementwise", "i - n / 2", "t - n / 2", ""),
+    ("other_origins", "elementwise fft elementwise", "i - 3", "t - 5", "-"),
+):
+    add(operations, name, f"""(const float2 *x, float2 *y, int n) {{
+    {LINE}
+    if (i >= n) return;
+    float2 s = {{0, 0}};
+    for (int t = 0; t < n; t++) {{
+        float angle = {sign}6.2831853f * ({frequency}) * ({time}) / n;
+        s = cuCaddf(s, cuCmulf(x[row * n + t], make_float2(cosf(angle), sinf(angle))));
+    }}
+    y[row * n + i] = s;
+}}""", (1, 3), 32, [cplx(3, 21), cplx(3, 21), 21],
+        lambda x, *_, f=FIRST[frequency], t=FIRST[time], turn=(-2j if sign else 2j) * np.pi / 21: {1: x @ np.exp(turn * np.outer(np.arange(21) + t, np.arange(21) + f))})
 
 add("ifft", "real_part_of_inverse", f"""(const float2 *x, float *y, int n) {{
     {LINE}

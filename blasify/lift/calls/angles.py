@@ -19,7 +19,7 @@ _OPERATORS = "add", "subtract", "negative", "cast", "multiply", "divide", "fmod"
 
 class Monomial(NamedTuple):
     scale: float
-    variables: tuple[Term, ...]
+    variables: tuple[Term, ...]  # each is one variable plus a size
     rounding: float = 0.0  # the coarsest precision of its constants
     times: Size = 1  # the sizes that multiply `scale`, and that divide it
     over: Size = 1
@@ -27,7 +27,8 @@ class Monomial(NamedTuple):
 
     @property
     def most(self) -> Size:
-        return int(abs(self.scale)) * self.times * sizes.product(v.high for v in self.variables)
+        reaches = (assumptions.upper_bound(x.high, -x.low) for x in self.variables)
+        return int(abs(self.scale)) * self.times * sizes.product(reaches)
 
 
 def monomials(angle: Term, is_in_half_turns: bool = False) -> list[Monomial]:
@@ -54,15 +55,18 @@ def _expanded(term: Term) -> list[Monomial]:
         return found if term.dtype.itemsize > 2 and len(found) <= _MOST_MONOMIALS else []
     limits = np.iinfo(term.dtype)
     fits = assumptions.assume(int(limits.max) - sum(x.most for x in found))
-    return found if fits and (limits.min or all(x.scale > 0 for x in found)) else []
+    signs = (size for x in found for size in (int(x.scale), *(v.low for v in x.variables)))
+    return found if fits and (limits.min or all(map(assumptions.assume, signs))) else []
 
 
 def _of_index(index: Term) -> list[Monomial]:
     if (size := indices.uniform(index)) is not None:
         return [Monomial(1, (), times=size)]
     (atom, a), *others = coefficients(index).items()
-    is_plain = not others and isinstance(atom, Variable) and not indices.offset(index)
-    return [Monomial(a, (atom,))] if is_plain and isinstance(a, int) else []
+    if others or not isinstance(atom, Variable) or not isinstance(a, int):
+        return []
+    shift, left = sizes.divide(indices.offset(index), a)
+    return [] if left else [Monomial(a, (indices.plus(indices.of(atom), shift),))]
 
 
 def _of_operation(term: Term) -> list[Monomial]:

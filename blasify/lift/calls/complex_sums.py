@@ -16,6 +16,7 @@ from blasify.lift.calls.products import (
     conjugate,
     factors_of,
     has_reuse,
+    is_view,
     products,
     signed,
     with_sign,
@@ -165,7 +166,8 @@ class ComplexSums:
             turn = -1 if is_conjugated and signs.get("imag") == -1 else 1  # it is conjugate(a) * b
             a, b = (a, b) if turn > 0 else (b, a)
             whole = self._sum(total, a, b, is_conjugated)
-            if has_routine(whole) if len(signs) == 2 else transform.read(whole):
+            is_one_pass = any(factors := factors_of(whole)) and all(map(is_view, factors))
+            if is_one_pass or has_routine(whole) if len(signs) == 2 else transform.read(whole):
                 for each, found in family.items():
                     value = Apply(dtypes.real_part(whole.dtype), found.part, (whole,))
                     sign = found.sign * (turn if found.part == "imag" else 1)
@@ -176,7 +178,7 @@ class ComplexSums:
         self, assignments: Sequence[Assignment], is_noisy: Callable[[Reduce], bool]
     ) -> list[Assignment]:
         """Makes one assignment of those that store the two parts of a complex result."""
-        result = list(assignments)
+        result = [self._with_real_taps(x, is_noisy) or x for x in assignments]
         sums = {
             x: [s for s in terms.find([x.value], Reduce) if s.dtype.kind == "c"] for x in result
         }
@@ -190,6 +192,21 @@ class ComplexSums:
                 result[result.index(real)] = real._replace(value=value)
                 result.remove(imag)
         return result
+
+    def _with_real_taps(
+        self, assignment: Assignment, is_noisy: Callable[[Reduce], bool]
+    ) -> Assignment | None:
+        """The two parts of a signal that pass through one long filter take one transform."""
+        *axes, part = assignment.axes or [terms.TRUE]
+        sums = terms.find([assignment.value], Reduce)
+        if part.high != 1 or len(sums) != 1 or not is_noisy(sums[0]):
+            return None
+        real, imag = (values.substitution({part: indices.number(n)}) for n in (0, 1))
+        target = self._adjacent(real(assignment.current), imag(assignment.current))
+        value = target and self.pair(real(assignment.value), imag(assignment.value), True)
+        if value is None or not all(map(is_noisy, terms.find([value], Reduce))):
+            return None
+        return assignment._replace(axes=tuple(axes), address=real(assignment.address), value=value)
 
     def _adjacent(self, real: Term, imag: Term) -> Term | None:
         """Gives the two elements as one, if they lie as a complex array's parts do."""
@@ -226,6 +243,10 @@ class ComplexSums:
         ):
             then, otherwise = (self.pair(real.args[n], imag.args[n], may_scale) for n in (1, 2))
             return then and otherwise and values.select(real.condition, then, otherwise)
+        if values.is_reduction(real, "add") and values.is_reduction(imag, "add") and may_scale:
+            is_alike = (real.guard, real.variables) == (imag.guard, imag.variables)
+            body = self.pair(real.body, imag.body, True) if is_alike else None
+            return body and Reduce(dtype, "add", real.guard, body, real.variables)
         if op != imag.op:
             return None
         if op == "cast":

@@ -12,7 +12,7 @@ from blasify.lift.calls import sliding
 from blasify.lift.calls.builder import Destination, result_of
 from blasify.lift.calls.model import Einsum, Operation
 from blasify.lift.calls.products import by_stride, factors_of, footprint, has_reuse, is_view
-from blasify.lift.symbolic import values
+from blasify.lift.symbolic import assumptions, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.terms import Reduce, Term, in_order, volume
 from blasify.problems import dtypes
@@ -20,6 +20,8 @@ from blasify.problems import dtypes
 if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
 
+_WIDE = dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT64
+_MOST_BYTES = 2**17 - 1  # so many products of int8s cannot overflow an int32
 _SUMMED = "klmnpqrstuvw"
 _KEPT = "ijabcdefgh" + ascii_letters[26:]
 
@@ -40,14 +42,18 @@ def _narrowed(total: Reduce) -> list[Term]:
     """Gives the factors, in their own type where cuBLAS sums that in the type of `total`."""
     factors = factors_of(total)
     given = {x.args[0].dtype if x.op == "cast" else None for x in factors}
-    narrow = {dtypes.FLOAT32: dtypes.HALVES, dtypes.INT32: (dtypes.INT8,)}.get(total.dtype, ())
-    return [x.args[0] for x in factors] if len(given) == 1 and given <= set(narrow) else factors
+    is_half = total.dtype == dtypes.FLOAT32 and len(given) == 1 and given <= set(dtypes.HALVES)
+    is_int8 = given == {dtypes.INT8} and (
+        total.dtype == dtypes.INT32
+        or (total.dtype in _WIDE and assumptions.assume(_MOST_BYTES - volume(total.variables)))
+    )
+    return [x.args[0] for x in factors] if is_half or is_int8 else factors
 
 
 def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
     builder, factors, axes = schedule.builder, _narrowed(total), in_order(total.free)
     # The sums of half types are float32 as it is.
-    dtype = total.dtype if factors[0].dtype == dtypes.INT8 != total.dtype else None
+    dtype = dtypes.INT32 if factors[0].dtype == dtypes.INT8 != total.dtype else None
     into = into.given(values.cast(result_of(dtype or factors[0].dtype), total.dtype))
     letters = dict(zip(axes, _KEPT, strict=False))
     letters |= zip(total.variables, _SUMMED + _KEPT[::-1], strict=False)

@@ -2,7 +2,8 @@
 
 y[i] = sum(x[i + k - 2] * h[k] for k < 5 if 0 <= i + k - 2 < n)    ->    correlate(x, h, "same")
 
-Edges that no mode describes are cut off before this stage, and leave a "valid" middle.
+Where no mode describes the edges, a long filter takes a padded copy, and a short one has them
+cut off before this stage.
 """
 
 import itertools
@@ -140,16 +141,22 @@ def _readings(total: Reduce, signal: Term, taps: Term) -> Iterator[Correlation]:
     for pairs in itertools.product(*options):
         turn = flipping(k for _, k, sign in pairs if sign == -1)
         axes = _bounds([(i, k) for i, k, _ in pairs], turn(inside))
-        if axes is None or len({axis.output for axis in axes}) < len(axes):
+        if len({i for i, _, _ in pairs}) < len(pairs):
             continue
-        for is_flipped, mode in itertools.product((False, True), _MODES):
-            seen = tuple(axis.flipped() if is_flipped else axis for axis in axes)
+        for is_flipped, mode in itertools.product((False, True), _MODES) if axes else ():
+            seen = tuple(axis.flipped() if is_flipped else axis for axis in axes or ())
             if all(axis.is_in(mode) for axis in seen):
-                backwards = [v for axis in axes for v in axis[:2]] * is_flipped
+                backwards = [v for axis in seen for v in axis[:2]] * is_flipped
                 samples, weights = (flipping(backwards)(turn(x)) for x in (signal, taps))
                 found = Correlation(samples, weights, seen, mode, tuple(backwards[::2]), False)
                 yield found._replace(is_long=_is_long(total, found))
                 break
+        if inside is not TRUE and inside.free <= {v for x in pairs for v in x[:2]}:
+            # Edges that no mode describes are zeros in a copy of the signal.
+            whole = tuple(Axis(i, k, 0, extent(i) + k.high) for i, k, _ in pairs)
+            padded = turn(_masked(signal, inside))
+            found = Correlation(padded, turn(taps), whole, "valid", (), False)
+            yield found._replace(is_long=_is_long(total, found))
 
 
 def _unmasked(factor: Term) -> tuple[Term, Term]:
@@ -163,6 +170,12 @@ def _unmasked(factor: Term) -> tuple[Term, Term]:
         if values.value_of(factor.then) == 0:
             return indices.negation(factor.condition), factor.otherwise
     return TRUE, factor
+
+
+def _masked(signal: Term, inside: Term) -> Term:
+    if signal.op in ("conjugate", "complex"):
+        return values.rebuild(signal, [_masked(x, inside) for x in signal.args])
+    return values.select(inside, signal, values.constant(0, signal.dtype))
 
 
 def _bounds(pairs: Sequence[tuple[Term, Term]], inside: Term) -> list[Axis] | None:

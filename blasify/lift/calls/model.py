@@ -180,6 +180,7 @@ class Fft:
     out: Window
     operation: str
     rank: int
+    shift: bool = False
 
 
 @dataclass(frozen=True)

@@ -84,11 +84,11 @@ def _with_epilogue(
     return (None, first) if epilogue is None else _trace(epilogue, first, role)[:2]
 
 
-def _pose_fft(operands: Any, out: Any, traced: Any, name: str, rank: int) -> Any:
+def _pose_fft(operands: Any, out: Any, traced: Any, name: str, rank: int, shift: bool) -> Any:
     """The lengths vary with a launch's sizes, so they are read from `out`."""
     lengths = (None,) * rank if name == "rfft" else out.shape[-rank:]
     norm, axes = "forward" if name == "ifft" else "backward", tuple(range(-rank, 0))
-    return prepared.pose_transform(operands, out, axes, None, traced, name, lengths, norm, False, 0)
+    return prepared.pose_transform(operands, out, axes, None, traced, name, lengths, norm, shift, 0)
 
 
 def pose(call: Call) -> Posed:
@@ -114,7 +114,7 @@ def pose(call: Call) -> Posed:
             request = prepared.pose_correlation, route, call.mode, None, traced
         case Fft():
             traced, operands = _with_epilogue(call.epilogue, call.signal, role="spectrum")
-            request = _pose_fft, None, traced, call.operation, call.rank
+            request = _pose_fft, None, traced, call.operation, call.rank, call.shift
         case Solve():
             operands = call.matrix, call.right
             request = prepared.pose_triangular, None, "N", call.lower, call.unit_diagonal

@@ -14,8 +14,10 @@ from blasify.lift.symbolic.terms import (
     Variable,
     volume,
 )
+from blasify.problems import dtypes
 
 MOST_PRODUCTS = 8
+_WIDE = dtypes.FLOAT32, dtypes.FLOAT64
 _LEAST_REUSE = 8  # of each factor's elements, for it to be worth computing and storing them
 
 
@@ -25,6 +27,8 @@ def products(term: Term, room: int = MOST_PRODUCTS) -> list[tuple[int, list[Term
     is_rounding = term.op == "cast" and all(values.is_float(x.dtype) for x in (term, *term.args))
     if is_rounding and term.args[0].op in ("add", "subtract", "multiply", "negative"):
         return products(term.args[0], room)
+    if term.op == "cast" and term.dtype in _WIDE and _is_small_product(term.args[0]):
+        return [(1, [values.cast(x.args[0], term.dtype) for x in term.args[0].args])]
     if term.op == "negative":
         return [(-sign, factors) for sign, factors in products(term.args[0], room)]
     if term.op in ("add", "subtract") and room > 0:
@@ -35,6 +39,17 @@ def products(term: Term, room: int = MOST_PRODUCTS) -> list[tuple[int, list[Term
     negated = [factor.op == "negative" for factor in term.args]
     factors = [x.args[0] if flip else x for x, flip in zip(term.args, negated, strict=True)]
     return [((-1) ** sum(negated), factors)]
+
+
+def _is_small_product(term: Term) -> bool:
+    """A product of two bytes is exact in an int, and in a float too."""
+    return (
+        term.op == "multiply"
+        and term.dtype == dtypes.INT32
+        and all(
+            x.op == "cast" and x.args[0].dtype in (dtypes.INT8, dtypes.UINT8) for x in term.args
+        )
+    )
 
 
 def is_view(term: Term) -> bool:

@@ -14,7 +14,7 @@ from blasify.lift.calls.model import Fft
 from blasify.lift.calls.noise import Sensitivity
 from blasify.lift.calls.products import factors_of, is_view, signed, unconjugated, with_sign
 from blasify.lift.calls.sliding import is_equal
-from blasify.lift.symbolic import assumptions, sizes, terms, values
+from blasify.lift.symbolic import assumptions, indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example, quotient
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.sizes import Size
@@ -34,7 +34,8 @@ _WAVES = "cos", "sin", "cospi", "sinpi"
 
 
 class Twiddle(Term):
-    """This is exp(`sign` * 2 pi i * the sum of frequency * time / length over its axes)."""
+    """This is exp(`sign` * 2 pi i * the sum of frequency * time / length over its axes). Each
+    frequency and time is a variable plus a size."""
 
     dtype: DType
     sign: int
@@ -75,7 +76,7 @@ def read(total: Reduce) -> Transform | None:
                 sign, turn = 1, sign * turn
             dtype = dtypes.promote([total.dtype, dtypes.COMPLEX64])
             frequencies, times, lengths, _ = zip(*axes, strict=True)
-            twiddle = Twiddle(dtype, turn, (*map(of, frequencies),), (*map(of, times),), lengths)
+            twiddle = Twiddle(dtype, turn, frequencies, times, lengths)
             return Transform(signal, twiddle, part, sign)
     return None
 
@@ -101,16 +102,17 @@ def _wave(factor: Term) -> tuple[str, int, Sequence[Monomial]]:
 def _axes(angle: Sequence[Monomial], total: Reduce, signal: Term) -> list[_Axis] | None:
     """Gives them if each summed variable meets a frequency of its own in the angle."""
     found = [_axis(each, total) for each in angle]
-    axes = {axis.frequency: axis for axis in found if axis is not None}
-    times = {axis.time for axis in axes.values()}
+    axes = {axis.frequency.args[0]: axis for axis in found if axis is not None}
+    times = {axis.time.args[0] for axis in axes.values()}
     if not len(found) == len(axes) == len(times) == len(total.variables):
         return None
     fits = [
         size
         for frequency, time, length, _ in axes.values()
-        for size in (length - extent(time), length - extent(frequency), length - 1)
+        for x in (time, frequency)
+        for size in (length - 1, length - extent(x.args[0]), x.low + length, length - 1 - x.high)
     ]
-    thin = (16 * extent(axis.time) - axis.length for axis in axes.values())
+    thin = (16 * extent(axis.time.args[0]) - axis.length for axis in axes.values())
     if (
         signal.free >= times
         and signal.free.isdisjoint(axes)
@@ -122,7 +124,7 @@ def _axes(angle: Sequence[Monomial], total: Reduce, signal: Term) -> list[_Axis]
 
 
 def _axis(angle: Monomial, total: Reduce) -> _Axis | None:
-    times = [v for v in angle.variables if v in total.variables]
+    times = [v for v in angle.variables if v.args[0] in total.variables]
     if (len(angle.variables), len(times), angle.times) != (2, 1, 1):
         return None
     if not 0 < abs(angle.scale) < min(3.2 * example(angle.over), 7):
@@ -163,38 +165,53 @@ def match(schedule: "Schedule", total: Reduce) -> bool:
 def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
     builder, (signal, twiddle) = schedule.builder, total.body.args
     assert isinstance(twiddle, Twiddle)
-    frequencies, times = (
-        [x.args[0] for x in each] for each in (twiddle.frequencies, twiddle.times)
-    )
-    batch, (*others, last) = in_order(signal.free - set(times)), twiddle.lengths
-    name = "fft" if twiddle.sign < 0 else "ifft"
+    frequencies, times = ([x.args[0] for x in each] for each in twiddle.fields[2:4])
+    batch, lengths = in_order(signal.free - set(times)), twiddle.lengths
+    for number, (time, length) in enumerate(zip(twiddle.times, lengths, strict=True)):
+        if indices.offset(time):
+            times[number] = terms.variable("time", length, terms.place_of(time.args[0]))
+            signal = _from_zero(signal, time, times[number])
+    name, counts = "fft" if twiddle.sign < 0 else "ifft", lengths
+    starts = [indices.offset(x) for x in twiddle.frequencies]
     if (
         signal.dtype.kind != "c"
-        and is_equal(extent(frequencies[-1]), quotient(last, 2) + 1)
-        and all(map(is_equal, extents(times), twiddle.lengths))
+        and not any(starts)
+        and is_equal(extent(frequencies[-1]), half := quotient(lengths[-1], 2) + 1)
+        and all(map(is_equal, extents(times), lengths))
     ):
-        name, last = "rfft", extent(frequencies[-1])
-    if (
-        signal.op == "cast"
-        and is_view(inner := signal.args[0])
-        and _precision(inner) == total.dtype
-    ):
-        signal = inner  # it is converted as it is loaded
+        name, counts = "rfft", (*lengths[:-1], half)
+    if signal.op == "cast" and is_view(inner := signal.args[0]):
+        signal = inner if _precision(inner) == total.dtype else signal  # converted as it is loaded
     window = builder.window(schedule.in_memory(signal), [*batch, *times], [into.target])
     schedule.note(NOTE)
-    axes = [*batch, *frequencies]
-    if all(map(is_equal, extents(frequencies), (*others, last))):
-        out = builder.target(into.target, axes)
-        builder.calls.append(Fft(window, builder.epilogue(into, axes), out, name, len(times)))
+    axes, middles = [*batch, *frequencies], (-quotient(length, 2) for length in lengths)
+    shift = name == "fft" and any(starts) and all(map(is_equal, starts, middles))
+    if (shift or not any(starts)) and all(map(is_equal, extents(frequencies), counts)):
+        out, epilogue = builder.target(into.target, axes), builder.epilogue(into, axes)
+        builder.calls.append(Fft(window, epilogue, out, name, len(times), shift))
         return
-    # Only the first frequencies are wanted.
-    every = [terms.variable("frequency", length) for length in (*others, last)]
-    spectrum = builder.temporary("spectrum", total.dtype, [*batch, *every])
-    builder.calls.append(
-        Fft(window, None, builder.target(spectrum, [*batch, *every]), name, len(times))
-    )
-    first = values.substitute(spectrum, dict(zip(every, map(of, frequencies), strict=True)))
-    builder.compute([(into.target, replaced(into.root, into.total, first))], axes)
+    every = [terms.variable("frequency", count) for count in counts]
+    spectrum: Term = builder.temporary("spectrum", total.dtype, [*batch, *every])
+    out = builder.target(spectrum, [*batch, *every])
+    builder.calls.append(Fft(window, None, out, name, len(times)))
+    for v, wanted in zip(every, twiddle.frequencies, strict=True):
+        above, below = (
+            values.substitute(spectrum, {v: indices.plus(wanted, x)}) for x in (0, extent(v))
+        )
+        spectrum = values.select(indices.nonneg(wanted), above, below)
+    builder.compute([(into.target, replaced(into.root, into.total, spectrum))], axes)
+
+
+def _from_zero(signal: Term, time: Term, new: Term) -> Term:
+    """Gives the samples by `new`, which is `time` modulo the length. The rest are zeros."""
+    if signal.op in ("conjugate", "complex"):
+        return values.rebuild(signal, [_from_zero(x, time, new) for x in signal.args])
+    (old,), result = time.args, values.constant(0, signal.dtype)
+    for turn in (0, extent(new)):
+        place = indices.minus(of(new), indices.offset(time) + turn)
+        exists = indices.both(indices.nonneg(place), indices.below(place, extent(old)))
+        result = values.select(exists, values.substitute(signal, {old: place}), result)
+    return result
 
 
 def _precision(samples: Term) -> DType:
