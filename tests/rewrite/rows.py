@@ -1,8 +1,12 @@
 """A kernel with a thread for each row of `x` and `w`, for tests of what its loop carries."""
 
+from contextlib import nullcontext, suppress
+from unittest import mock
+
 import numpy as np
 
 import blasify
+from blasify.lift.check import checking
 from tests.rewrite.other_sizes import by_interpreter
 from tests.rewrite.support import launched
 
@@ -23,21 +27,31 @@ __global__ void f(const T *xs, const T *ws, T *ys, int *ats, int rows, int n) {{
 TYPES = {"float32": "float", "float64": "double", "int32": "int", "uint8": "unsigned char"}
 
 
+def unchecked():
+    """Leaves out blasify's own check, which is slow, and would hide a wrong analysis."""
+    return mock.patch.multiple(checking, check=lambda *_: "", check_other_sizes=lambda *_: "")
+
+
 class Rows:
     """Runs the rewrite of `body`, which may write the row `y` and the integer `*at`."""
 
-    def __init__(self, body, x, w=None):
+    def __init__(self, body, x, w=None, is_checked=False):
         self.kernel = blasify.rewrite(SOURCE.format(type=TYPES[x.dtype.name], body=body))
         w = x[::-1] if w is None else w
         self.first = (np.arange(x.size) % 7).astype(x.dtype).reshape(x.shape)
         args = [x.flatten(), w.flatten(), self.first.flatten(), np.full(len(x), -7, np.int32)]
         self.call = (2, 1, 1), (8, 1, 1), [*args, *x.shape], 0
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), nullcontext() if is_checked else unchecked():
             after = launched(self.kernel, *self.call)
         self.y, self.at = after[2].reshape(x.shape), after[3]
 
     def explain(self):
         return self.kernel.explain(*self.call)
+
+    @classmethod
+    def assert_right_or_refused(cls, body, x, w=None, rtol=0.0):
+        with suppress(blasify.CannotRewrite):
+            cls(body, x, w).assert_as_original(rtol)
 
     def assert_as_original(self, rtol=0.0):
         after = by_interpreter(self.kernel, self.call)

@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-import blasify
 from tests.rewrite.rows import LENGTH, Rows, normal, tied, with_nans
 
 EACH = "for (int k = 0; k < n; k++)"
@@ -19,7 +18,7 @@ SEARCHES = {
     "continue": f"{LOW} {EACH} {{ if (!(x[k] < low)) continue; low = x[k]; j = k; }} {KEEP}",
     "from the first": "T low = x[0]; int j = 0;"
     f"for (int k = 1; k < n; k++) if (x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
-    "first pass": f"T low = 0; int j = 0; {EACH} if (k == 0 || x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
+    "first pass": f"T low; int j; {EACH} if (k == 0 || x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
     "backwards": f"{LOW} for (int k = n - 1; k >= 0; k--) if (x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
     "a start that wins": f"T low = 1; int j = 99; {EACH} if (x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
     "masked": f"{LOW} {EACH} if (k != i && w[k] > 5 && x[k] < low) {{ low = x[k]; j = 3 * k + i; }} {KEEP}",
@@ -88,6 +87,9 @@ FLAGS = [
     f"int f = 3; {EACH} f = f && x[k] + w[k] < 38; *at = f;",
     f"int f = 0; {EACH} f = f || x[k] + w[k] > 37; *at = f;",
     f"{EACH} if (x[k] + w[k] > 37) *at = 1;",
+    f"bool f = false; {EACH} f |= x[k] + w[k] > 37; *at = f;",
+    f"int f = 2; {EACH} if (x[k] > 9) f = !f; *at = f;",
+    f"bool f = i > 3; {EACH} f ^= x[k] > 9; *at = f;",
     f"int f = -1; {EACH} if (x[k] + w[k] > 37) f = k; *at = f;",
     f"T v = -1; {EACH} if (k == 20 * i) v = x[k]; y[0] = v;",
 ]
@@ -109,15 +111,10 @@ NEAR_MISSES = [
     f"{LOW} {EACH} if (x[k] < low) {{ low = x[k]; j = k; }} else if (x[k] == low) j = -k; {KEEP}",
     f"T low = x[0]; int j = -1; {EACH} if (isnan(low) || x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
     f"int low = 99, j = -1; {EACH} if (x[k] / 3 < low) {{ low = x[k] / 3; j = k; }} {KEEP}",
-    f"int f = 0; {EACH} if (x[k] > 9) f = !f; *at = f;",
+    f"int f = 2; {EACH} if (x[k] > 9) f = 3 - f * f; *at = f;",
 ]
 
 
 @pytest.mark.parametrize("body", NEAR_MISSES)
-def test_a_near_miss_is_right_or_refused_by_the_analysis(body, rng):
-    try:
-        rows = Rows(body, with_nans(rng))
-    except blasify.CannotRewrite as error:
-        assert "on random data" not in error.reason
-    else:
-        rows.assert_as_original()
+def test_a_near_miss_is_right_or_refused(body, rng):
+    Rows.assert_right_or_refused(body, with_nans(rng))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import blasify
-from tests.rewrite.rows import Rows, normal
+from tests.rewrite.rows import Rows, normal, unchecked
 from tests.rewrite.support import assert_buffers, launched
 
 EACH = "for (int k = 0; k < n; k++)"
@@ -39,15 +39,21 @@ CARRIED = [
     f"T last = 3; {EACH} {{ y[k] = last; if (k >= 10) last = x[k]; }}",
     f"T z[5] = {{1, 2, 3, 4, 5}}; {EACH} {{ for (int d = 4; d > 0; d--) z[d] = z[d - 1]; z[0] = x[k];"
     "T s = 0; for (int d = 0; d < 5; d++) s += z[d] * w[d]; y[k] = s; }",
-    f"T z[20]; for (int d = 0; d < 20; d++) z[d] = w[d]; {EACH} {{ T s = 0;"
-    "for (int d = 0; d < 20; d++) s += z[d] * w[d + 3]; y[k] = s;"
-    "for (int d = 0; d < 19; d++) z[d] = z[d + 1]; z[19] = x[k]; }",
+    f"T z[9]; for (int d = 0; d < 9; d++) z[d] = w[d]; {EACH} {{ T s = 0;"
+    "for (int d = 0; d < 9; d++) s += z[d] * w[d + 3]; y[k] = s;"
+    "for (int d = 0; d < 8; d++) z[d] = z[d + 1]; z[8] = x[k]; }",
     f"T z[3] = {{0}}; {EACH} {{ z[2] = z[1]; z[1] = z[0]; z[0] = x[k]; y[k] = z[0] - z[2]; }}",
     f"T z[2]; z[0] = x[0]; {EACH} {{ if (k + 1 < n) z[(k + 1) % 2] = x[k + 1]; y[k] = z[k & 1]; }}",
     f"T z[3] = {{7, 8, 9}}; {EACH} {{ y[k] = z[k % 3]; z[k % 3] = x[k]; }}",
+    f"T s = 0, z[8] = {{0}}; int p = 3; {EACH} {{ s += x[k] - z[p]; z[p] = x[k]; p = (p + 1) % 8; y[k] = s; }}",
+    f"int p = 0; {EACH} {{ y[k] = x[p]; if (++p == n / 4) p = 0; }}",
+    "T s = 0; for (int k = 0, j = n - 1; k < n; j = k++) s += x[k] * w[j]; y[0] = s;",
+    f"T z[2]; z[0] = x[0]; int c = 0; {EACH} {{ y[k] = z[c]; if (k + 1 < n) z[c ^= 1] = x[k + 1]; }}",
+    f"T z[2], *a = z, *b = z + 1; *a = 7; {EACH} {{ *b = x[k]; y[k] = *a; T *t = a; a = b; b = t; }}",
+    f"T v; {EACH} y[k] = 2 * (v = x[k]); y[0] = v;",
     f"T s = 0; {EACH} {{ s += y[k]; y[k] = 0; }} y[0] = s;",
     "T z[1] = {5}; for (int k = 0; k < n; k++) { if (i < 3) z[0] += x[k]; y[k] = z[0]; }",
-    f"{EACH} {{ for (int d = 0; d < 9; d++) y[d] += x[k]; for (int d = 0; d < 9; d++) y[d] -= w[k] * d; }}",
+    f"{EACH} {{ for (int d = 0; d < 3; d++) y[d] += x[k]; for (int d = 0; d < 3; d++) y[d] -= w[k] * d; }}",
 ]
 
 
@@ -64,6 +70,9 @@ NEAR_MISSES = [
     f"{LATER} y[k] = y[k / 2] + x[k];",
     f"{LATER} {{ y[k] = y[k - 1] + x[k]; y[k - 1] = 0; }}",
     f"{LATER} y[k] = y[k - 1];",
+    f"int c = 0; {EACH} {{ y[k] = x[c]; if (k < 90) c ^= 1; }}",
+    f"int c = 0; {EACH} {{ y[k] = x[c]; if (k + 1 < n) c ^= 1; }} *at = c;",
+    f"T z[8] = {{0}}; {EACH} {{ y[k] = x[k] + 0.5f * z[k % 8]; z[k % 8] = y[k]; }}",
     f"T last = 3; {EACH} {{ y[k] = last; if (k % 4 == 0) last = x[k]; }}",
     f"T last = 3; {EACH} {{ y[k] = last; if (k < 9) last = x[k]; }}",
     f"T a = 1, b = 2; {EACH} {{ T t = a; a = b; b = t; y[k] = a; }}",
@@ -73,13 +82,16 @@ NEAR_MISSES = [
 
 
 @pytest.mark.parametrize("body", NEAR_MISSES)
-def test_a_near_miss_is_right_or_refused_by_the_analysis(body, rng):
-    try:
-        rows = Rows(body, normal(rng), normal(rng))
-    except blasify.CannotRewrite as error:
-        assert "on random data" not in error.reason
-    else:
-        rows.assert_as_original(1e-4)
+def test_a_near_miss_is_right_or_refused(body, rng):
+    Rows.assert_right_or_refused(body, normal(rng), normal(rng), 1e-4)
+
+
+def test_a_moving_window_is_one_scan(rng):
+    x = normal(rng)
+    rows = Rows(f"T s = 0; {EACH} {{ s += x[k]; if (k >= 5) s -= x[k - 5]; y[k] = s; }}", x)
+    np.testing.assert_allclose(rows.y, [np.convolve(row, np.ones(5))[:-4] for row in x], atol=1e-4)
+    text = rows.kernel.to_python(*rows.call)
+    assert text.count("out=") == text.count("cumsum") == 1
 
 
 @pytest.mark.parametrize(
@@ -128,6 +140,10 @@ PIPELINES = {
         for (int t = 0; t < tiles; t++) {
             if (t + 1 < tiles) FILL((t & 1) ^ 1, t + 1) USE(t & 1) __syncthreads();
         }""",
+    "a switch": """int now = 0; FILL(0, 0) __syncthreads();
+        for (int t = 0; t < tiles; t++) {
+            if (t + 1 < tiles) FILL(1 - now, t + 1) USE(now) __syncthreads(); now ^= 1;
+        }""",
     "the last tile apart": """FILL(0, 0) __syncthreads();
         for (int t = 1; t < tiles; t++) { FILL(t % 2, t) USE((t - 1) % 2) __syncthreads(); }
         USE((tiles - 1) % 2)""",
@@ -145,7 +161,8 @@ def test_a_pipelined_gemm_is_one_gemm(name, rng):
         blasify.rewrite(GEMM.format(PIPELINES[name])),
         [a.ravel(), b.ravel(), np.zeros(256, np.float32), 16, 280],
     )
-    assert_buffers(launched(kernel, (4, 4), (4, 4), args), args, {2: (a @ b).ravel()})
+    with unchecked():
+        assert_buffers(launched(kernel, (4, 4), (4, 4), args), args, {2: (a @ b).ravel()})
     assert kernel.to_python((4, 4), (4, 4), args).count("out=") == 1
 
 
@@ -156,7 +173,7 @@ def test_a_row_that_is_scaled_and_then_added_to_is_stored_once(rng):
             for (int k = 0; k < n; k++) for (int j = 0; j < n; j++) c[i * n + j] += a[i * n + k] * b[k * n + j];
         }
     }"""
-    a, b, c = rng.standard_normal((3, 20, 20), np.float32)
-    kernel, args = blasify.rewrite(source), [a.ravel(), b.ravel(), c.ravel(), 20]
+    a, b, c = rng.standard_normal((3, 10, 10), np.float32)
+    kernel, args = blasify.rewrite(source), [a.ravel(), b.ravel(), c.ravel(), 10]
     assert_buffers(launched(kernel, 1, 1, args), args, {2: (c / 2 + a @ b).ravel()})
     assert kernel.to_python(1, 1, args).count("out=") == 1

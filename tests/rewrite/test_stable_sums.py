@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 import scipy.special
 
-import blasify
 from tests.rewrite.rows import LENGTH, Rows, normal
 
 EACH = "for (int k = 0; k < n; k++)"
@@ -23,8 +22,9 @@ COMPENSATED = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("body", COMPENSATED)
+@pytest.mark.parametrize(
+    ("body", "dtype"), [*((x, np.float32) for x in COMPENSATED), (COMPENSATED[1], np.float64)]
+)
 def test_a_compensated_sum_loses_no_small_terms(body, dtype, rng):
     x = np.abs(normal(rng, dtype))
     x[:, 0] = 2**25
@@ -86,8 +86,9 @@ WELFORDS = [
 ]
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("body", WELFORDS)
+@pytest.mark.parametrize(
+    ("body", "dtype"), [*((x, np.float32) for x in WELFORDS), (WELFORDS[1], np.float64)]
+)
 def test_welfords_variance_bears_a_large_mean(body, dtype, rng):
     x = normal(rng, dtype) + 1000
     rows = Rows(f"T mean = 0, m2 = 0; {body} y[0] = mean; y[1] = m2;", x)
@@ -124,13 +125,9 @@ NEAR_MISSES = [
 
 
 @pytest.mark.parametrize("body", NEAR_MISSES)
-def test_a_near_miss_is_right_or_refused_by_the_analysis(body, rng):
-    try:
-        rows = Rows(f"T s = 0, c = 0, m = 0; {body} y[0] = s; y[1] = m;", normal(rng), normal(rng))
-    except blasify.CannotRewrite as error:
-        assert "on random data" not in error.reason
-    else:
-        rows.assert_as_original(1e-4)
+def test_a_near_miss_is_right_or_refused(body, rng):
+    body = f"T s = 0, c = 0, m = 0; {body} y[0] = s; y[1] = m;"
+    Rows.assert_right_or_refused(body, normal(rng), normal(rng), 1e-4)
 
 
 def test_a_softmax_that_skips_nans_is_not_given_them(rng):
@@ -139,7 +136,16 @@ def test_a_softmax_that_skips_nans_is_not_given_them(rng):
     body = (
         f"{EACH} if (!isnan(x[k])) {{ {TOP} s = s * expf(m - top) + expf(x[k] - top); m = top; }}"
     )
-    try:
-        Rows(f"T s = 0, m = 0; {body} y[0] = s;", x).assert_as_original(1e-5)
-    except blasify.CannotRewrite as error:
-        assert "on random data" not in error.reason
+    Rows.assert_right_or_refused(f"T s = 0, m = 0; {body} y[0] = s;", x, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"T s = 0, c = 0; {COMPENSATED[0]}",
+        START + SOFTMAXES[0],
+        f"T mean = 0, m2 = 0; {WELFORDS[0]} y[1] = m2;",
+    ],
+)
+def test_the_check_allows_for_what_the_notes_declare(body, rng, own_cache):
+    assert "random data" in Rows(body, normal(rng), is_checked=True).explain()

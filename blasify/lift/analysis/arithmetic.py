@@ -168,6 +168,10 @@ class Arithmetic:
             fits = both(indices.at_least(exact, limits.min), indices.below(exact, limits.max + 1))
             if not self.wraps or facts.require(self.given, fits):
                 return exact
+        if dtype == BOOL and term.op.startswith("bitwise"):  # as `flag |= test` gives in C
+            tests = [x.args[0] for x in term.args if x.op == "cast" and x.args[0].dtype == BOOL]
+            if len(tests) == 2:
+                return _LOGICAL[term.op](*tests)
         if term.dtype != INDEX:
             return as_exact(values.cast(term, dtype))
         if is_integer:

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeVar
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.analysis import hazards, loops
+from blasify.lift.analysis import hazards, induction, loops
 from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access
@@ -76,6 +76,7 @@ class Execution:
         # It is set during scalar evolution, which follows only integers and pointers.
         self.stored_to: set[Memory | None] | None = None
         self.line = 0
+        self.uses = induction.uses_of(kernel.body)
         self.counters: dict[Term, ir.While] = {}
         self.passes: dict[int, int] = {}  # by loop, if all threads make as many
         self.evolving: ir.While | None = None  # the outermost loop in scalar evolution

@@ -5,10 +5,12 @@ y[k + 1] = y[k] + x[k];    ->    y[k] is  k >= 1 ? (y[k] + x[k]) of the pass bef
 
 from collections.abc import Sequence
 
+from blasify.errors import CannotRewrite
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, both, coefficients, negation, number, of
-from blasify.lift.symbolic.terms import Floor, Term, Unknown
+from blasify.lift.symbolic.terms import Floor, Term, Unknown, variable
 
 MOST_BUFFERS = 4  # that a loop may fill in turn
 
@@ -19,6 +21,8 @@ def before_pass(
     """Gives None if it may have been stored longer ago. `log` ends where the loop starts."""
     layers: list[tuple[Term, Term]] = []
     size = place.dtype.itemsize
+    if len(writes) == 1 and (held := _in_ring(log, k, writes[0], place, given, any_thread)):
+        return held
     for distance in range(1, MOST_BUFFERS + 2):
         older = (in_pass(write, k, indices.minus(of(k), distance - 1)) for write in writes)
         if not any(log.may_touch(x, place.address, size, given, any_thread, k) for x in older):
@@ -41,6 +45,42 @@ def before_pass(
     for condition, newer in reversed(layers):
         value = values.select(condition, newer, value)
     return value
+
+
+def _in_ring(
+    log: Log, k: Term, write: Write, place: Location, given: Term, any_thread: bool
+) -> Term | None:
+    """Reads a ring buffer, where each pass fills the next of many slots."""
+    laps = [x for x in write.address.args if isinstance(x, Floor) and x.numerator.args == (k,)]
+    if len(laps) != 1 or write.operator is not None or k in write.guard.free:
+        return None
+    if write.value.dtype != place.dtype:
+        return None
+    length, step = laps[0].divisor, coefficients(laps[0].numerator)[k]
+    later = values.substitute(write.address, {k: indices.plus(of(k), length)})
+    if example(length) <= MOST_BUFFERS or later is not write.address or step not in (1, -1):
+        return None
+    slot = variable("slot", length)
+    some = indices.scaled(indices.minus(of(slot), indices.offset(laps[0].numerator)), step)
+    before = indices.minus(of(k), 1)
+    latest = indices.minus(before, indices.remainder(indices.minus(before, some), length))
+    unset = Unknown(place.dtype, CannotRewrite(""))
+    # Its address comes round, so the last pass to fill a slot can take that of any other.
+    filled = write._replace(
+        address=values.substitute(write.address, {k: some}),
+        value=values.select(
+            indices.nonneg(latest), values.substitute(write.value, {k: latest}), unset
+        ),
+        counters=(*write.counters, slot),
+        epoch=-1 if any_thread else log.epoch,
+    )
+    condition, value = log.match(filled, place, given)
+    if isinstance(value, Unknown):
+        return None
+    first = log.read(place, given, log.entries)
+    return facts.simplify(
+        values.select(condition, values.replace(value, {unset: first}), first), given
+    )
 
 
 def in_pass(write: Write, k: Term, position: Term) -> Write:

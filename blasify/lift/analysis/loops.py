@@ -16,6 +16,7 @@ from blasify.lift import ir
 from blasify.lift.analysis.arithmetic import Nonlinear, blame
 from blasify.lift.analysis.dataflow import Carried, LoopStart
 from blasify.lift.analysis.hazards import Access, skipped_when
+from blasify.lift.analysis.induction import Transition, address_of, advance, distance, guess
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, Cell, Recurrences
 from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.indices import (
@@ -30,8 +31,7 @@ from blasify.lift.symbolic.indices import (
     on_indices,
     plus,
 )
-from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import INDEX, Memory, Nonneg, Or, Pointer, Term, Unknown, variable
+from blasify.lift.symbolic.terms import Memory, Nonneg, Or, Pointer, Term, Unknown, variable
 from blasify.problems.dtypes import BOOL
 
 if TYPE_CHECKING:
@@ -59,16 +59,6 @@ def _recurrence(loop: ir.While, what: str) -> Recurrence:
 def with_reason(cause: CannotRewrite, limit: str) -> CannotRewrite:
     """The refusal for a loop that has no closed form, and could not be unrolled either."""
     return CannotRewrite(f"{cause.reason}. {limit}", *cause.args[1:])
-
-
-def _address(term: Term) -> Term | None:
-    return term if term.dtype == INDEX else term.offset if isinstance(term, Pointer) else None
-
-
-def _advance(term: Term, amount: Term, step: Size) -> Term:
-    if isinstance(term, Pointer):
-        return Pointer(term.allocation, plus(term.offset, amount, step))
-    return plus(term, amount, step)
 
 
 class _Passes(NamedTuple):
@@ -134,14 +124,18 @@ class _Loop:
         labels = {s.label for s in statements if isinstance(s, ir.Block)}
         self.escapes = {s.label for s in statements if isinstance(s, ir.Exit)} - labels
         self.has_barrier = any(isinstance(s, ir.Barrier) for s in statements)
-        self.initial = {v: execution.value(v) for v in self.assigned if v in execution.variables}
+        self.uses = execution.uses[id(loop)]
+        used = {*execution.variables, *self.uses.inside, *self.uses.after}
+        self.initial = {v: execution.value(v) for v in self.assigned if v in used}
         self.error = _recurrence(loop, "a value depends on earlier passes of this loop")
         self.stored: set[Memory | None] = set()
         self.counter = variable("pass", _ENDLESS)
         self.forms: dict[ir.Variable, Term] = {}  # values at the start of a pass, by `counter`
-        self._find_induction_variables()
+        transitions = self._find_induction_variables()
         if any(x in self.initial and x not in self.forms for x in _variables(loop.condition)):
             self._find_followers()
+        self.irregular = guess(self.counter, transitions, self.forms)
+        self.forms |= self.irregular
 
     @contextmanager
     def _evolving(self) -> Iterator[None]:
@@ -169,15 +163,15 @@ class _Loop:
             else:
                 self.execution.variables[v] = others[v] if others else Unknown(v.dtype, self.error)
 
-    def _find_induction_variables(self) -> None:
-        execution, starts = self.execution, {}
+    def _find_induction_variables(self) -> dict[ir.Variable, Transition]:
+        execution, starts, transitions = self.execution, {}, {}
         with self._evolving():
             execution.restore(self.entry)
             for v, term in self.initial.items():
                 anything = plus(of(variable("drift", 2 * _ENDLESS)), -_ENDLESS)
-                is_integer = _address(term) is not None
+                is_integer = address_of(term) is not None
                 starts[v] = (
-                    _advance(term, anything, 1) if is_integer else Unknown(v.dtype, self.error)
+                    advance(term, anything, 1) if is_integer else Unknown(v.dtype, self.error)
                 )
             execution.variables.update(starts)
             exits = len(execution.exits)
@@ -186,11 +180,13 @@ class _Loop:
                 self.escapes = set()
             for v, start in starts.items():
                 end = execution.value(v) if execution.path is not FALSE else start
-                before, after = _address(start), _address(end)
-                is_same_array = not isinstance(start, Pointer) or start.label == end.label
-                step = indices.uniform(indices.minus(after, before)) if before and after else None
-                if is_same_array and step is not None:
-                    self.forms[v] = _advance(self.initial[v], of(self.counter), step)
+                change = distance(start, end)
+                if change and (step := indices.uniform(change)) is not None:
+                    self.forms[v] = advance(self.initial[v], of(self.counter), step)
+                if drift := distance(self.initial[v], start):
+                    change = distance(self.initial[v], end) if v in self.uses.inside else None
+                    transitions[v] = Transition(self.initial[v], drift, change)
+        return transitions
 
     def _find_followers(self) -> None:
         """Variables that each pass sets from those that step, as the test in `while (n--)` is."""
@@ -304,8 +300,13 @@ class _Loop:
         self._require(bool(self.escapes) or len(execution.exits) == first_exit)
         if self.escapes:
             self._require(_agree(execution.path, both(inside, completes.at(of(k))), TRUE))
+        lost = []  # the last pass may leave a buffer unswitched, if there is no more to load
         for v in self.forms if execution.path is not FALSE else ():
-            self._require(_equal(execution.value(v), self._at(v, plus(of(k), 1)), execution.path))
+            pair = execution.value(v), self._at(v, plus(of(k), 1))
+            if not _equal(*pair, execution.path):
+                self._require(v in self.irregular and v not in _variables(loop.condition))
+                self._require(_equal(*pair, both(execution.path, holds.at(plus(of(k), 1)))))
+                lost.append(v)
         execution.join(
             [*(state for _, state in execution.exits[first_exit:]), execution.state], inside
         )
@@ -333,6 +334,7 @@ class _Loop:
             None if self.escapes else count,
             {v: solver.after(carried[v]) for v in self.initial if v in ends},
         )
+        execution.variables |= {v: Unknown(v.dtype, self.error) for v in lost}
 
     def _run_body(self, k: Term, is_entered: Term) -> None:
         """With barriers, what follows one pass's last meets what precedes the next's first."""
@@ -362,6 +364,8 @@ def _agree(a: Term, b: Term, given: Term) -> bool:
 
 
 def _equal(a: Term, b: Term, given: Term) -> bool:
+    if isinstance(a, Pointer) and isinstance(b, Pointer) and a.allocation is b.allocation:
+        a, b = a.offset, b.offset
     if a is b or a.dtype != b.dtype or not (a.is_index and b.is_index):
         return a is b
     return _agree(a, b, given) if a.dtype == BOOL else facts.require(given, indices.same(a, b))

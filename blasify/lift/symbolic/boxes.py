@@ -63,22 +63,23 @@ class Boxes:
             return None
         if term in self._finished:
             return term
-        parts = []
-        for piece in self._pieces(Region(term.variables, term.guard, (term.body,)), False):
+        parts, is_running = [], len(term.variables) == 1 and bool(term.guard.free & term.free)
+        is_scan = is_running and self._is_whole(term)
+        for piece in self._pieces(Region(term.variables, term.guard, (term.body,)), False, is_scan):
             part = values.reduce(term.operator, piece.variables, piece.guard, piece.terms[0])
             if isinstance(part, Reduce) and part.body is piece.terms[0]:
                 self._finished.add(part)
             parts.append(self.within(part))
         return values.combine(term.operator, parts, term.dtype)
 
-    def _pieces(self, region: Region, is_store: bool) -> list[Region]:
+    def _pieces(self, region: Region, is_store: bool, is_whole: bool = False) -> list[Region]:
         pending, pieces = [region], list[Region]()
         while pending:
             piece = self._plain(pending.pop())
             if piece is None:
                 continue
             self._room -= 1
-            cuts = _cuts(piece, is_store, self._is_whole)
+            cuts = () if is_whole else _cuts(piece, is_store, self._is_whole)
             cut = min(cuts, key=lambda cut: cut.rank, default=None)
             if self._room <= len(pending) and cut and not (cut.is_guard and is_store):
                 cut = None  # only a store's own guard is worth cutting by now

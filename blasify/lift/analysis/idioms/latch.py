@@ -4,10 +4,12 @@ if (x[k] > 0) any = 1;                ->    maximum(x[k] > 0 for k) ? 1 : any
 now = next;  next = x[k + 1];         ->    now = x[k]
 """
 
+from functools import partial
+
 from blasify.lift.analysis.dataflow import Carried
 from blasify.lift.analysis.forwarding import MOST_BUFFERS
 from blasify.lift.analysis.idioms import positions
-from blasify.lift.analysis.idioms.loop import Loop, Span, Update, index_part, mentions
+from blasify.lift.analysis.idioms.loop import COUNT, Loop, Span, Update, index_part, mentions
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, conjuncts, negation, number, of
 from blasify.lift.symbolic.terms import Select, Term, Unknown
@@ -83,33 +85,47 @@ def _last_match(loop: Loop, carried: Carried, update: Update, span: Span) -> Ter
 
 
 def _bitwise_flag(loop: Loop, carried: Carried, update: Update, span: Span) -> Term | None:
-    """An integer that is used as a bool, as in `any |= x > 0` and `all = all && x > 0`."""
+    """An integer that is used as a bool, as in `any |= x > 0`, `all = all && x` or `odd = !odd`."""
     (when, value), start, dtype = update, carried.term, carried.dtype
-    if span is not Span.ALL or dtype.kind not in "iu" or mentions(when, carried):
+    if span is not Span.ALL or dtype.kind not in "biu" or mentions(when, carried):
         return None
     initial, inner = loop.cells[carried].initial, _uncast(value)
-    if inner.op in ("bitwise_or", "bitwise_and") and start in map(_uncast, inner.args):
+    if inner.op in ("bitwise_or", "bitwise_and", "bitwise_xor") and start in map(
+        _uncast, inner.args
+    ):
         test = _truth(next((x for x in inner.args if _uncast(x) is not start), start))
         if test is None or mentions(test, carried):
             return None
-        if inner.op == "bitwise_or":
-            bit = values.cast(loop.ever(both(when, test)), dtype)
+        if inner.op != "bitwise_and":
+            tally = loop.ever if inner.op == "bitwise_or" else partial(_is_odd, loop)
+            bit = values.cast(tally(both(when, test)), dtype)
             return values.apply(inner.op, dtype, initial, bit)
         bit = values.cast(negation(loop.ever(both(when, negation(test)))), dtype)
         return values.select(loop.ever(when), values.apply(inner.op, dtype, initial, bit), initial)
-    if (test := _truth(value)) is None:
+    if (test := value if dtype == BOOL else _truth(value)) is None:
         return None
     held = values.cast(start, BOOL)
-    on, off = (values.replace(test, {held: x}) for x in (TRUE, FALSE))
+    zero = values.constant(0, dtype)
+    tests = {values.apply("equal", BOOL, start, zero): negation(held)}
+    tests[values.apply("not_equal", BOOL, start, zero)] = held
+    on, off = (values.replace(values.replace(test, tests), {held: x}) for x in (TRUE, FALSE))
     if mentions(on, carried) or mentions(off, carried):
         return None
     if on is TRUE:
         flag = indices.either(values.cast(initial, BOOL), loop.ever(both(when, off)))
     elif off is FALSE:
         flag = both(values.cast(initial, BOOL), negation(loop.ever(both(when, negation(on)))))
+    elif on is negation(off):
+        first = values.cast(initial, BOOL)
+        flag = values.select(_is_odd(loop, both(when, off)), negation(first), first)
     else:
         return None
     return values.select(loop.ever(when), values.cast(flag, dtype), initial)
+
+
+def _is_odd(loop: Loop, when: Term) -> Term:
+    count = loop.reduce("add", values.constant(1, COUNT), when)
+    return values.cast(values.apply("bitwise_and", COUNT, count, values.constant(1, COUNT)), BOOL)
 
 
 def _uncast(term: Term) -> Term:
