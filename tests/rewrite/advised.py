@@ -8,6 +8,8 @@ SHARED = "__shared__ float s[1024]; int t = threadIdx.x; s[t] = x[i]; __syncthre
 ROWS = "for (int e = p[i]; e < p[i + 1]; e++)"
 EACH = "for (int k = 0; k < n; k++)"
 BELOW = "for (int u = k + 1; u < n; u++)"
+FEW = """float v[9]; for (int k = 0; k < 9; k++) v[k] = x[i + k];
+for (int k = 0; k < 9; k++) for (int j = 0; j < 8; j++) if (v[j] > v[j + 1]) { float w = v[j]; v[j] = v[j + 1]; v[j + 1] = w; }"""
 
 KINDS = {
     "a gather": [
@@ -93,7 +95,27 @@ KINDS = {
         for (int u = k; u < n; u++) {{ float w = 0; for (int j = k; j < m; j++) w += x[j] * a[j * n + u];
         for (int j = k; j < m; j++) a[j * n + u] -= tau * w * x[j]; }} }}""",
     ],
+    "a triangular solve": [
+        f"{EACH} {{ float s = b[k]; for (int j = 0; j < k; j++) s -= a[k * n + j] * x[j]; x[k] = s / a[k * n + k]; }}",
+        f"for (int k = n - 1; k >= 0; k--) {{ float s = 0; {BELOW} s += a[u * n + k] * x[u * m + i]; x[k * m + i] = (x[k * m + i] - s) / a[k * n + k]; }}",
+        f"{EACH} {{ if (i == k) x[k] /= a[k * n + k]; __syncthreads(); if (i > k) x[i] -= a[i * n + k] * x[k]; __syncthreads(); }}",
+    ],
+    "an FFT": [
+        """for (int g = 1; g < n; g <<= 1) { int j = i / g * 2 * g + i % g; float s, w; sincospif(-float(i % g) / g, &s, &w);
+        float u = w * x[j + g] - s * y[j + g], v = w * y[j + g] + s * x[j + g];
+        x[j + g] = x[j] - u; y[j + g] = y[j] - v; x[j] += u; y[j] += v; __syncthreads(); }""",
+        """float2 *z = (float2 *)x; for (int g = n / 2; g; g /= 2) for (int k = 0; k < n; k += 2 * g) for (int j = 0; j < g; j++) {
+        float2 u = z[k + j], v = z[k + j + g], e = {u.x - v.x, u.y - v.y}; float w = a[j * n / g], s = b[j * n / g];
+        z[k + j] = make_float2(u.x + v.x, u.y + v.y); z[k + j + g] = make_float2(e.x * w - e.y * s, e.x * s + e.y * w); }""",
+        """for (int k = 0; k < m; k++) { int g = 1 << k, j = p[i] + i % g; float u = a[i] * x[j + g] - b[i] * y[j + g], v = a[i] * y[j + g] + b[i] * x[j + g];
+        float w = x[j], s = y[j]; x[j] = w + u; y[j] = s + v; x[j + g] = w - u; y[j + g] = s - v; __syncthreads(); }""",
+    ],
+    "a median": [
+        FEW + "y[i] = v[4];",
+        f"float v[99]; {EACH} v[k] = x[i + k]; for (int k = 1; k < n; k++) {{ float w = v[k]; int j = k; for (; j && v[j - 1] > w; j--) v[j] = v[j - 1]; v[j] = w; }} y[i] = v[n / 2];",
+    ],
     "a tridiagonal solve": [
+        "for (int k = 1; k < n; k++) y[k] = (x[k] - a[k] * y[k - 1]) * b[k]; for (int k = n - 2; k >= 0; k--) y[k] -= c[k] * y[k + 1];",
         """for (int k = 1; k < n; k++) { float w = a[k] / b[k - 1]; b[k] -= w * c[k - 1]; d[k] -= w * d[k - 1]; }
         x[n - 1] = d[n - 1] / b[n - 1]; for (int k = n - 2; k >= 0; k--) x[k] = (d[k] - c[k] * x[k + 1]) / b[k];""",
         """for (int k = 1; k < n; k++) { int e = k * m + i; float w = 1 / (b[e] - a[e] * c[e - m]); c[e] *= w; d[e] = (d[e] - a[e] * d[e - m]) * w; }
@@ -165,7 +187,12 @@ NEAR_MISSES = {
     "a swap of rows": "int j = p[blockIdx.x]; float w = a[j * n + i]; a[j * n + i] = a[m * n + i]; a[m * n + i] = w;",
     "a pivot": f"int j = 0; {EACH} if (a[k * n] > a[j * n]) j = k; {EACH} {{ float w = a[j * n + k]; a[j * n + k] = a[k]; a[k] = w; }}",
     "a transposition in place": f"{EACH} if (k < i) {{ float w = a[i * n + k]; a[i * n + k] = a[k * n + i]; a[k * n + i] = w; }}",
-    "a median of a few": "float v[9]; for (int k = 0; k < 9; k++) v[k] = x[i + k]; for (int k = 0; k < 9; k++) for (int j = 0; j < 8; j++) if (v[j] > v[j + 1]) { float w = v[j]; v[j] = v[j + 1]; v[j + 1] = w; } y[i] = v[4];",
+    "the least few": FEW + "for (int k = 0; k < 3; k++) y[3 * i + k] = v[k];",
+    "a range of a few": FEW + "y[i] = v[7] - v[1];",
+    "a rotation of pairs": f"{EACH} {{ float u = x[i + k], v = y[i + k]; x[i + k] = a[k] * u - b[k] * v; y[i + k] = b[k] * u + a[k] * v; }}",
+    "a triangular product in place": f"{EACH} {{ float s = 0; {BELOW} s += a[k * n + u] * x[u]; x[k] = a[k * n + k] * x[k] + s; }}",
+    "an all-pole filter": f"{EACH} {{ float s = x[k]; for (int j = 1; j <= k; j++) s -= a[j] * y[k - j]; y[k] = s / a[0]; }}",
+    "a blend both ways": "for (int k = 1; k < n; k++) y[k] = x[k] + a[k] * y[k - 1]; for (int k = n - 2; k >= 0; k--) y[k] += a[k] * y[k + 1];",
     "a heap": "int j = m; while (j > 0 && x[(j - 1) / 2] < x[j]) { float w = x[j]; x[j] = x[(j - 1) / 2]; x[(j - 1) / 2] = w; j = (j - 1) / 2; }",
     "an argmax": f"int j = 0; {EACH} if (x[k] > x[j]) j = k; p[i] = j;",
     "a root by bisection": f"float l = 0, h = 1; {EACH} {{ float w = (l + h) / 2; if (w * w < x[i]) l = w; else h = w; }} y[i] = l;",

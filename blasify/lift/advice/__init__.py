@@ -13,12 +13,14 @@ from itertools import islice
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.advice import (
+    butterflies,
     factorisations,
     indexing,
     ordering,
     random_numbers,
     scans,
     sparse,
+    substitution,
     tridiagonal,
 )
 from blasify.lift.advice.routine import Finding
@@ -28,6 +30,8 @@ _MOST_STATEMENTS = 3000  # so that advice takes a small part of an analysis's ti
 _FINDERS = (
     factorisations.find,
     tridiagonal.find,
+    substitution.find,
+    butterflies.find,
     sparse.find,
     ordering.find,
     indexing.find_compaction,

@@ -4,7 +4,15 @@ from collections.abc import Iterator
 from itertools import combinations
 
 from blasify.lift.advice.routine import Finding, Routine
-from blasify.lift.advice.sketch import Sketch, advance, changes_in, counters, space_of, step_of
+from blasify.lift.advice.sketch import (
+    Sketch,
+    advance,
+    changes_in,
+    counters,
+    space_of,
+    step_of,
+    varies,
+)
 from blasify.lift.advice.values import (
     Carried,
     Loop,
@@ -24,6 +32,11 @@ SORT = Routine(
     "CUB's cub::DeviceRadixSort, or cub::DeviceSegmentedSort for many rows",
     "cupy.sort or cupy.argsort",
 )
+MEDIAN = Routine(
+    "a median, or another rank, of a few values",
+    "NPP's nppiFilterMedian for the windows of an image",
+    "cupyx.scipy.ndimage.median_filter or rank_filter for windows, and cupy.partition for rows",
+)
 MERGE = Routine(
     "a merge of sorted runs",
     "thrust::merge, or cub::DeviceMergeSort for a whole sort",
@@ -40,17 +53,29 @@ LINEAR_SEARCH = Routine(
 
 
 def find(sketch: Sketch) -> Iterator[Finding]:
-    yield from _exchanges(sketch)
+    for element, line in (*_exchanges(sketch), *_insertions(sketch)):
+        if space_of(element) != "local":
+            yield SORT, line
+        elif _gives_one(sketch, element.source):
+            yield MEDIAN, line
     yield from _ranks(sketch)
-    for finder in (_insertion, _merge, _bisection, _first_match):
+    for finder in (_merge, _bisection, _first_match):
         for loop in sketch.loops:
             yield from finder(sketch, loop)
 
 
-def _exchanges(sketch: Sketch) -> Iterator[Finding]:
-    """Two elements of an array are compared and put in order. A thread's own few, as in a median
-    filter, are no work for a library, and a heap's places depend on the data."""
-    arrays = dict.fromkeys(x.target.source for x in sketch.writes if space_of(x.target) != "local")
+def _gives_one(sketch: Sketch, array: Value) -> bool:
+    """Whether the results have just the middle of a thread's own array, or one fixed element. To
+    sort those few is no work for a library."""
+    stored = parts(x.value for x in sketch.writes if space_of(x.target) == "global")
+    used = [x.index for x in stored if isinstance(x, Read) and x.source is array]
+    is_fixed = all(halved(x) is not None or not varies(x) for index in used for x in index.atoms)
+    return len(used) == 1 and bool(used[0]) and is_fixed
+
+
+def _exchanges(sketch: Sketch) -> Iterator[tuple[Read, int]]:
+    """Two elements of an array are compared and put in order. A heap's places depend on data."""
+    arrays = dict.fromkeys(x.target.source for x in sketch.writes)
     for array in arrays:
         for a, b in combinations(sketch.writes_to(array)[:32], 2):
             pair: set[Value] = {a.target, b.target}
@@ -66,7 +91,7 @@ def _exchanges(sketch: Sketch) -> Iterator[Finding]:
             if sketch.is_indirect(a.target) or sketch.is_indirect(b.target):
                 is_compared = _is_selected(a.target) or _is_selected(b.target)
             if is_ordered or (is_swap and is_compared):
-                yield SORT, a.line
+                yield a.target, a.line
 
 
 def _is_selected(element: Read) -> bool:
@@ -99,19 +124,18 @@ def _ranks(sketch: Sketch) -> Iterator[Finding]:
                 yield SORT, write.line
 
 
-def _insertion(sketch: Sketch, loop: Loop) -> Iterator[Finding]:
+def _insertions(sketch: Sketch) -> Iterator[tuple[Read, int]]:
     """Elements move up by one while they are greater than another of the same array."""
-    for write in sketch.writes_in(loop):
+    for write, loop in ((x, loop) for x in sketch.writes for loop in x.loops):
         moved, target = write.value, write.target
         if (
             isinstance(moved, Read)
             and moved.source is target.source
-            and space_of(target) != "local"
             and (step := advance(target.index, loop))
             and moved.index - target.index == step
             and _compares_inside(target.source, loop.tests)
         ):
-            yield SORT, loop.line
+            yield target, loop.line
 
 
 def _merge(sketch: Sketch, loop: Loop) -> Iterator[Finding]:

@@ -25,7 +25,7 @@ SCAN = Routine(
 def find(sketch: Sketch) -> Iterator[Finding]:
     rising: set[Value] = set()  # the arrays that a tree has been built in
     for loop in sketch.loops:
-        doubling, halving = _gaps(sketch, loop)
+        doubling, halving = gaps(sketch, loop)
         for total in (x for x in sketch.sums if x.loops[-1:] == (loop,)):
             shuffles = (arguments_of(x, "shuffle_up") for _, x in total.terms)
             if any(x[:1] == (total.total,) and x[1] in doubling for x in shuffles):
@@ -44,7 +44,7 @@ def find(sketch: Sketch) -> Iterator[Finding]:
                 yield SCAN, write.line  # Blelloch's, or Brent and Kung's
 
 
-def _gaps(sketch: Sketch, loop: Loop) -> tuple[list[Value], list[Value]]:
+def gaps(sketch: Sketch, loop: Loop) -> tuple[list[Value], list[Value]]:
     """Gives the values that double in each pass, and those that halve."""
     two = Polynomial.of(2)
     doubling: list[Value] = [x for x in loop.carried if x.next.polynomial == x.polynomial * two]
@@ -72,9 +72,9 @@ def _pair_sums(sketch: Sketch, loop: Loop) -> list[tuple[Write, list[Read]]]:
     ]
 
 
-def _reaches_back(pair: list[Read], gaps: list[Value]) -> bool:
+def _reaches_back(pair: list[Read], distances: list[Value]) -> bool:
     """Whether one of the pair stays in its place, and the other is a gap before it."""
-    for gap in gaps:
+    for gap in distances:
         steps = [x.index.coefficient(gap).number for x in pair]
         if 0 in steps and any(step is not None and step < 0 for step in steps):
             return True

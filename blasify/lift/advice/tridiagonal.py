@@ -17,8 +17,10 @@ TRIDIAGONAL = Routine(
 def find(sketch: Sketch) -> Iterator[Finding]:
     for forward, backward in combinations(sketch.loops[:64], 2):
         is_next = forward.outer == backward.outer
-        if is_next and _eliminates(sketch, forward) and _substitutes(sketch, forward, backward):
-            yield TRIDIAGONAL, forward.line
+        if is_next and _substitutes(sketch, forward, backward):
+            is_factored = all(_has_a_band(sketch, x) for x in (forward, backward))
+            if is_factored or _eliminates(sketch, forward):
+                yield TRIDIAGONAL, forward.line
     for loop in sketch.loops:
         if _reduces_cyclically(sketch, loop):
             yield TRIDIAGONAL, loop.line
@@ -55,6 +57,20 @@ def _eliminates(sketch: Sketch, loop: Loop) -> bool:
             for divisor in arguments_of(x, "divide")[1:]
         ):
             return True
+    return False
+
+
+def _has_a_band(sketch: Sketch, loop: Loop) -> bool:
+    """Whether it takes away `l[i] * y[i - 1]`, as with factors that were found before. A recursive
+    filter's coefficient is the same in every pass."""
+    for before, after in _recurrences(sketch, loop):
+        taken = parts(x for value in parts([after]) for x in arguments_of(value, "subtract")[1:])
+        for sides in (arguments_of(x, "multiply") for x in taken):
+            if before in sides and any(
+                isinstance(x, Read) and advance(x.index, loop) and not sketch.writes_to(x.source)
+                for x in sides
+            ):
+                return True
     return False
 
 
