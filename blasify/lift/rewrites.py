@@ -60,7 +60,9 @@ def candidates(
     """Gives one for many sizes, if it can, and then one for this launch. It needs no GPU."""
     with advising(kernel):
         rewrite = rewrite_for(kernel, given.launch)
-    general = domains.generalise(rewrite) if may_generalise and rewrite.calls.calls else None
+    # A pass of a time loop that writes nothing must not tie the others to these sizes.
+    is_wanted = may_generalise and (rewrite.calls.calls or not kernel.is_global)
+    general = domains.generalise(rewrite) if is_wanted else None
     if general and (checked := checking.check_other_sizes(general, original, given)) is not None:
         yield Candidate(general, checked, True)
     yield Candidate(rewrite._replace(calls=domains.for_one_launch(rewrite)), "", False)

@@ -146,15 +146,17 @@ class Stepping:
         return run
 
     def sections(self) -> dict[str, str]:
-        """Gives `explain`'s text for each pass, at the first of its phases."""
-        found = {}
-        for number, (one, phases) in enumerate(zip(self._loop.passes, self._phases, strict=True)):
+        """Gives `explain`'s text for each pass that writes, at the first of its phases."""
+        found: dict[str, str] = {}
+        for one, phases in zip(self._loop.passes, self._phases, strict=True):
             kernel, launch, (runner, checked, hazards, _) = phases[0]
+            if not any(x.proved.runner.calls.calls for x in phases):
+                continue
             with terms.scope():
                 rewrite = Rewrite(kernel, launch, effect_for(kernel, launch), runner.calls, {}, 0)
                 steps = list(self._binder(phases[0]).describe())
                 parts = explanation.sections(rewrite, steps, checked, hazards)
-            title = f"Pass {number + 1}, {one.when} the loop"
+            title = f"Pass {len(found) + 1}, {one.when} the loop"
             title += f", in the first of its {len(phases)} phases" * (len(phases) > 1)
             (step,) = launch.arguments[-1]  # type: ignore[misc]
             title += f", at step {step}" * (step is not None)

@@ -143,3 +143,36 @@ def test_nvrtc_compiles_the_original(source):
 
     parsed = cuda.parse(source, "f")
     assert original.cubin(parsed.device_source, parsed.entry, 90)[0].startswith(b"\x7fELF")
+
+
+# The bodies of f(n, x, y), and what each leaves in 8 rows of n.
+BYTES = {
+    "memcpy(y + 1, x, 7 * n * sizeof(float));": lambda x, y: np.vstack([y[:1], x[:7]]),
+    "memcpy(y[7], &x[2][0], sizeof(float) * n);": lambda x, y: np.vstack([y[:7], x[2:3]]),
+    "memset(y, 0, 8 * n * sizeof(float)); y[0][0] += 0;": lambda x, y: 0 * y,
+    "memset(y, 255, 32 * n);": lambda x, y: np.full(y.shape, -1, np.int32).view(np.float32),
+    """float row[2][3]; memset(row, 0, sizeof row); memcpy(row[1], x, 8);
+    for (int i = 0; i < 8 * n; i++) (*y)[i] = row[1][1] + row[1][2];""": lambda x, y: (
+        0 * y + x[0, 1]
+    ),
+}
+
+
+@pytest.mark.parametrize("body", BYTES)
+def test_memcpy_and_memset(body, library):
+    source = f"#include <string.h>\nvoid f(int n, const float x[][n], float y[][n]) {{ {body} }}"
+    args = 70, floats(8, 70), floats(8, 70) + 20
+    got = launched(blasify.rewrite(source), 1, 1, args, library=library)[2]
+    assert got.tobytes() == BYTES[body](*args[1:]).tobytes()
+
+
+def test_bytes_that_are_left_over_are_copied_too():
+    source = "__global__ void k(const int *x, int *y, int n) { memcpy(y, x, n); }"
+    x, y = np.full(3, -1, np.int32), np.zeros(3, np.int32)
+    blasify.rewrite(source, fallback=True)(1, 1, (x, y, 6))
+    assert y.tobytes() == b"\xff" * 6 + b"\0" * 6
+
+
+def test_a_copy_between_types_is_refused():
+    with pytest.raises(blasify.CannotRewrite, match="memcpy is understood only"):
+        blasify.rewrite("void f(const int *x, float *y) { memcpy(y, x, 4); }")

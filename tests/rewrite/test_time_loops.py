@@ -20,6 +20,7 @@ LOOPS = {
     "two passes": f"for (int t = 0; t < steps; t++) {{ {A_TO_B} {B_TO_A} }}",
     "counting down": f"if (n < 3) return; while (steps--) {{ {A_TO_B} {B_TO_A} }}",
     "two at a time": "for (long t = 1; t <= steps; t += 2) {{ smooth(b, a, n); smooth(a, b, n); }}",
+    "copied back": f"for (int t = 0; t < steps; t++) {{ {A_TO_B} memcpy(a, b, n * sizeof *a); }}",
     "swapped": f"""for (int t = 0; t < steps; t++) {{ {A_TO_B} {SWAP} }}
         for (int i = 0; i < n; i++) c[i] = a[i];""",
     "three levels": """for (int t = 0; t < steps; t++) {

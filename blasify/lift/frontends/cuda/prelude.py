@@ -34,6 +34,7 @@ _FOR_CLANG = {
     "complex": _COMPLEX,
     "halves": _HALVES,
     "groups": _GROUPS,
+    "bytes": r"^mem(?:cpy|set)$",
     "rows": _ROWS,
 }
 _FOR_NVRTC = {

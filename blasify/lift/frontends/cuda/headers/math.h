@@ -143,6 +143,7 @@ ROUNDED(float, f) ROUNDED(double, d)
     BLASIFY_FUNCTION Integer __##Real##2##name##_ru(Real x) { return (Integer)ceil(x); }
 CONVERTED(float, int, int) CONVERTED(float, unsigned, uint) CONVERTED(float, long long, ll)
 CONVERTED(double, int, int) CONVERTED(double, unsigned, uint) CONVERTED(double, long long, ll)
+CONVERTED(float, unsigned long long, ull) CONVERTED(double, unsigned long long, ull)
 BLASIFY_APPLY(cast) float __double2float_rn(double);
 BLASIFY_APPLY(reinterpret) int __float_as_int(float);
 BLASIFY_APPLY(reinterpret) unsigned __float_as_uint(float);
