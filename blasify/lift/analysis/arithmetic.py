@@ -34,6 +34,7 @@ from blasify.problems import dtypes
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64, DType
 
 _EXACT = {FLOAT32: 1 << 24, FLOAT64: 1 << 53}  # the integers that they hold
+DRIFT = "drift"  # the name of how far a variable has stepped, in scalar evolution
 _SMALL, _SPARE = 1 << 22, 1 << 52
 _DIVISIONS = ("quotient", "fmod", "floor_divide", "remainder")
 _COMPARISONS: dict[str, Callable[..., Term]] = {
@@ -69,6 +70,8 @@ class Arithmetic:
         within = both(indices.at_least(term, low), indices.below(term, low + size))
         if known(term) is None and facts.require(self.given, within):
             return term
+        if facts.is_only_unproved(both(self.given, negation(within))):
+            raise CannotRewrite("an index may overflow at other sizes", self.line)
         return plus(term, indices.floor(minus(term, low), size), -size)
 
     def apply(self, op: str, dtype: DType, given: DType, args: Sequence[Term]) -> Term:
@@ -248,16 +251,18 @@ class Arithmetic:
         return None
 
     def divide_toward_zero(self, a: Term, divisor: Size) -> Term:
+        if any(getattr(v, "name", "") == DRIFT for v in a.free):
+            return indices.floor(a, divisor)  # a guess, which the real execution has to prove
         sign = indices.nonneg(a)
         sign = (
             TRUE
             if sign.has_sizes and facts.require(self.given, sign)
             else facts.decide(sign, self.given)
         )
-        if sign is TRUE:
-            return indices.floor(a, divisor)
-        down = scaled(indices.floor(scaled(a, -1), divisor), -1)
-        return indices.choice(sign, indices.floor(a, divisor), down)
+        if sign is not TRUE:
+            is_exact = facts.implies(self.given, indices.same(indices.remainder(a, divisor), 0))
+            sign = TRUE if is_exact else sign
+        return indices.truncate(a, divisor, sign)
 
     def common_bits(self, a: Term, b: Term) -> Term | None:
         mask = known(b)
@@ -349,6 +354,7 @@ def blame(terms: Sequence[Term], what: str, line: int) -> CannotRewrite:
             line,
         )
         exact = [x.exact for x in find(terms, Index)]
-        error.free = frozenset().union(*(x.free for x in exact))
+        tests = [x.condition for x in find(terms, Select)]  # as where a table is looked up
+        error.free = frozenset().union(*(x.free for x in (*exact, *tests)))
         error.sizes = tuple(indices.offset(x) for x in exact if not x.args)
     return error

@@ -192,6 +192,8 @@ class Execution:
 
     def choose(self, condition: Term, then: Term, otherwise: Term, dtype: DType) -> Term:
         picked = chosen(condition, then, otherwise, dtype)
+        if picked.dtype == INDEX:
+            return facts.as_extreme(picked, on_indices(self.path))
         if isinstance(picked, Select) and (operator := extremum(*picked.args)):
             tree = self.trees.combine(
                 operator, picked.then, picked.otherwise, on_indices(self.path)
@@ -305,7 +307,10 @@ class Execution:
         if isinstance(pointer, Select):
             load = partial(self.load, dtype=dtype, alignment=alignment)
             return self.either(pointer.condition, load, pointer.then, pointer.otherwise, dtype)
-        return as_exact(self.read(self.access(pointer, dtype, "reads", alignment)))
+        value = self.read(self.access(pointer, dtype, "reads", alignment))
+        # If a short loop's counter picks an entry of a table, unrolling gives plainer addresses.
+        is_short = all(v in self.counters and example(v.high) < MOST_UNROLLED for v in value.free)
+        return as_exact(value) if is_short else _looked_up(value) or value
 
     def read(self, place: Location) -> Term:
         given, entries = on_indices(self.path), tuple(self.log.entries)
@@ -405,6 +410,16 @@ def execute(
                     limit = f"The loop has {passes:,} passes, and is too long to unroll"
                     raise loops.with_reason(cause, limit) from None
                 unrolled[cause.loop] = cause
+
+
+@terms.memoised
+def _looked_up(value: Term) -> Term | None:
+    """Gives an entry of a table of integers as an exact one, if the indices say which it is."""
+    if not (isinstance(value, Select) and value.condition.is_index):
+        return exact if (exact := as_exact(value)).dtype == INDEX else None
+    then = _looked_up(value.then) if value.dtype.kind in "iu" else None
+    otherwise = then and _looked_up(value.otherwise)
+    return then and otherwise and indices.choice(value.condition, then, otherwise)
 
 
 def _arguments(kernel: ir.Kernel, launch: Launch) -> Iterator[tuple[ir.Variable, Term]]:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.analysis.arithmetic import Nonlinear, blame
+from blasify.lift.analysis.arithmetic import DRIFT, Nonlinear, blame
 from blasify.lift.analysis.dataflow import Carried, LoopStart
 from blasify.lift.analysis.hazards import Access, skipped_when
 from blasify.lift.analysis.induction import Transition, address_of, advance, distance, guess
@@ -168,7 +168,7 @@ class _Loop:
         with self._evolving():
             execution.restore(self.entry)
             for v, term in self.initial.items():
-                anything = plus(of(variable("drift", 2 * _ENDLESS)), -_ENDLESS)
+                anything = plus(of(variable(DRIFT, 2 * _ENDLESS)), -_ENDLESS)
                 is_integer = address_of(term) is not None
                 starts[v] = (
                     advance(term, anything, 1) if is_integer else Unknown(v.dtype, self.error)
@@ -224,7 +224,7 @@ class _Loop:
         count = number(0) if passes.condition is FALSE else _total(passes.condition, passes.counter)
         if count is None:
             raise _recurrence(self.loop, "the number of passes has no closed form")
-        return facts.simplify(count, self.given)
+        return count
 
     def leave(self, count: Term | None, others: dict[ir.Variable, Term]) -> None:
         execution = self.execution
@@ -257,7 +257,7 @@ class _Loop:
     def execute(self) -> None:
         execution, loop, given = self.execution, self.loop, self.given
         holds, completes = self.guess_passes()
-        count = self.count(completes)
+        count = facts.simplify(self.count(completes), given)
         most = facts.bounds(count, given)[1] + bool(self.escapes)
         if isinstance(most, int) or not assumptions.assume(most):
             most = assumptions.greatest(most, 1)

@@ -123,6 +123,9 @@ class Races:
         clash = both(meet, a.guard, twin(b.guard), differ)
         if facts.exclude(clash):
             return
+        too_hard = f"its indices are too involved to show that `{a.allocation.name}` has no race"
+        if facts.is_only_unproved(clash):
+            raise CannotRewrite(too_hard, a.line)
         if (a.kind, b.kind) == ("reads", "writes") and self._has_stored(a, own):
             return
         if _are_plain_stores(a, b) and (
@@ -135,8 +138,7 @@ class Races:
             )
             return
         if not facts.possible(clash, False):
-            reason = f"its indices are too involved to show that `{a.allocation.name}` has no race"
-            raise CannotRewrite(reason, a.line)
+            raise CannotRewrite(too_hard, a.line)
         first, second = (x.kind if x.kind in ("reads", "writes") else "updates" for x in (a, b))
         names = " or ".join(dict.fromkeys(f"`{x.allocation.name}`" for x in (a, b)))
         remedy = self._narrower_launch(clash, twin, bool(shared)) or (

@@ -6,7 +6,7 @@ y[256 * block + thread] = x[256 * block + thread]  where  256 * block + thread <
 
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from blasify.lift import ir
 from blasify.lift.analysis.dataflow import Write
 from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import overlap
-from blasify.lift.effects import reductions, rerolling
+from blasify.lift.effects import mirrors, reductions, rerolling, scatters
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import assumptions, facts, indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example, proves
@@ -24,11 +24,10 @@ from blasify.lift.symbolic.indices import (
     TRUE,
     both,
     coefficients,
-    conjuncts,
     copies,
     number,
 )
-from blasify.lift.symbolic.regions import Region, is_one_to_one, normalise
+from blasify.lift.symbolic.regions import Region, is_one_to_one
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Current,
@@ -36,6 +35,7 @@ from blasify.lift.symbolic.terms import (
     Memory,
     Place,
     Reduce,
+    Select,
     Term,
     Unknown,
     Variable,
@@ -99,7 +99,9 @@ def _effect(kernel: ir.Kernel, is_whole: IsWhole, execution: Execution) -> Effec
     for write in writes:
         execution.line = write.line
         assignments += _boxes_of(write, threads, is_whole)
-    assignments = _join(_drop_dead(assignments), is_whole)
+    assignments = _drop_dead(_align_halves(assignments, execution.launch))
+    assignments = [x._replace(value=mirrors.join_branches(x.value)) for x in assignments]
+    assignments = _join(assignments, is_whole)
     for assignment in assignments:
         for doubt in terms.find([assignment.value], Unknown):
             raise doubt.error
@@ -112,24 +114,13 @@ def _effect(kernel: ir.Kernel, is_whole: IsWhole, execution: Execution) -> Effec
     )
 
 
-def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Iterable[Assignment]:
+def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Iterator[Assignment]:
     if isinstance(write.value, Unknown):
         raise write.value.error
     region = Region((*threads, *write.counters), write.guard, (write.address, write.value))
-    if write.operator is not None:
-        found = normalise(region)
-        if found is None:
-            return []
-        address, value = found.terms
-        summed = [v for v in found.variables if v not in address.free]
-        inner = [part for part in conjuncts(found.guard) if part.free.intersection(summed)]
-        outer = both(*(part for part in conjuncts(found.guard) if part not in inner))
-        total = values.reduce(write.operator, summed, both(*inner), value)
-        region = Region(
-            tuple(v for v in found.variables if v not in summed), outer, (address, total)
-        )
-    region = region._replace(terms=(region.terms[0], rerolling.reroll_reductions(region.terms[1])))
-    return _boxes(region, write.memory, write.line, is_whole, write.operator)
+    for part in [region] if write.operator is None else scatters.gathered(region, write.operator):
+        part = part._replace(terms=(part.terms[0], rerolling.reroll_reductions(part.terms[1])))
+        yield from _boxes(part, write.memory, write.line, is_whole, write.operator)
 
 
 def _boxes(
@@ -187,6 +178,49 @@ def may_meet(a: Load | Current, b: Load | Current, may_assume: bool = True) -> b
 def collide(a: Assignment, b: Assignment) -> bool:
     first, second = sorted((a.current, b.current), key=lambda x: x.serial)
     return may_meet(first, second)
+
+
+def _align_halves(assignments: list[Assignment], launch: Launch) -> list[Assignment]:
+    """Gives one box to the triangles on either side of a diagonal, whose boxes are a step apart."""
+    found = list(assignments)
+    for place, (a, b) in enumerate(itertools.pairwise(assignments)):
+        is_alike = a.axes == b.axes and coefficients(a.address) == coefficients(b.address)
+        if not (is_alike and len(a.axes) > 1 and all(map(_is_masked_sum, (a, b)))):
+            continue
+        rows, columns = a.axes[-2:]
+        gap = indices.offset(b.address) - indices.offset(a.address)
+        step = coefficients(a.address)[rows] - coefficients(a.address)[columns]
+        if a.memory is b.memory and gap in (step, -step) and found[place] is a:
+            wide = [_widen(x, is_upper=(x is a) == (gap == step)) for x in (a, b)]
+            if _is_inside(wide[0].current, launch) and is_one_to_one(*wide[0][1:3]):
+                found[place : place + 2] = wide
+    return found
+
+
+def _is_masked_sum(assignment: Assignment) -> bool:
+    value = assignment.value
+    is_masked = isinstance(value, Select) and value.otherwise is assignment.current
+    return is_masked and bool(terms.find([value], Reduce))
+
+
+def _widen(half: Assignment, is_upper: bool) -> Assignment:
+    """With the row and the column that the diagonal adds, in which nothing changes."""
+    for place, first in ((-2, int(not is_upper)), (-1, int(is_upper))):
+        axis = half.axes[place]
+        half = _stretch(half, axis, -first, extent(axis) + 1)
+        at = indices.plus(indices.of(half.axes[place]), -first)
+        inside = both(indices.nonneg(at), indices.below(at, extent(axis)))
+        half = half._replace(value=values.select(inside, half.value, half.current))
+    return half
+
+
+def _is_inside(box: Current, launch: Launch) -> bool:
+    ends = (
+        (box.address.low - x.start, x.start + launch.nbytes(n) - box.address.high - 1)
+        for n, x in launch.buffers.items()
+        if x.group == box.memory.group
+    )
+    return any(all(map(assumptions.assume, margins)) for margins in ends)
 
 
 def _drop_dead(assignments: list[Assignment]) -> list[Assignment]:

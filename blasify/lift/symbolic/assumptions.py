@@ -88,6 +88,7 @@ class Assumptions:
         self.lows = {number: x.low for number, x in self.symbols.items()}
         self._verdicts: dict[Size, int] = {}
         self._shifted: dict[Size, Size] = {}
+        self._moved: dict[tuple[int, int, int], list[dict[int, int]]] = {}
 
     def define(self, source: Source, example: int, low: int, high: int) -> Size:
         if source not in self.by_source:
@@ -149,10 +150,46 @@ class Assumptions:
             self._verdicts[size] = verdict
         return verdict == -1
 
+    def others(self, *about: Size) -> Iterator[dict[int, int]]:
+        """Gives other values of the symbols that meet the preconditions. One that bears on `about`
+        is moved, and so may be the lengths and the grid that have to keep up with it."""
+        own = self.closure(*about)
+        for number in sorted(own):
+            if not isinstance(self.symbols[number].source, Quotient):
+                yield from self._moves(number)
+
+    def _moves(self, number: int) -> list[dict[int, int]]:
+        key = number, len(self.symbols), len(self.preconditions)
+        if key not in self._moved:
+            now, low, found = self.examples[number], self.lows[number], []
+            roomy = {
+                n: min(x.high, 1 << 40 if isinstance(x.source, Length) else 4 * x.example + 16)
+                for n, x in self.symbols.items()
+                if isinstance(x.source, Length | GridAxis | SharedBytes)
+            }
+            for value in dict.fromkeys((low, now // 2, now - 1, now + 1, 3 * now + 1)):
+                trials = (self._with({**more, number: value}) for more in ({}, roomy))
+                found += [x for x in trials if x is not None][:1] if value != now else []
+            self._moved[key] = found
+        return self._moved[key]
+
+    def _with(self, changes: Mapping[int, int]) -> dict[int, int] | None:
+        values = {**self.examples, **changes}
+        for number, symbol in self.symbols.items():
+            if isinstance(source := symbol.source, Quotient):
+                if (divisor := sizes.evaluate(source.divisor, values)) < 1:
+                    return None
+                values[number] = sizes.evaluate(source.numerator, values) // divisor
+            if not self.lows[number] <= values[number] <= symbol.high:
+                return None
+        return values if all(sizes.evaluate(x, values) >= 0 for x in self.preconditions) else None
+
     def _is_positive(self, size: Size) -> bool:
         """Subtracts multiples of facts until no coefficient is negative (Handelman's method)."""
         if _is_plainly_positive(goal := self._shift(size)):
             return True
+        if any(sizes.evaluate(size, values) <= 0 for values in self.others(size)):
+            return False
         facts = [self._shift(fact) for fact in self.facts(size)]
         if max(abs(a) for _, a in terms_of(size)) > 100:
             facts += [

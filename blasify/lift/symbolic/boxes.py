@@ -6,43 +6,28 @@ Whatever is left stays as a mask or a computed index, which is slower and no les
 """
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from blasify.lift.symbolic import assumptions, facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, skews, values
 from blasify.lift.symbolic.assumptions import example, proves
-from blasify.lift.symbolic.indices import both, coefficients, conjuncts, linear, of
+from blasify.lift.symbolic.indices import coefficients, conjuncts, count_of
 from blasify.lift.symbolic.regions import Region, normalise
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
-    Affine,
     Floor,
     Load,
     Nonneg,
     Reduce,
     Term,
+    Variable,
     extent,
+    find,
     subterms,
 )
 
 _MOST_PIECES = 100  # counting those on the way, and those of sums
-
-
-def _unskew(region: Region) -> Region | None:
-    """Counts a loop from i to n, where a box from 0 to n - i would overhang the arrays."""
-
-    def overhang(found: Region) -> int:
-        loads = [term.address for term in found.parts() if isinstance(term, Load)]
-        return sum(example(x.high) for x in [*loads, *found.terms] if isinstance(x, Affine))
-
-    for part in conjuncts(region.guard):
-        for v, a in coefficients(part.gap).items() if isinstance(part, Nonneg) else ():
-            skew = linear([(-1, part.args[0]), (-1, v)], v.high)
-            if a == -1 and v in region.variables and skew.low == 0 and v not in skew.free:
-                moved = region.changed({v: linear([(1, v), (-1, skew)])}, [v])
-                if overhang(moved) < overhang(region):
-                    return moved._replace(guard=both(moved.guard, indices.at_least(of(v), skew)))
-    return None
+_MOST_TERMS, _MOST_STRIDE = 128, 4  # of a sum over patches
 
 
 class Boxes:
@@ -79,11 +64,14 @@ class Boxes:
             if piece is None:
                 continue
             self._room -= 1
+            if not is_store and self._room > 0 and (straight := skews.straighten(piece)):
+                pending.append(straight)
+                continue
             cuts = () if is_whole else _cuts(piece, is_store, self._is_whole)
             cut = min(cuts, key=lambda cut: cut.rank, default=None)
             if self._room <= len(pending) and cut and not (cut.is_guard and is_store):
                 cut = None  # only a store's own guard is worth cutting by now
-            if cut is None and (upright := _unskew(piece)):
+            if cut is None and (upright := skews.unskew(piece)):
                 pending.append(upright)
             elif cut is None:
                 pieces.append(piece)
@@ -144,12 +132,52 @@ def _clamp(edge: Size, size: Size) -> Size:
     return size if example(edge - size) > 0 or proves(edge - size) else edge
 
 
+def _is_strided(term: Term) -> bool:
+    atoms = (atom for load in find([term], Load) for atom in load.address.args)
+    return all(isinstance(atom, Variable) for atom in atoms)
+
+
+def _are_apart(tests: Iterable[Term]) -> bool:
+    """Whether they bound two axes or more, so that cuts would leave edges and corners."""
+    return any(a.free.isdisjoint(b.free) for a, b in itertools.combinations(tests, 2))
+
+
+def _patch_edges(region: Region) -> set[Term]:
+    """Gives the tests that keep patches inside an image, where each patch is stored, as by im2col.
+
+    Each place in a patch has edges of its own, so cuts would leave dozens of thin boxes.
+    """
+    value = region.terms[-1]
+    tests = [x for x in find([value], Nonneg) if len(x.free) > 1 and not x.gap.has_choice]
+    is_copy = _are_apart(tests) and not find([value], Reduce) and _is_strided(value)
+    return {*tests} - {*subterms([region.guard])} if is_copy else set()
+
+
+def _sums_patches(total: Reduce) -> bool:
+    """Whether it gathers from the patches that cover a pixel, as col2im does. Each term is then
+    read once, or else the pixel's place within a stride decides which patches there are."""
+    tests = [x for x in conjuncts(total.guard) if x.free & total.free]
+    if not (_are_apart(tests) and _is_strided(total) and count_of(total.variables) <= _MOST_TERMS):
+        return False
+    has_phase = any(example(extent(v)) <= _MOST_STRIDE for v in total.guard.free & total.free)
+    return has_phase or all(
+        2 * example(x.address.high - x.address.low) >= x.dtype.itemsize * count_of(x.free)
+        for x in find([total], Load)
+    )
+
+
 def _cuts(region: Region, is_store: bool, is_whole: Callable[[Reduce], bool]) -> Iterator[_Cut]:
     """Ways to cut one variable so that a condition is decided on most of the box."""
     own, guarding = frozenset(region.variables), set(subterms([region.guard]))
     strides = coefficients(region.terms[0]) if is_store else {}
     roots = region.guard, *region.terms
-    for term in subterms(roots, lambda x: x.free & own and not (type(x) is Reduce and is_whole(x))):
+    kept = _patch_edges(region) if is_store else set()
+
+    def is_open(term: Term) -> bool:
+        is_left = isinstance(term, Reduce) and (is_whole(term) or _sums_patches(term))
+        return bool(term.free & own) and not is_left and term not in kept
+
+    for term in subterms(roots, is_open):
         if isinstance(term, Nonneg):
             test = term.gap
         elif isinstance(term, Floor) and proves(term.low + 2 - term.high):

@@ -9,10 +9,21 @@ longer looks like a part of `t / 144`. It is found again:
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from blasify.lift.symbolic import indices, sizes
+from blasify.lift.symbolic import indices, sizes, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import Floor, Term, memoised
+from blasify.lift.symbolic.terms import (
+    Floor,
+    Term,
+    Variable,
+    extent,
+    find,
+    memoised,
+    variable,
+    volume,
+)
+
+_MOST_CHANGES = 16
 
 
 class Digit(NamedTuple):
@@ -53,3 +64,45 @@ def _as_quotient(atom: Floor, whole: Term) -> tuple[Size, Term] | None:
     quotient = indices.floor(whole, divisor := atom.divisor * ratio)
     new = {x: a for x, a in indices.coefficients(quotient).items() if x not in weights}
     return (divisor, quotient) if new == {atom: 1} else None
+
+
+def decode(condition: Term) -> Term:
+    """Gives a condition that can hold just if this one can, in the digits of its flat indices."""
+    for _ in range(_MOST_CHANGES):
+        floors = [x for x in find([condition], Floor) if _has_only_variables(x.numerator)]
+        if digits := max(map(_radix, floors), key=len, default=None):
+            whole = indices.of(variable("whole", volume(digits)))
+            changes = {
+                v: indices.remainder(indices.floor(whole, volume(digits[:place])), extent(v))
+                for place, v in enumerate(digits)
+            }
+            condition = values.substitute(condition, changes)
+        elif bases := [x for x in floors if _is_split_by(x)]:
+            atom = min(bases, key=lambda x: example(x.divisor))
+            (v,), base = atom.free, example(atom.divisor)
+            upper, lower = variable("digit", example(v.high) // base + 1), variable("digit", base)
+            value = indices.linear([(base, upper), (1, lower)])
+            within = indices.below(value, extent(v))
+            condition = indices.both(values.substitute(condition, {v: value}), within)
+        else:
+            break
+    return condition
+
+
+def _has_only_variables(term: Term) -> bool:
+    return all(isinstance(x, Variable) for x in term.args)
+
+
+def _is_split_by(atom: Floor) -> bool:
+    weights = list(indices.coefficients(atom.numerator).values())
+    return weights in ([1], [-1]) and example(atom.numerator.args[0].high - atom.divisor) >= 0
+
+
+def _radix(atom: Floor) -> list[Term]:
+    """Gives the variables, fastest first, if there are several and they make up one number."""
+    weights = indices.weights_of(atom.numerator)
+    digits = sorted(weights, key=lambda v: abs(weights[v]))
+    is_number = all(
+        weights[v] == weights[digits[0]] * volume(digits[:place]) for place, v in enumerate(digits)
+    )
+    return digits if is_number and len(digits) > 1 else []

@@ -40,6 +40,9 @@ def equal_where(a: Term, b: Term, given: Term) -> bool:
             return all(facts.exclude(case) or equal_where(x, other, case) for case, x in sides)
     if a.label != b.label or len(a.args) != len(b.args):
         return False
+    if (first := _even_in(a)) and (second := _even_in(b)):  # (x - y) ** 2 is (y - x) ** 2
+        if all(equal_where(x, y, given) for x, y in zip(first.args, second.args[::-1], strict=True)):
+            return True
     if isinstance(a, Reduce) and isinstance(b, Reduce):
         return _equal_reductions(a, b, given)
     orders = [b.args, *([(b.args[1], b.args[0], *b.args[2:])] if a.op in _COMMUTING else [])]
@@ -47,6 +50,12 @@ def equal_where(a: Term, b: Term, given: Term) -> bool:
         all(equal_where(x, y, given) for x, y in zip(a.args, order, strict=True))
         for order in orders
     )
+
+
+def _even_in(term: Term) -> Term | None:
+    """Gives the difference that it is the square or the magnitude of."""
+    is_even = term.op == "fabs" or (term.op == "multiply" and term.args[0] is term.args[1])
+    return term.args[0] if is_even and term.args[0].op == "subtract" else None
 
 
 def _equal_reductions(a: Reduce, b: Reduce, given: Term) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from blasify.lift.symbolic import assumptions, indices, integers, parametric, values
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
-from blasify.lift.symbolic.digits import digits_of
+from blasify.lift.symbolic.digits import decode, digits_of
 from blasify.lift.symbolic.indices import (
     FALSE,
     TRUE,
@@ -34,10 +34,12 @@ from blasify.lift.symbolic.terms import (
     spend,
     subterms,
 )
+from blasify.lift.symbolic.witnesses import has_counterexample, has_witness
 from blasify.problems.dtypes import BOOL
 
 _MOST_CASES = 200
 _MOST_LEAVES = 40
+_MOST_FLOORS = 3
 
 
 def _row(term: Term) -> Row:
@@ -51,17 +53,32 @@ def _atoms(terms: Iterable[Term]) -> list[Term]:
 
 def possible(condition: Term, unsure: bool = True) -> bool:
     """Whether it can hold, or `unsure` if that is too hard. Tests of data may go either way."""
+    if has_witness(condition):
+        return True
+    if _search(condition, unsure) == unsure and (plain := _decoded(condition)) is not condition:
+        return _search(plain, unsure)
     if _search(condition, unsure):
         return True
     return unsure and condition.has_sizes and _search(condition, True, False, assumptions.version())
+
+
+@memoised
+def _decoded(condition: Term) -> Term:
+    """Quotients of quotients are too hard for the solver, until the digits are variables."""
+    is_hard = not condition.has_sizes and len(find([condition], Floor)) > _MOST_FLOORS
+    return decode(condition) if is_hard else condition
 
 
 def exclude(condition: Term) -> bool:
     """Makes sure that it cannot hold, by preconditions if need be, or else returns false."""
     if not possible(condition):
         return True
-    is_hopeful = condition.has_sizes and not _search(condition, True)
-    return is_hopeful and not _search(condition, True, True, assumptions.version())
+    return is_only_unproved(condition) and not _search(condition, True, True, assumptions.version())
+
+
+def is_only_unproved(condition: Term) -> bool:
+    """Whether it has symbols, and cannot hold in the example. It may at other sizes."""
+    return condition.has_sizes and not _search(condition, True)
 
 
 @memoised
@@ -69,6 +86,8 @@ def _search(
     condition: Term, unsure: bool, may_assume: bool = False, version: int | None = None
 ) -> bool:
     """Looks for a solution in the example, or, given the preconditions' `version`, at any size."""
+    if has_witness(condition):
+        return True
     atoms = _atoms([condition])
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     floors = [atom for atom in atoms if isinstance(atom, Floor)]
@@ -185,6 +204,8 @@ def greatest(term: Term, facts: Term) -> int:
 
 def implies(facts: Term, claim: Term) -> bool:
     given = conjuncts(facts)
+    if has_counterexample(facts, claim):
+        return False
     for part in conjuncts(claim):
         if part in given or (isinstance(part, Nonneg) and proves(bounds(part.gap, facts)[0])):
             continue
@@ -318,6 +339,9 @@ class _Simplifier:
             return self.term(term.then if condition is TRUE else term.otherwise, facts)
         then = self.term(term.then, both(facts, condition))
         otherwise = self.term(term.otherwise, both(facts, negation(condition)))
+        for case, value in ((condition, otherwise), (negation(condition), then)):
+            if term.dtype == INDEX and implies(both(facts, case), indices.same(then, otherwise)):
+                return value
         return _gather(values.select(condition, then, otherwise), facts)
 
     def chain(self, term: Term, facts: Term, given: Term) -> Term:
@@ -341,6 +365,23 @@ def decide(condition: Term, facts: Term) -> Term:
     if implies(facts, condition):
         return TRUE
     return FALSE if implies(facts, negation(condition)) else condition
+
+
+def as_extreme(choice: Term, given: Term) -> Term:
+    """Gives `i < 3 ? 0 : (i - 1) / 2` as the maximum that it is, which has simpler comparisons."""
+    atom = choice.args[0] if isinstance(choice, Affine) and len(choice.args) == 1 else None
+    if not isinstance(atom, Select) or choice is not indices.of(atom) or indices.extreme_of(atom):
+        return choice
+    test, *sides = atom.args
+    if not (isinstance(test, Nonneg) and find(sides, Floor)):
+        return choice
+    for pick, (a, b) in ((indices.greatest, sides), (indices.least, sides[::-1])):
+        claim = either(
+            both(test, indices.at_least(a, b)), both(negation(test), indices.at_least(b, a))
+        )
+        if implies(given, claim):
+            return pick(*sides)
+    return choice
 
 
 def _floor(atom: Floor, facts: Term) -> Term:

@@ -18,6 +18,7 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     extent,
+    memoised,
     spend,
     variable,
     volume,
@@ -138,6 +139,12 @@ def floor(term: Term, divisor: Size) -> Term:
         if base != 1 and (steady := steady_quotient(digits.low, digits.high, base)) is not None:
             return plus(whole, floor(plus(upper, steady), sizes.divide(divisor, base)[0]))
     inner = [atom for atom in parts if isinstance(atom, Floor)]
+    for quotient in inner:  # nor does a remainder
+        times = sizes.ratio(divisor, quotient.divisor)
+        if times and parts[quotient] == -quotient.divisor:
+            upper, digits = _separate(minus(rest, quotient.numerator), quotient.divisor)
+            if known(digits) == 0:
+                return plus(whole, floor(plus(upper, quotient), times))
     if len(inner) == 1 and parts[inner[0]] == 1:
         spread = plus(inner[0].numerator, minus(rest, inner[0]), inner[0].divisor)
         return plus(whole, floor(spread, divisor * inner[0].divisor))
@@ -150,6 +157,13 @@ def floor(term: Term, divisor: Size) -> Term:
 
 def remainder(term: Term, divisor: Size) -> Term:
     return plus(term, floor(term, divisor), -divisor)
+
+
+def truncate(term: Term, divisor: Size, sign: Term) -> Term:
+    """Divides as C does, toward zero. `sign` is whether `term` is at least 0."""
+    if sign is TRUE:
+        return floor(term, divisor)
+    return choice(sign, floor(term, divisor), scaled(floor(scaled(term, -1), divisor), -1))
 
 
 def settle(condition: Term) -> Term:
@@ -177,7 +191,7 @@ def choice(condition: Term, then: Term, otherwise: Term) -> Term:
     if condition is FALSE:
         return otherwise
     atom = Select(INDEX, condition, then, otherwise)
-    pick = _extreme(atom)
+    pick = extreme_of(atom)
     lows, highs = (then.low, otherwise.low), (then.high, otherwise.high)
     atom.low = max(lows, key=example) if pick is max else assumptions.lower_bound(*lows)
     atom.high = min(highs, key=_tightness) if pick is min else assumptions.upper_bound(*highs)
@@ -188,14 +202,27 @@ def _tightness(bound: Size) -> tuple[int, bool]:
     return example(bound), assumptions.depends_on(bound, GridAxis)
 
 
-def _extreme(atom: Term) -> Callable[[int, int], int] | None:
+@memoised
+def extreme_of(atom: Term) -> Callable[[int, int], int] | None:
     """min or max, if the select is one of them."""
     condition, then, otherwise = atom.args
     if isinstance(condition, Nonneg):
         for pick, gap in ((max, minus(then, otherwise)), (min, minus(otherwise, then))):
             if known(minus(gap, condition.gap)) in (0, 1):
                 return pick
+            for x in (x for x in gap.args if isinstance(x, Floor)):  # i < 3 ? 0 : (i - 1) / 2
+                if condition.gap in (cleared(gap, x), cleared(minus(gap, 1), x)):
+                    return pick
     return None
+
+
+def cleared(gap: Term, atom: Floor) -> Term:
+    """Gives an affine that is at least 0 where `gap` is, and lacks `atom` if that is there once."""
+    a = coefficients(gap).get(atom)
+    if a not in (1, -1):
+        return gap
+    rest = scaled(plus(gap, atom, -a), atom.divisor)
+    return plus(plus(rest, atom.numerator, a), 0 if a == 1 else atom.divisor - 1)
 
 
 def least(a: Term, b: Term) -> Term:
@@ -215,7 +242,7 @@ def nonneg(term: Term) -> Term:
         if isinstance(atom, Select):
             condition, *sides = atom.args
             first, second = (nonneg(linear([(1, term), (-a, atom), (a, x)])) for x in sides)
-            if (pick := _extreme(atom)) is None or not (proves(a) or proves(-a)):
+            if (pick := extreme_of(atom)) is None or not (proves(a) or proves(-a)):
                 return either(both(condition, first), both(negation(condition), second))
             return (both if (pick is min) == proves(a) else either)(first, second)
     if (
@@ -244,6 +271,12 @@ def below(a: Term, b: Term | Size) -> Term:
 
 def same(a: Term, b: Term | Size) -> Term:
     gap = minus(a, b)
+    for atom, factor in coefficients(gap).items():
+        if isinstance(atom, Select) and isinstance(factor, int) and factor < -1:
+            # C's remainder is 0 where any other is, so the sign of the dividend does not matter.
+            dividend = plus(gap, atom, -factor)
+            if of(atom) is truncate(dividend, -factor, atom.condition):
+                return same(remainder(dividend, -factor), 0)
     return both(nonneg(gap), nonneg(scaled(gap, -1)))
 
 

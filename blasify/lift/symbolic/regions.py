@@ -6,6 +6,8 @@ division splits into quotient and remainder.
     x[t / n] at t = 256 * block + thread, where t < m * n    ->    x[i] for i < m, j < n
 """
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -20,12 +22,14 @@ from blasify.lift.symbolic.terms import (
     Term,
     Variable,
     extent,
+    find,
     spend,
     subterms,
     variable,
 )
 
 _MOST_SPLITS = 24
+_DIGIT = "digit"
 
 
 class Region(NamedTuple):
@@ -52,10 +56,24 @@ class Region(NamedTuple):
     def flip(self, old: Term) -> "Region":
         return self.changed({old: linear([(-1, old)], old.high)}, [old])
 
+    def shift(self, old: Term, skew: Term, span: Term) -> "Region":
+        """With a variable for `old` + `skew`. `span` equals `skew`, and has the bounds to use."""
+        new = variable("part", extent(old) + span.high - span.low)
+        return self.replace(old, linear([(1, new), (-1, skew)], span.low), [new])
+
+    def replace(self, old: Term, value: Term, new: Sequence[Term] = ()) -> "Region":
+        """With `value` for `old`, and a guard that keeps it within the range of `old`."""
+        moved = self.changed({old: value}, new)
+        within = indices.nonneg(value), indices.below(value, extent(old))
+        return moved._replace(guard=both(moved.guard, *within))
+
     def parts(self) -> list[Term]:
         """The terms that depend on its variables."""
         own = frozenset(self.variables)
         return subterms((self.guard, *self.terms), lambda term: term.free & own)
+
+    def floors(self) -> list[Floor]:
+        return [part for part in self.parts() if isinstance(part, Floor)]
 
 
 def normalise(region: Region) -> Region | None:
@@ -66,10 +84,14 @@ def normalise(region: Region) -> Region | None:
         spend(5)
         step = (
             _merge(region)
+            or _merge_divided(region)
             or _tighten(region)
             or _solve(region)
             or _prune(region)
             or _settle(region)
+            or _solve_congruence(region)
+            or _rotate(region)
+            or _unshare(region)
         )
         if step is None and splits < _MOST_SPLITS:
             step, splits = _split(region), splits + 1
@@ -77,6 +99,13 @@ def normalise(region: Region) -> Region | None:
             return region if facts.possible(region.guard) else None
         region = step
     return None
+
+
+def tighten(region: Region) -> Region:
+    """The same points in the smallest box, with no variable merged or split."""
+    while (tighter := _tighten(region)) is not None:
+        region = tighter
+    return region
 
 
 def _merge(region: Region) -> Region | None:
@@ -116,6 +145,25 @@ def _merge(region: Region) -> Region | None:
         for digit, weight in zip(chain, weights, strict=False)
     }
     return merged._replace(tracked=tuple(map(values.substitution(digits), region.tracked)))
+
+
+def _merge_divided(region: Region) -> Region | None:
+    """Merges the digits of a flat index where a quotient has parted them, as in 128 * b + t / 2."""
+    floors = region.floors()
+    for atom in floors:
+        weights = {v: a for v, a in coefficients(atom.numerator).items() if v in region.variables}
+        for lower, upper in itertools.permutations(weights, 2):
+            base = extent(lower)
+            # What a split has made stays apart, or it would only be split again.
+            is_made = _DIGIT in (getattr(v, "name", "") for v in (lower, upper))
+            if weights[upper] != weights[lower] * base or is_made or not proves(base - 1):
+                continue
+            new = of(variable("whole", base * extent(upper)))
+            digits = {lower: indices.remainder(new, base), upper: indices.floor(new, base)}
+            merged = region.changed(digits, new.args)
+            if len(merged.floors()) <= len(floors):
+                return merged
+    return None
 
 
 def _tighten(region: Region) -> Region | None:
@@ -173,11 +221,78 @@ def _solve(region: Region) -> Region | None:
             continue
         for v, a in coefficients(side).items():
             if v in region.variables and a in (1, -1):
-                value = linear([(1, v), (-a, side)])
-                solved = region.changed({v: value})
-                within = both(indices.nonneg(value), indices.below(value, extent(v)))
-                return solved._replace(guard=both(solved.guard, within))
+                return region.replace(v, linear([(1, v), (-a, side)]))
     return None
+
+
+def _solve_congruence(region: Region) -> Region | None:
+    """A sum over the k for which (i - k) % 2 == 0 is one over k = 2 * j + i % 2."""
+    own, tests = set(region.variables), [x for x in conjuncts(region.guard) if type(x) is Nonneg]
+    for atom in dict.fromkeys(x for test in tests for x in test.gap.args if isinstance(x, Floor)):
+        divisor, left = atom.divisor, indices.plus(atom.numerator, atom, -atom.divisor)
+        if atom.free <= own:
+            continue
+        lows = [indices.known(indices.minus(left, x.gap)) for x in tests]
+        highs = [indices.known(indices.plus(left, x.gap)) for x in tests]
+        fixed = next((x for x in highs if x is not None and x in (0, *lows)), None)
+        for v, a in coefficients(atom.numerator).items() if fixed is not None else ():
+            rest = indices.minus(indices.plus(atom.numerator, v, -a), fixed or 0)
+            if v not in own or v in rest.free or (inverse := _inverse(a, divisor)) is None:
+                continue
+            new = variable("part", assumptions.quotient(v.high + divisor, divisor))
+            first = indices.remainder(indices.scaled(rest, -inverse), divisor)
+            moved = region.changed({v: (value := indices.plus(first, new, divisor))}, [new])
+            return moved._replace(guard=both(moved.guard, indices.below(value, extent(v))))
+    return None
+
+
+def _inverse(a: Size, modulus: Size) -> int | None:
+    if not isinstance(a, int) or a in (1, -1):
+        return a if isinstance(a, int) else None
+    return pow(a, -1, modulus) if isinstance(modulus, int) and math.gcd(a, modulus) == 1 else None
+
+
+def _rotate(region: Region) -> Region | None:
+    """Where k < n appears only as (i + k) % n, that takes the same values as k does."""
+    for atom in region.floors():
+        for v, a in coefficients(atom.numerator).items():
+            if v not in region.variables or a not in (1, -1) or extent(v) != atom.divisor:
+                continue
+            rest = indices.plus(atom.numerator, v, -a)
+            if v in rest.free or rate_of(region, atom, v, True) != -a * atom.divisor:
+                continue
+            back = indices.remainder(linear([(a, v), (-a, rest)]), atom.divisor)
+            turned = region.changed({v: back}, [v])
+            if not any(v in x.free for x in turned.floors()):
+                return turned
+    return None
+
+
+def _unshare(region: Region) -> Region | None:
+    """Thread t takes the jobs from n * t / m up to n * (t + 1) / m, so each job has one thread."""
+    for start in (x for x in find([region.guard], Floor) if x in subterms(region.terms)):
+        (worker, work), *others = coefficients(start.numerator).items()
+        if others or worker not in region.variables or not proves(work - 1):
+            continue
+        end = values.substitute(of(start), {worker: indices.plus(of(worker), 1)})
+        for k in (v for v in region.variables if v is not worker and v in region.guard.free):
+            if not facts.implies(region.guard, indices.below(indices.plus(of(start), k), end)):
+                continue
+            moved = region.shift(k, of(start), of(start))
+            if not any(worker in term.free for term in moved.terms):
+                job = linear([(1, moved.variables[-1])], start.low + 1)
+                last = linear([(start.divisor, job)], -1 - indices.offset(start.numerator))
+                return moved.replace(worker, indices.floor(last, work))
+    return None
+
+
+def rate_of(region: Region, atom: Term, v: Term, in_guard: bool = False) -> Size | None:
+    """Gives r, if `v` appears in the terms only as `v + r * atom`, outside `atom` itself."""
+    roots = (*region.terms, region.guard) if in_guard else region.terms
+    parts = subterms(roots, lambda x: v in x.free and x is not atom)
+    forms = [coefficients(x) for x in parts if isinstance(x, Affine) and v in x.args]
+    rates = {sizes.ratio(form.get(atom, 0), form[v]) for form in forms}
+    return rates.pop() if len(rates) == 1 else None
 
 
 def _prune(region: Region) -> Region | None:
@@ -191,9 +306,8 @@ def _prune(region: Region) -> Region | None:
 
 def _split(region: Region) -> Region | None:
     options = [
-        (base, v)
-        for term in region.parts()
-        if isinstance(term, Floor)
+        (base, v, term)
+        for term in region.floors()
         for v, a in coefficients(term.numerator).items()
         if v in region.variables
         and (base := sizes.ratio(term.divisor, a if example(a) > 0 else -a))
@@ -207,11 +321,16 @@ def _split(region: Region) -> Region | None:
     ]
     if not options:
         return None
-    base, old = min(options, key=lambda option: example(option[0]))
+
+    def rank(base: Size, v: Term, term: Floor) -> tuple[bool, int]:
+        """A quotient of a digit waits until that digit is a variable."""
+        return any(v in x.free and x is not v for x in term.numerator.args), example(base)
+
+    base, old, _ = min(options, key=lambda option: rank(*option))
     if not isinstance(base, int):
         assumptions.make_divisible(extent(old), base)
     count = sizes.ratio(extent(old), base) or assumptions.quotient(extent(old) + base - 1, base)
-    upper, lower = variable("part", count), variable("part", base)
+    upper, lower = variable(_DIGIT, count), variable(_DIGIT, base)
     value = linear([(base, upper), (1, lower)])
     split = region.changed({old: value}, [upper, lower])
     return split._replace(guard=both(split.guard, indices.below(value, extent(old))))

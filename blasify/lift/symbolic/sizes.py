@@ -7,40 +7,32 @@ is known of the symbols is in `assumptions`.
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeAlias
 
 Monomial: TypeAlias = tuple[int, ...]  # its symbols, in order
+Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
+
+_remembered = lru_cache(maxsize=1 << 12)  # a proof meets the same few sizes again and again
 
 
 @dataclass(frozen=True, slots=True)
 class Polynomial:
     """It has a symbol. A constant is always a plain int."""
 
-    terms: tuple[tuple[Monomial, int], ...]
+    terms: Terms
 
     def __add__(self, other: "Size") -> "Size":
         if isinstance(other, int):
             first, a = self.terms[0]
             constant, rest = (other, self.terms) if first else (a + other, self.terms[1:])
             return Polynomial((((), constant), *rest) if constant else rest)
-        total = dict(self.terms)
-        for monomial, a in other.terms:
-            total[monomial] = total.get(monomial, 0) + a
-        return size_of(total)
+        return _sum(self.terms, other.terms)
 
     def __mul__(self, other: "Size") -> "Size":
         if isinstance(other, int):
-            return (
-                self
-                if other == 1
-                else other and Polynomial(tuple([(x, a * other) for x, a in self.terms]))
-            )
-        total: dict[Monomial, int] = {}
-        for first, a in self.terms:
-            for second, b in other.terms:
-                monomial = tuple(sorted(first + second))
-                total[monomial] = total.get(monomial, 0) + a * b
-        return size_of(total)
+            return self if other == 1 else other and _product(self.terms, (((), other),))
+        return _product(self.terms, other.terms)
 
     def __neg__(self) -> "Size":
         return self * -1
@@ -57,11 +49,29 @@ class Polynomial:
 Size: TypeAlias = int | Polynomial
 
 
+@_remembered
+def _sum(first: Terms, second: Terms) -> Size:
+    total = dict(first)
+    for monomial, a in second:
+        total[monomial] = total.get(monomial, 0) + a
+    return size_of(total)
+
+
+@_remembered
+def _product(first: Terms, second: Terms) -> Size:
+    total: dict[Monomial, int] = {}
+    for own, a in first:
+        for other, b in second:
+            monomial = tuple(sorted(own + other))
+            total[monomial] = total.get(monomial, 0) + a * b
+    return size_of(total)
+
+
 def symbol(number: int) -> Polynomial:
     return Polynomial((((number,), 1),))
 
 
-def terms_of(size: Size) -> tuple[tuple[Monomial, int], ...]:
+def terms_of(size: Size) -> Terms:
     return size.terms if isinstance(size, Polynomial) else (((), size),) * bool(size)
 
 
@@ -155,6 +165,7 @@ def without(monomial: Monomial, factor: Monomial) -> Monomial | None:
     return tuple(left)
 
 
+@_remembered
 def divide(size: Size, divisor: Size) -> tuple[Size, Size]:
     """Gives q and r with size = q * divisor + r. Unless both are ints, r may have any value."""
     if isinstance(divisor, int):

@@ -1,0 +1,39 @@
+"""Joins the two halves of a symmetric result, so that its sum is taken once.
+
+select(i >= j, sum(x[j, k] * x[i, k]), sum(x[i, k] * x[j, k]))    ->    sum(x[j, k] * x[i, k])
+"""
+
+from blasify.lift.symbolic import facts, values
+from blasify.lift.symbolic.equality import equal_where
+from blasify.lift.symbolic.indices import TRUE, both, either, negation
+from blasify.lift.symbolic.terms import Reduce, Select, Term, find, spend
+
+
+def join_branches(value: Term) -> Term:
+    """With one branch for those that tests of the indices choose between, and that are equal."""
+    if not _is_branch(value) or len(find([value], Reduce)) < 2:
+        return value
+    ways: dict[Term, list[Term]] = {}
+    branches = _branches(value, TRUE)
+    for path, leaf in branches:
+        twin = next((x for x in ways if equal_where(x, leaf, TRUE)), leaf)
+        ways.setdefault(twin, []).append(path)
+    if len(ways) == len({leaf for _, leaf in branches}):
+        return value
+    *others, joined = ways
+    for leaf in reversed(others):
+        condition = facts.decide(either(*ways[leaf]), TRUE)
+        joined = values.select(facts.as_conjunction(condition, TRUE) or condition, leaf, joined)
+    return joined
+
+
+def _is_branch(value: Term) -> bool:
+    return isinstance(value, Select) and value.condition.is_index
+
+
+def _branches(value: Term, path: Term) -> list[tuple[Term, Term]]:
+    if not _is_branch(value):
+        return [(path, value)] if facts.possible(path) else []
+    spend(1)
+    test, then, otherwise = value.args
+    return _branches(then, both(path, test)) + _branches(otherwise, both(path, negation(test)))

@@ -1,0 +1,152 @@
+"""Loops and addresses that are not boxes as written come out as a few plain assignments."""
+
+import pytest
+
+from blasify.lift.symbolic import terms
+from tests.rewrite.index_support import Case
+
+
+def sums_in(case):
+    return terms.find([x.value for x in case.assignments()], terms.Reduce)
+
+
+def layer(body, side, taps, stride, pad, gap=1, channels=2):
+    """A thread for each pixel `(c, h, v)` of the input, or with `o` and `q` of the output."""
+    outs = (side + 2 * pad - gap * (taps - 1) - 1) // stride + 1
+    width, (size, row, column) = (outs, "Poq") if "OUTPUT" in body else (side, "Hhv")
+    decode = f"""if (id >= C * {size} * {size}) return;
+    int {column} = id % {size}, {row} = id / {size} % {size}, c = id / {size} / {size};"""
+    length = channels * max(side, outs) ** 2 * taps**2
+    sizes = {"C": channels, "H": side, "P": outs, "R": taps, "S": stride, "G": pad, "D": gap}
+    blocks = -(-channels * width**2 // 32)
+    return Case(decode + body.replace("OUTPUT", ""), [length] * 3, blocks, **sizes)
+
+
+TAPS = "for (int r = 0; r < R; r++) for (int t = 0; t < R; t++)"
+INSIDE = "int h = o * S - G + r * D, v = q * S - G + t * D;"
+INSIDE += "bool in = h >= 0 && h < H && v >= 0 && v < H;"
+PATCH = "(((c * R + r) * R + t) * P + o) * P + q"
+TO_COLUMNS = f"OUTPUT {TAPS} {{ {INSIDE} y[{PATCH}] = in ? x[(c * H + h) * H + v] : 0; }}"
+SCATTER = f"OUTPUT {TAPS} {{ {INSIDE} if (in) atomicAdd(y + (c * H + h) * H + v, x[{PATCH}]); }}"
+BY_TAPS = f"""float s = 0; {TAPS} {{
+    int o = h + G - r * D, q = v + G - t * D;
+    if (o % S || q % S) continue;
+    o /= S, q /= S;
+    if (o >= 0 && o < P && q >= 0 && q < P) s += x[{PATCH}];
+}} y[id] = s;"""
+BY_WINDOWS = f"""float s = 0; h += G, v += G;
+for (int o = h < R ? 0 : (h - R) / S + 1; o < min(h / S + 1, P); o++)
+    for (int q = v < R ? 0 : (v - R) / S + 1; q < min(v / S + 1, P); q++) {{
+        int r = h - o * S, t = v - q * S;
+        s += x[{PATCH}];
+    }}
+y[id] = s;"""
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        (TO_COLUMNS, (9, 3, 1, 1)),
+        (TO_COLUMNS, (11, 3, 2, 2, 2)),
+        (SCATTER, (9, 3, 1, 1)),
+        (SCATTER, (10, 3, 2, 1)),
+        (BY_TAPS, (10, 3, 2, 1)),
+        (BY_TAPS, (12, 5, 3, 2)),
+        (BY_WINDOWS, (9, 3, 1, 1)),
+        (BY_WINDOWS, (10, 3, 2, 1)),
+    ],
+    ids=lambda x: str(x) if isinstance(x, tuple) else "",
+)
+def test_patches_take_one_pass(body, shape):
+    case = layer(body, *shape)
+    case.run()
+    assert len(case.assignments()) == 1 and case.has_strided_addresses()
+
+
+@pytest.mark.parametrize("body", [SCATTER, BY_TAPS, BY_WINDOWS], ids=["scatter", "taps", "windows"])
+def test_a_side_that_the_stride_does_not_divide(body):
+    case = layer(body, 9, 3, 2, 0)
+    case.run()
+    assert case.has_strided_addresses()
+
+
+@pytest.mark.parametrize("body", [TO_COLUMNS, BY_WINDOWS], ids=["im2col", "col2im"])
+def test_a_large_layer_is_analysed_as_a_small_one_is(body):
+    assert len(layer(body, 224, 7, 2, 3, channels=3).assignments()) == 1
+
+
+DOT = "float s = 0; for (int k = 0; k < 24; k++) s += {};"
+GRAM = DOT.format("x[id * 24 + k] * x[q * 24 + k]")
+DISTANCE = DOT.format("fabsf(x[id * 24 + k] - x[q * 24 + k])")
+MIRROR = "y[id * n + q] = y[q * n + id] = s;"
+
+
+@pytest.mark.parametrize(
+    ("loop", "body", "count"),
+    [
+        ("q = id; q < n", GRAM + MIRROR, 1),
+        ("q = 0; q <= id", GRAM + MIRROR, 1),
+        ("q = id + 1; q < n", GRAM + MIRROR, 1),
+        ("q = 0; q < id", DISTANCE + MIRROR, 1),
+        ("q = id; q < n", GRAM + "y[id * n + q] = s;", 1),
+        ("q = id; q < n", DOT.format("x[id * 24 + k] * w[q * 24 + k]") + MIRROR, 2),
+        ("q = id + 1; q < n", DOT.format("x[id * 24 + k] - x[q * 24 + k]") + MIRROR, 2),
+    ],
+)
+def test_a_mirrored_triangle_takes_one_sum_if_it_is_symmetric(loop, body, count):
+    case = Case(f"if (id < n) for (int {loop}; q++) {{ {body} }}", (480, 480, 400), n=20)
+    case.run()
+    assert len(sums_in(case)) == count and len(case.assignments()) == 1
+
+
+def test_a_sum_between_two_indices():
+    body = """int i = id / n, j = id % n; if (i >= n || j > i) return;
+    float s = 0; for (int k = j; k <= i; k++) s += x[i * n + k] * w[k * n + j]; y[id] = s;"""
+    case = Case(body, [144] * 3, 5, n=12)
+    case.run()
+    assert all(x.address.low == 0 for x in terms.find(sums_in(case), terms.Load))
+
+
+@pytest.mark.parametrize(
+    ("at", "is_rotation"),
+    [("(k + id) % 16", True), ("(id - k) & 15", True), ("(k + 3 * id + 5) % 16", True),
+     ("(k + id) % 13", False), ("(2 * k + id) % 16", False)],
+)  # fmt: skip
+def test_a_rotated_sum(at, is_rotation):
+    body = f"float s = 0; for (int k = 0; k < 16; k++) s += x[id * 16 + ({at})] * w[{at}];"
+    case = Case(body + "y[id] = s;", (512, 16, 32))
+    case.run()
+    assert case.has_strided_addresses() == is_rotation
+
+
+@pytest.mark.parametrize("work", [20, 333])
+@pytest.mark.parametrize("body", ["y[j] = 2 * x[j];", "atomicAdd(y + j % 3, x[j] * w[j / 3]);"])
+def test_proportional_shares(body, work):
+    loop = "for (int j = n * id / 64; j < n * (id + 1) / 64; j++)"
+    case = Case(loop + body, [400] * 3, 2, n=3 * (work // 3))
+    case.run()
+    assert len(case.assignments()) == 1 and case.has_strided_addresses()
+
+
+def test_shares_that_overlap_race():
+    loop = "for (int j = n * id / 64; j <= n * (id + 1) / 64; j++) y[j] += x[j];"
+    assert "data race" in Case(loop, [400] * 3, 2, n=333).refusal()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "float s = 0; for (int k = 0; k < 4; k++) s += w[k] * x[id + steps[k]]; y[id] = s;",
+        "y[id] = x[id / 4 + steps[id % 4]];",
+        "for (int k = 0; k < 4; k++) y[64 * steps[k] + id] = x[id] + k;",
+    ],
+)
+def test_a_table_of_offsets(body):
+    case = Case("const int steps[] = {0, 3, 1, 7};" + body, (80, 4, 512), 2)
+    case.run()
+    assert case.has_strided_addresses()
+
+
+def test_a_table_that_leaves_the_array():
+    body = "const int steps[] = {0, 3, 1, 7}; y[id] = x[id + steps[id % 4]];"
+    assert "out of bounds" in Case(body, (70, 4, 64), 2).refusal()
