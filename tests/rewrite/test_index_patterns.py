@@ -17,9 +17,9 @@ def layer(body, side, taps, stride, pad, gap=1, channels=2):
     decode = f"""if (id >= C * {size} * {size}) return;
     int {column} = id % {size}, {row} = id / {size} % {size}, c = id / {size} / {size};"""
     length = channels * max(side, outs) ** 2 * taps**2
-    sizes = {"C": channels, "H": side, "P": outs, "R": taps, "S": stride, "G": pad, "D": gap}
+    sizes = f"int H = {side}, P = {outs}, R = {taps}, S = {stride}, G = {pad}, D = {gap};"
     blocks = -(-channels * width**2 // 32)
-    return Case(decode + body.replace("OUTPUT", ""), [length] * 3, blocks, **sizes)
+    return Case(sizes + decode + body.replace("OUTPUT", ""), [length] * 3, blocks, C=channels)
 
 
 TAPS = "for (int r = 0; r < R; r++) for (int t = 0; t < R; t++)"

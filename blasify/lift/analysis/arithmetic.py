@@ -12,7 +12,7 @@ import numpy as np
 
 from blasify.errors import CannotRewrite
 from blasify.lift.analysis.dataflow import Recurrent
-from blasify.lift.symbolic import assumptions, facts, indices, values, zeros
+from blasify.lift.symbolic import assumptions, facts, indices, triangular, values, zeros
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.indices import both, known, minus, negation, number, plus, scaled
 from blasify.lift.symbolic.sizes import Size
@@ -28,6 +28,7 @@ from blasify.lift.symbolic.terms import (
     Term,
     Unknown,
     find,
+    spend,
     subterms,
 )
 from blasify.problems import dtypes
@@ -189,7 +190,7 @@ class Arithmetic:
                 pairs = ((side, b) if first else (a, side) for side in x.args[1:])
                 then, otherwise = (self.on_pointers(op, dtype, *pair) for pair in pairs)
                 return chosen(x.condition, then, otherwise, dtype)
-        if isinstance(a, Pointer) and op == "offset" and b.dtype == INDEX:
+        if isinstance(a, Pointer) and op == "offset" and (b := self.packed(b) or b).dtype == INDEX:
             return Pointer(a.allocation, plus(a.offset, self.wrap(b, np.dtype(np.int64))))
         if isinstance(a, Pointer) and isinstance(b, Pointer) and op == "distance":
             if a.allocation is b.allocation:
@@ -198,6 +199,25 @@ class Arithmetic:
                 return number((1 if b.allocation is None else -1) << 40)
             return self.refuse(dtype, "it compares pointers into different buffers")
         return Unknown(dtype, blame([a, b], "an address", self.line))
+
+    def packed(self, term: Term) -> Term | None:
+        """Gives an integer exactly, if its only products are squares, as in a packed triangle."""
+        if (term := as_exact(term)).dtype == INDEX:
+            return term
+        spend(1)
+        if isinstance(term, Select) and term.condition.is_index:
+            then = self.packed(term.then)
+            otherwise = then and self.packed(term.otherwise)
+            return then and otherwise and indices.choice(term.condition, then, otherwise)
+        if not term.op or any(x.dtype.kind not in "iu" for x in (term, *term.args)):
+            return None
+        exact = [x for x in map(self.packed, term.args) if x is not None]
+        if len(exact) < len(term.args):
+            return None
+        if term.op == "multiply":
+            return triangular.product(*exact)
+        found = self.apply(term.op, term.dtype, term.args[0].dtype, exact)
+        return found if found.dtype == INDEX else None
 
     def exact(self, op: str, dtype: DType, a: Term, b: Term | None = None) -> Term | None:
         if b is None:

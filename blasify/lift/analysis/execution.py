@@ -46,12 +46,14 @@ from blasify.lift.symbolic.terms import (
     Unknown,
     spend,
 )
-from blasify.problems.dtypes import BOOL, DType
+from blasify.lift.symbolic.triangular import Triangular
+from blasify.problems.dtypes import BOOL, INT64, DType
 
 Result = TypeVar("Result")
 Run = TypeVar("Run", bound="Execution")
 
 _MOST_STEPS = 45_000
+_FEW_ROWS = 8  # of a packed triangle
 
 
 class State(NamedTuple):
@@ -283,6 +285,10 @@ class Execution:
         if allocation is None:
             raise CannotRewrite("out of bounds: it uses a null pointer", self.line)
         address = indices.plus(pointer.offset, allocation.start)
+        for square in terms.find([address], Triangular):
+            is_short = all(v in self.counters and example(v.high) < _FEW_ROWS for v in square.free)
+            if is_short or allocation.memory.space != "global":  # unrolled, it needs no gather
+                raise blame([values.typed(of(square), INT64)], "an address", self.line)
         access = Access(
             allocation, address, dtype.itemsize, given, kind, self.line, value, self.path.is_index
         )

@@ -225,6 +225,9 @@ class Builder:
         if isinstance(leaf, Stored):
             array = self._temporaries[leaf.array - len(self.kernel.parameters)]
             element = leaf.element
+            if not all(isinstance(atom, Variable) for atom in element.args):
+                whole = Window(leaf.dtype, leaf.array, (sizes.product(array.shape),), (1,))
+                return self.window(self._gather(whole, element), axes, is_full=is_full)
             margins = element.low, sizes.product(array.shape) - 1 - element.high
             is_padded = is_masked and not all(map(assumptions.assume, margins))
             layout = shape, _strides(element, axes), offset(element)

@@ -34,7 +34,7 @@ from blasify.lift.symbolic.assumptions import (
 )
 from blasify.lift.symbolic.sizes import Polynomial, Size
 
-_MOST_RESTARTS, _MOST_FAILURES, _MOST_STEPS = 12, 3, 80_000
+_MOST_RESTARTS, _MOST_FAILURES, _MOST_STEPS = 12, 3, 40_000
 _MOST_BYTES = 1 << 56
 _MOST_EXTRA, _LITTLE_WORK = 2, 1 << 16  # calls, and elements
 

@@ -33,6 +33,7 @@ from blasify.lift.symbolic.terms import (
     Variable,
     subterms,
 )
+from blasify.lift.symbolic.triangular import Row, Triangular
 from blasify.problems import dtypes
 from blasify.problems.dtypes import BOOL, DType
 
@@ -157,6 +158,8 @@ class _Lowering:
             case Floor():
                 divisor = self._integer(term.divisor)
                 return self._apply("floor_divide", dtype, at(term.numerator), divisor)
+            case Triangular() | Row():
+                return self._cast(at(term.as_value()), dtype)
             case Nonneg():
                 sign = -1 if max(indices.weights_of(term.gap).values(), default=0) < 0 else 1
                 bound = -sign * indices.offset(term.gap)

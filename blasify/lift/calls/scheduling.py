@@ -18,6 +18,7 @@ from blasify.lift.calls import (
     correlation,
     masking,
     noise,
+    packed,
     products,
     scan,
     sliding,
@@ -300,7 +301,8 @@ class Schedule:
 
     def _simplify(self, total: Reduce) -> bool:
         """Takes a step towards a routine that computes `total`, if there is one."""
-        found = _separate(total) or transform.with_twiddle(self, total)
+        found = packed.gathered(self, total) or _separate(total)
+        found = found or transform.with_twiddle(self, total)
         if not found and not correlation.match(self, total) and not scan.match(self, total):
             found = masking.unguarded(self, total) or correlation.padded(self, total)
         if found is not None:

@@ -15,7 +15,7 @@ from blasify.lift import ir
 from blasify.lift.analysis.dataflow import Write
 from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import overlap
-from blasify.lift.effects import mirrors, reductions, rerolling, scatters
+from blasify.lift.effects import mirrors, packing, reductions, rerolling, scatters
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import assumptions, facts, indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example, proves
@@ -126,7 +126,7 @@ def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Itera
 def _boxes(
     region: Region, memory: Memory, line: int, is_whole: IsWhole, operator: str | None = None
 ) -> Iterator[Assignment]:
-    for piece in Boxes(is_whole).of_store(region):
+    for piece in map(packing.flatten, Boxes(is_whole).of_store(region)):
         address, value = piece.terms
         if any(not isinstance(atom, Variable) for atom in address.args):
             raise CannotRewrite("it stores in a pattern that no few strided views describe", line)

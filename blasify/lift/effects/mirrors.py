@@ -17,7 +17,7 @@ def join_branches(value: Term) -> Term:
     branches = _branches(value, TRUE)
     for path, leaf in branches:
         twin = next((x for x in ways if equal_where(x, leaf, TRUE)), leaf)
-        ways.setdefault(twin, []).append(path)
+        ways.setdefault(twin, []).append(facts.prune(facts.as_conjunction(path, TRUE) or path))
     if len(ways) == len({leaf for _, leaf in branches}):
         return value
     *others, joined = ways

@@ -251,6 +251,10 @@ def current() -> Assumptions:
     return found
 
 
+def has_symbols() -> bool:
+    return _current.get() is not None
+
+
 def version() -> int:
     """It grows whenever more may have become provable."""
     return len(current().preconditions)

@@ -150,7 +150,7 @@ def _patch_edges(region: Region) -> set[Term]:
     value = region.terms[-1]
     tests = [x for x in find([value], Nonneg) if len(x.free) > 1 and not x.gap.has_choice]
     is_copy = _are_apart(tests) and not find([value], Reduce) and _is_strided(value)
-    return {*tests} - {*subterms([region.guard])} if is_copy else set()
+    return set[Term](tests).difference(subterms([region.guard])) if is_copy else set()
 
 
 def _sums_patches(total: Reduce) -> bool:

@@ -40,9 +40,9 @@ def equal_where(a: Term, b: Term, given: Term) -> bool:
             return all(facts.exclude(case) or equal_where(x, other, case) for case, x in sides)
     if a.label != b.label or len(a.args) != len(b.args):
         return False
-    if (first := _even_in(a)) and (second := _even_in(b)):  # (x - y) ** 2 is (y - x) ** 2
-        if all(equal_where(x, y, given) for x, y in zip(first.args, second.args[::-1], strict=True)):
-            return True
+    first, second = _even_in(a), _even_in(b)  # (x - y) ** 2 is (y - x) ** 2
+    if first and second and equal_where(first, second.with_args(second.args[::-1]), given):
+        return True
     if isinstance(a, Reduce) and isinstance(b, Reduce):
         return _equal_reductions(a, b, given)
     orders = [b.args, *([(b.args[1], b.args[0], *b.args[2:])] if a.op in _COMMUTING else [])]

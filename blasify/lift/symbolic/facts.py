@@ -34,6 +34,7 @@ from blasify.lift.symbolic.terms import (
     spend,
     subterms,
 )
+from blasify.lift.symbolic.triangular import Triangular, lemmas
 from blasify.lift.symbolic.witnesses import has_counterexample, has_witness
 from blasify.problems.dtypes import BOOL
 
@@ -98,6 +99,12 @@ def _search(
             pending.append(
                 either(both(test, _is(atom, then)), both(negation(test), _is(atom, otherwise)))
             )
+    if squares := [x for x in atoms if isinstance(x, Triangular)]:
+        if not unsure:
+            return False  # the lemmas also allow values that no triangular number has
+        linear = both(*(x for x in conjuncts(condition) if not find([x], Triangular)))
+        spans = {x: _span(x.count, linear) for x in squares}
+        pending += lemmas(spans)
     cases = 0
     limits = {v: (example(low), example(high)) for v, (low, high) in ranges.items()}
     is_empty = any(low > high for low, high in limits.values())
@@ -200,6 +207,11 @@ def greatest(term: Term, facts: Term) -> int:
             high = probe - 1
         probe = (low + high + 1) // 2
     return high
+
+
+@memoised
+def _span(term: Term, facts: Term) -> tuple[int, int]:
+    return -greatest(indices.scaled(term, -1), facts), greatest(term, facts)
 
 
 def implies(facts: Term, claim: Term) -> bool:

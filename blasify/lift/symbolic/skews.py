@@ -22,12 +22,13 @@ from blasify.lift.symbolic.terms import (
     find,
     volume,
 )
+from blasify.lift.symbolic.triangular import has_triangle
 
 _MOST_WIDENING = 2  # the values that a quotient may add to a variable that absorbs it
 
 
 def straighten(region: Region) -> Region | None:
-    """Absorbs a clamped start, or a quotient with few values, into the counter that starts there."""
+    """Absorbs a clamped start, or a quotient with few values, into the counter that has it."""
     for address in _addresses(region):
         for atom in (x for x in address.args if not isinstance(x, Variable)):
             for v in (v for v in address.args if v in region.variables and v not in atom.free):
@@ -82,6 +83,8 @@ def unskew(region: Region) -> Region | None:
 
 def _slopes(region: Region) -> Iterator[tuple[Term, Term]]:
     """Gives each variable that a test bounds by others, with what one or all of those add to it."""
+    if has_triangle(region.terms[0]):
+        return  # a packed triangle has no overhang to lose
     for test in conjuncts(region.guard):
         weights = coefficients(test.gap) if isinstance(test, Nonneg) else {}
         for v, a in weights.items():

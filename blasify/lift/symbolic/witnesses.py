@@ -24,6 +24,7 @@ from blasify.lift.symbolic.terms import (
     Variable,
     memoised,
 )
+from blasify.lift.symbolic.triangular import Triangular
 
 _POINTS = 1024
 _LARGEST = 1 << 62
@@ -81,6 +82,10 @@ def _values(term: Term) -> tuple[Any, int]:
         case Floor() if 0 < (divisor := example(term.divisor)) < _LARGEST:
             numbers, most = _values(term.numerator)
             return numbers // divisor, most // divisor + 1
+        case Triangular():
+            numbers, most = _values(term.count)
+            if most * most < _LARGEST:
+                return numbers * (numbers + 1) // 2, most * most
         case Select():
             (then, first), (otherwise, second) = map(_values, term.args[1:])
             return np.where(_holds(term.condition), then, otherwise), max(first, second)

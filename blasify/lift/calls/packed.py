@@ -1,0 +1,42 @@
+"""A sum for each element of a packed triangle is taken for the whole square, and then gathered.
+
+sum(x[row(p), k] * x[p - T(row(p)), k] for k)    ->    g[row(p), p - T(row(p))], for g = x @ x.T
+"""
+
+from typing import TYPE_CHECKING
+
+from blasify.lift.effects.reductions import orient
+from blasify.lift.symbolic import indices, terms, triangular, values
+from blasify.lift.symbolic.indices import coefficients, linear
+from blasify.lift.symbolic.terms import Load, Place, Reduce, Term, variable
+
+if TYPE_CHECKING:
+    from blasify.lift.calls.scheduling import Schedule
+
+_ROWS, _COLUMNS = Place(1 << 20), Place((1 << 20) + 1)  # after any axis of the assignment
+
+
+def gathered(schedule: "Schedule", total: Reduce) -> Term | None:
+    found = terms.find([total], triangular.Row)
+    if len(found) != 1 or len(weights := coefficients(found[0].place)) != 1:
+        return None
+    (row,), ((packed, sign),) = found, weights.items()
+    if packed not in total.free or sign not in (1, -1):
+        return None
+    r, c = variable("axis", row.high - row.low + 1, _ROWS), variable("axis", row.high + 1, _COLUMNS)
+    length = linear([(1, r)], row.low)
+    place = linear(
+        [(sign, triangular.triangle(length)), (sign, c)], -sign * indices.offset(row.place)
+    )
+    square = values.substitute(total, {row: length, packed: place})
+    if triangular.has_triangle(square):
+        return None
+    strides: dict[Term, int] = {}
+    for load in terms.find([square], Load):
+        strides = indices.weights_of(load.address) | strides
+    upright = values.substitution({v: orient(v, strides.get(v, 0)) for v in (r, c)})
+    meanings = {
+        r: linear([(1, row)], -row.low),
+        c: indices.minus(row.place, triangular.triangle(indices.of(row))),
+    }
+    return values.substitute(upright(schedule.in_memory(upright(square))), meanings)
