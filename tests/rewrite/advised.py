@@ -110,6 +110,14 @@ KINDS = {
         """for (int k = 0; k < m; k++) { int g = 1 << k, j = p[i] + i % g; float u = a[i] * x[j + g] - b[i] * y[j + g], v = a[i] * y[j + g] + b[i] * x[j + g];
         float w = x[j], s = y[j]; x[j] = w + u; y[j] = s + v; x[j + g] = w - u; y[j + g] = s - v; __syncthreads(); }""",
     ],
+    "a recursive": [
+        "for (int k = 1; k < n; k++) y[k] = x[k] - a[0] * y[k - 1]; for (int k = n - 2; k >= 0; k--) y[k] -= a[0] * y[k + 1];",
+        f"float u = 0, v = 0; {EACH} {{ float w = b[0] * x[k] + u; u = b[1] * x[k] - a[1] * w + v; v = b[2] * x[k] - a[2] * w; y[k] = w; }}",
+        "for (int k = 2; k < n; k++) y[k * m + i] = x[k * m + i] + 1.2f * y[(k - 1) * m + i] - 0.5f * y[(k - 2) * m + i];",
+    ],
+    "a reduction by a tree": [
+        f"{SHARED} volatile float *v = s; if (t < 8) {{ v[t] += v[t + 8]; v[t] += v[t + 4]; v[t] += v[t + 2]; v[t] += v[t + 1]; }} y[i] = s[0];"
+    ],
     "a median": [
         FEW + "y[i] = v[4];",
         f"float v[99]; {EACH} v[k] = x[i + k]; for (int k = 1; k < n; k++) {{ float w = v[k]; int j = k; for (; j && v[j - 1] > w; j--) v[j] = v[j - 1]; v[j] = w; }} y[i] = v[n / 2];",
@@ -209,7 +217,10 @@ NEAR_MISSES = {
     "conjugate gradients": f"""x += i * n; for (int step = 0; step < m; step++) {{ float s = 0, w = 0; {EACH} {{ s += a[i * n + k] * a[i * n + k]; w += b[i * n + k] * a[i * n + k]; }}
     {EACH} a[i * n + k] -= w / s * b[i * n + k]; y[i] = sqrtf(s); }}""",
     "a continued fraction": f"float s = 1; {EACH} s = b[k] - a[k] / s; y[i] = s;",
-    "a filter both ways": "for (int k = 1; k < n; k++) y[k] = x[k] - a[0] * y[k - 1]; for (int k = n - 2; k >= 0; k--) y[k] -= a[0] * y[k + 1];",
+    "a delay line": f"float u = 0, v = 0; {EACH} {{ y[k] = a[0] * x[k] + a[1] * u + a[2] * v; v = u; u = x[k]; }}",
+    "an oscillator": f"float u = 1, v = 0; {EACH} {{ float w = a[0] * u - a[1] * v; v = a[1] * u + a[0] * v; u = w; y[k] = u * x[k]; }}",
+    "a recurrent unit": f"float s = 0; {EACH} y[k] = s = tanhf(a[0] * s + x[k]);",
+    "Goertzel's sum": f"float u = 0, v = 0; {EACH} {{ float w = x[k] + a[i] * u - v; v = u; u = w; }} y[i] = u;",
     "a hash": f"unsigned h = 2166136261u; {EACH} h = (h ^ p[i * n + k]) * 16777619u; q[i] = h;",
     "a power": f"int w = 1; {EACH} w = w * 3 % m; q[i] = w;",
     "an orbit": "float u = 0; int k = 0; while (k < n && u * u < 4) { u = u * u + x[i]; k++; } p[i] = k;",

@@ -53,8 +53,10 @@ def test_the_corpus_has_only_these():
         ("block_scan", "a scan (prefix sum)"),
         ("crossentropy_forward", "a gather"),
         ("embedding_lookup", "a gather"),
+        ("exponential_smoothing", "a recursive (IIR) filter"),
         ("histogram", "a histogram"),
         ("product_gathered_rows", "a gather"),
+        ("sumWithVolatileTail", "a reduction by a tree"),
     }
 
 

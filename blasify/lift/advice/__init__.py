@@ -15,6 +15,7 @@ from blasify.lift import ir
 from blasify.lift.advice import (
     butterflies,
     factorisations,
+    filters,
     indexing,
     ordering,
     random_numbers,
@@ -39,6 +40,8 @@ _FINDERS = (
     scans.find,
     indexing.find_moves,
     random_numbers.find,
+    filters.find,
+    scans.find_unrolled_tree,
 )
 
 

@@ -1,9 +1,9 @@
-"""Prefix sums that the threads of a block or a warp make together."""
+"""Prefix sums and reductions that the threads of a block or a warp make together."""
 
 from collections.abc import Iterator
 
 from blasify.lift.advice.routine import Finding, Routine
-from blasify.lift.advice.sketch import Sketch, Write, advance, changes_in
+from blasify.lift.advice.sketch import Sketch, Write, advance, changes_in, space_of
 from blasify.lift.advice.values import (
     Loop,
     Polynomial,
@@ -20,6 +20,24 @@ SCAN = Routine(
     "CUB's cub::BlockScan inside a kernel, or cub::DeviceScan::InclusiveSum or ExclusiveSum",
     "cupy.cumsum or torch.cumsum",
 )
+REDUCTION = Routine(
+    "a reduction by a tree",
+    "CUB's cub::BlockReduce inside a kernel, or cub::DeviceReduce",
+    "blasify.fused, or blasify.einsum for a sum of products",
+)
+
+
+def find_unrolled_tree(sketch: Sketch) -> Iterator[Finding]:
+    """`s[t] += s[t + 4]; s[t] += s[t + 2]; s[t] += s[t + 1]`, which often counts on a warp moving
+    in step. A tree in a loop is rewritten, so it is not why a kernel is refused."""
+    gaps_at: dict[Read, set[float | None]] = {}
+    for write in (x for x in sketch.writes if space_of(x.target) == "shared"):
+        own, found = write.target, gaps_at.setdefault(write.target, set())
+        for x in arguments_of(write.value, "add", "maximum", "minimum", "fmax", "fmin"):
+            if isinstance(x, Read) and x.source is own.source:
+                found.add((x.index - own.index).number)
+        if found >= {1, 2, 4}:
+            yield REDUCTION, write.line
 
 
 def find(sketch: Sketch) -> Iterator[Finding]:
