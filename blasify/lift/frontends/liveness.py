@@ -31,10 +31,7 @@ class Liveness:
         self.flow = Flow(kernel)
         numbered = enumerate(kernel.parameters)
         pointers = {p.fields[0].variable: n for n, p in numbered if p.is_pointer}
-        stores = [x for x in self.flow.statements if isinstance(x, ir.Store)]
-        anywhere: list[int | ir.Array] = [*pointers.values()]
-        if any(x.value.dtype == ir.POINTER for x in stores):
-            anywhere += [x for x in self.flow.nodes() if isinstance(x, ir.Array)]
+        anywhere: list[int | ir.Array] = [*pointers.values()]  # for a pointer from memory
 
         def marks(node: Any) -> Collection[int | ir.Array]:
             if isinstance(node, ir.Load) and node.dtype == ir.POINTER:
@@ -43,6 +40,9 @@ class Liveness:
                 return [pointers[node]]
             return [node] if isinstance(node, ir.Array) else ()
 
+        trace = self.flow.tracer(marks)
+        stored = (x.value for x in self.flow.statements if isinstance(x, ir.Store))
+        anywhere += {x for value in stored if value.dtype == ir.POINTER for x in trace(value)}
         self._targets = self.flow.tracer(marks)
 
     def part(self, statement: ir.Statement) -> Part:

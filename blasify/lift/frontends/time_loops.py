@@ -48,18 +48,35 @@ class _Unsplittable(Exception):
 
 def find(kernel: ir.Kernel, changing: Collection[int]) -> TimeLoop | None:
     """`changing` are the parameters whose memory the function may write."""
-    body, label = kernel.body, None
-    if body and isinstance(last := body[-1], ir.Block):
-        body, label = (*body[:-1], *last.body), last.label
+    body, labels = _opened(kernel.body)
     for place, loop in enumerate(body):
-        if isinstance(loop, ir.While) and any(map(_is_sweep, ir.walk(loop.body))):
+        if isinstance(loop, ir.While) and _is_time_loop(loop):
             try:
                 return _Splitter(
-                    kernel, changing, label, body[:place], loop, body[place + 1 :]
+                    kernel, changing, labels, body[:place], loop, body[place + 1 :]
                 ).split()
             except _Unsplittable:
                 continue
     return None
+
+
+def _opened(body: ir.Body) -> tuple[ir.Body, list[int]]:
+    """Takes the statements out of any Block or If that ends it. Gives the labels that they leave."""
+    labels: list[int] = []
+    while True:
+        match body[-1] if body else None:
+            case ir.Block(label, inner):
+                body = *body[:-1], *inner
+            case ir.If(condition, then, (), line) if any(map(_is_time_loop, ir.walk(then))):
+                label = -1 - len(labels)
+                body = *body[:-1], ir.If(condition, (), (ir.Exit(label, line),), line), *then
+            case _:
+                return body, labels
+        labels.append(label)
+
+
+def _is_time_loop(statement: ir.Statement) -> bool:
+    return isinstance(statement, ir.While) and any(map(_is_sweep, ir.walk(statement.body)))
 
 
 def _is_sweep(statement: ir.Statement) -> bool:
@@ -73,12 +90,12 @@ class _Splitter:
         self,
         kernel: ir.Kernel,
         changing: Collection[int],
-        label: int | None,
+        labels: Sequence[int],
         before: ir.Body,
         loop: ir.While,
         after: ir.Body,
     ) -> None:
-        self._kernel, self._changing, self._label, self._loop = kernel, changing, label, loop
+        self._kernel, self._changing, self._labels, self._loop = kernel, changing, labels, loop
         liveness = Liveness(kernel)
         self._before, self._inside, self._after = (
             [liveness.part(x) for x in body] for body in (before, loop.body, after)
@@ -212,8 +229,8 @@ class _Splitter:
         return dataclasses.replace(kernel, parameters=(*kernel.parameters, parameter))
 
     def _made(self, body: ir.Body) -> ir.Kernel:
-        if self._label is not None:
-            body = (ir.Block(self._label, body, self._loop.line),)
+        for label in self._labels:
+            body = (ir.Block(label, body, self._loop.line),)
         step = ir.Parameter("step", "long long", 8, (ir.Field(self._step, 0),))
         parameters = *self._kernel.parameters, step
         return dataclasses.replace(self._kernel, parameters=parameters, body=body)

@@ -1,7 +1,7 @@
 """C's arrays whose sizes are arguments, respelled for C++. Every line keeps its number.
 
 void f(int n, float a[n][n]) {      void f(int n, float *a) { auto blasify_a = blasify_rows(a, n);
-    a[1][2] = 0;               ->       { const auto a = blasify_a; a[1][2] = 0;
+    a[1][2] = 0;               ->       { auto a = blasify_a; a[1][2] = 0;
 }                                   }}
 """
 
@@ -54,11 +54,12 @@ def _function(text: str, has_body: bool) -> str:
 
     def local(match: re.Match[str]) -> str:
         sizes = re.findall(r"\[(.*?)\]", match["sizes"], re.S)
-        if not any(_is_variable(size, names) for size in sizes):
+        assigned = set(re.findall(r"(\w+)\s*=", match.string[: match.start()]))
+        if not any(_is_variable(size, names | assigned) for size in sizes):
             return match[0]
         changed.append(match["pointer"])
         first = f"({match['type']} *)({match['value']})"
-        return _in_place_of(match, f" const auto {match['pointer']} = {_rows(first, sizes)};")
+        return _in_place_of(match, f" auto {match['pointer']} = {_rows(first, sizes)};")
 
     head, body = _PARAMETER.sub(parameter, head), _LOCAL.sub(local, body)
     for name in (*arrays, *changed):
@@ -69,7 +70,7 @@ def _function(text: str, has_body: bool) -> str:
     if not (arrays and brace):
         return head + brace + body
     outer = "".join(f"auto blasify_{name} = {rows}; " for name, rows in arrays.items())
-    inner = "".join(f"const auto {name} = blasify_{name}; " for name in arrays)
+    inner = "".join(f"auto {name} = blasify_{name}; " for name in arrays)
     return f"{head}{{ {outer}{{ {inner}{body}}}"
 
 
