@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -21,15 +21,19 @@ from blasify.lift.frontends.time_loops import Pass, TimeLoop
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Buffer, Launch
 from blasify.lift.printers import explanation, time_loop
+from blasify.lift.printers.time_loop import When
 from blasify.lift.rewrites import Proved
 from blasify.lift.symbolic import terms
 from blasify.problems.dtypes import UINT8
+
+_Runs: TypeAlias = list[tuple[When, Run]]
 
 
 class _Phase(NamedTuple):
     kernel: ir.Kernel
     launch: Launch  # at one of the steps that it serves
     proved: Proved
+    when: When
 
 
 def _counting(loop: TimeLoop, launch: Launch) -> Rewrite:
@@ -84,26 +88,33 @@ class Stepping:
             self.count: int = time_loop.count_of(_counting(loop, given.launch).calls)
         self.line = loop.line
         self._phases = [
-            [self._phase(one, n, f"{meaning}\n{place}, {n}") for n in range(len(one.kernels))]
+            list(self._phases_of(one, f"{meaning}\n{place}"))
             for place, one in enumerate(loop.passes)
         ]
         every = (x.proved.runner.calls for phases in self._phases for x in phases)
         self.written = sorted({number for calls in every for number in calls.written})
 
-    def _phase(self, one: Pass, phase: int, meaning: str) -> _Phase:
-        kernel, steps = one.kernels[phase], _steps(one, phase, self.count)
-        at, kept = _launches(kernel, self._given.launch), rewrites.shared(meaning)
-        launch = at(step := steps[len(steps) // 2])
-        values = [*self._given.values, np.int64(step)]
-        given = Arguments(launch, backends.HOST, numpy_kind.KIND, values)
+    def _phases_of(self, one: Pass, meaning: str) -> Iterator[_Phase]:
+        """A phase's first step may need a rewrite of its own, as a sum over earlier steps is empty
+        there."""
+        for phase, kernel in enumerate(one.kernels):
+            steps, at = _steps(one, phase, self.count), _launches(kernel, self._given.launch)
+            kept = rewrites.shared(f"{meaning}, {phase}")
+            proved = self._prove(kept, kernel, launch := at(steps[len(steps) // 2]))
+            for step in steps if launch.arguments[-1] != (None,) else ():
+                if not proved.runner.serves(proved.runner.values_for(at(step))):
+                    if step != phase:
+                        raise CannotRewrite(f"step {step} differs from the others", one.line)
+                    yield _Phase(
+                        kernel, at(step), self._prove(kept, kernel, at(step)), When(step, 0)
+                    )
+            yield _Phase(kernel, launch, proved, When(phase, len(one.kernels)))
+
+    def _prove(self, kept: rewrites.Rewrites, kernel: ir.Kernel, launch: Launch) -> Proved:
+        values = [*self._given.values, np.int64(0)]  # the check takes the step from the launch
+        given, is_own = Arguments(launch, backends.HOST, numpy_kind.KIND, values), self._is_own
         with terms.scope():
-            proved = kept.find(given, self._is_own) or kept.make(
-                kernel, self._original, given, self._is_own
-            )
-        for step in steps if launch.arguments[-1] != (None,) else ():
-            if not proved.runner.serves(proved.runner.values_for(at(step))):
-                raise CannotRewrite(f"step {step} differs from the others", one.line)
-        return _Phase(kernel, launch, proved)
+            return kept.find(given, is_own) or kept.make(kernel, self._original, given, is_own)
 
     def _binder(self, phase: _Phase) -> Binder:
         return Binder(phase.proved.runner, phase.launch, self._given.kind, self._given.device)
@@ -125,11 +136,11 @@ class Stepping:
     @cached_property
     def run(self) -> Callable[[list[Any]], None]:
         """It takes an address or a number for each field of the function's parameters."""
-        bound: dict[str, list[list[Run]]] = {"before": [], "inside": [], "after": []}
+        bound: dict[str, list[_Runs]] = {"before": [], "inside": [], "after": []}
         for one, phases in zip(self._loop.passes, self._phases, strict=True):
-            bound[one.when].append(list(map(self._bound, phases)))
+            bound[one.when].append([(x.when, self._bound(x)) for x in phases])
 
-        def in_order() -> Iterator[tuple[list[Run], int]]:
+        def in_order() -> Iterator[tuple[_Runs, int]]:
             yield from ((runs, 0) for runs in bound["before"])
             yield from ((runs, step) for step in range(self.count) for runs in bound["inside"])
             yield from ((runs, self.count) for runs in bound["after"])
@@ -137,7 +148,7 @@ class Stepping:
         def run(values: list[Any]) -> None:
             for done, (runs, step) in enumerate(in_order()):
                 try:
-                    runs[step % len(runs)]([*values, step])
+                    next(run for when, run in runs if when.holds(step))([*values, step])
                 except Exception as error:
                     if done and PARTLY_DONE not in getattr(error, "__notes__", ()):
                         error.add_note(PARTLY_DONE)
@@ -146,28 +157,30 @@ class Stepping:
         return run
 
     def sections(self) -> dict[str, str]:
-        """Gives `explain`'s text for each pass that writes, at the first of its phases."""
+        """Gives `explain`'s text for each pass that writes, in the last of its phases."""
         found: dict[str, str] = {}
         for one, phases in zip(self._loop.passes, self._phases, strict=True):
-            kernel, launch, (runner, checked, hazards, _) = phases[0]
+            kernel, launch, (runner, checked, hazards, _), _ = phases[-1]
             if not any(x.proved.runner.calls.calls for x in phases):
                 continue
             with terms.scope():
                 rewrite = Rewrite(kernel, launch, effect_for(kernel, launch), runner.calls, {}, 0)
-                steps = list(self._binder(phases[0]).describe())
+                steps = list(self._binder(phases[-1]).describe())
                 parts = explanation.sections(rewrite, steps, checked, hazards)
             title = f"Pass {len(found) + 1}, {one.when} the loop"
-            title += f", in the first of its {len(phases)} phases" * (len(phases) > 1)
+            title += f", in the last of its {len(one.kernels)} phases" * (len(one.kernels) > 1)
             (step,) = launch.arguments[-1]  # type: ignore[misc]
             title += f", at step {step}" * (step is not None)
             found[title] = explanation.titled(parts)
         return found
 
-    def calls(self) -> tuple[Calls, list[tuple[str, list[Calls]]]]:
+    def calls(self) -> tuple[Calls, list[tuple[str, dict[When, Calls]]]]:
         """Gives those that count the steps, for any number of them, and those of each pass."""
         with terms.scope():
             concrete = _counting(self._loop, self._given.launch)
             general = domains.generalise(concrete)
             counting = general.calls if general else domains.for_one_launch(concrete)
         pairs = zip(self._loop.passes, self._phases, strict=True)
-        return counting, [(one.when, [x.proved.runner.calls for x in each]) for one, each in pairs]
+        return counting, [
+            (one.when, {x.when: x.proved.runner.calls for x in each}) for one, each in pairs
+        ]

@@ -23,6 +23,15 @@ LOOPS = {
     "copied back": f"for (int t = 0; t < steps; t++) {{ {A_TO_B} memcpy(a, b, n * sizeof *a); }}",
     "swapped": f"""for (int t = 0; t < steps; t++) {{ {A_TO_B} {SWAP} }}
         for (int i = 0; i < n; i++) c[i] = a[i];""",
+    "a clock, in an if": f"""float now = 0;
+        if (n > 2) for (int t = 0; t < steps; t++, now += 0.125f) {{ a[0] = sinf(now); {A_TO_B} {SWAP} }}""",
+    "rows swapped": """int m = n / 3;
+        float (*u)[m] = (float (*)[m])a;
+        float (*v)[m] = (float (*)[m])b;
+        for (int t = 0; t < steps; t++) {
+            for (int i = 1; i < 5; i++) for (int j = 1; j < m; j++) v[i][j] = 0.5f * (u[i - 1][j] + u[i][j - 1]);
+            float (*held)[m] = u; u = v; v = held;
+        }""",
     "three levels": """for (int t = 0; t < steps; t++) {
             for (int i = 1; i < n - 1; i++) c[i] = 0.5f * (b[i - 1] + b[i + 1]) - 0.5f * a[i];
             float *oldest = a; a = b; b = c; c = oldest;

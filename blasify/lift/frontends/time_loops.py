@@ -61,7 +61,7 @@ def find(kernel: ir.Kernel, changing: Collection[int]) -> TimeLoop | None:
 
 
 def _opened(body: ir.Body) -> tuple[ir.Body, list[int]]:
-    """Takes the statements out of any Block or If that ends it. Gives the labels that they leave."""
+    """Opens any Block or If that ends it. Gives also the labels that its statements leave."""
     labels: list[int] = []
     while True:
         match body[-1] if body else None:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from blasify.lift import ir
 from blasify.lift.calls import domains
@@ -17,8 +17,19 @@ from blasify.lift.symbolic import assumptions, sizes, terms
 from blasify.lift.symbolic.assumptions import Assumptions, Integer, Length
 from blasify.lift.symbolic.sizes import Size
 
+
+class When(NamedTuple):
+    """The steps at which some calls are made, unless earlier ones are. A period of 0 never ends."""
+
+    first: int
+    period: int
+
+    def holds(self, step: int) -> bool:
+        return (step % self.period if self.period else step) == self.first
+
+
 # For each pass: whether it is before the loop, inside it or after it, and the lines of each phase.
-_Lines: TypeAlias = list[tuple[str, list[list[str]]]]
+_Lines: TypeAlias = list[tuple[str, dict[When, list[str]]]]
 
 
 def count_of(counting: Calls) -> Any:
@@ -40,13 +51,16 @@ def uses_step(calls: Calls) -> bool:
 
 def text(
     counting: Calls,
-    passes: Sequence[tuple[str, Sequence[Calls]]],
+    passes: Sequence[tuple[str, dict[When, Calls]]],
     parameters: Sequence[ir.Parameter],
     launch: Launch,
     given: Sequence[Any],
     may_be_longer: Collection[int],
 ) -> str:
-    pitched, every = module.pitched(parameters, launch, given), [x for _, y in passes for x in y]
+    pitched, every = (
+        module.pitched(parameters, launch, given),
+        [x for _, y in passes for x in y.values()],
+    )
     if any(any(domains.sizes_in(x.calls)) for x in every):  # a pass with none then sets an edge
         may_be_longer = launch.buffers
     whole, tests = Function(counting, pitched), list[str]()
@@ -67,11 +81,11 @@ def text(
             return module.guard(function.name, list(module.size_tests(function, each)))
 
     trial, bodies = _Lines(), _Lines()
-    for when, phases in passes:
-        functions = [Function(calls, pitched) for calls in phases]
-        trial.append((when, [test(x, may_be_longer) for x in functions]))
-        bodies.append((when, [x.body for x in functions]))
-        for function in functions:
+    for place, phases in passes:
+        functions = {when: Function(calls, pitched) for when, calls in phases.items()}
+        trial.append((place, {when: test(x, may_be_longer) for when, x in functions.items()}))
+        bodies.append((place, {when: x.body for when, x in functions.items()}))
+        for function in functions.values():
             whole.fields |= function.fields
             for symbol in function.calls.domain.symbols:
                 if isinstance(symbol.source, Integer) and symbol.source.parameter < len(parameters):
@@ -98,7 +112,7 @@ def _is_about_integers(function: Function, condition: Size) -> bool:
 
 def _laid_out(passes: _Lines, step: str, count: str, counter: str) -> Iterator[str]:
     before, inside, after = (
-        [line for when, phases in passes if when == wanted for line in _by_phase(phases, step)]
+        [line for place, phases in passes if place == wanted for line in _by_phase(phases, step)]
         for wanted in ("before", "inside", "after")
     )
     yield from before
@@ -107,14 +121,16 @@ def _laid_out(passes: _Lines, step: str, count: str, counter: str) -> Iterator[s
     yield from after
 
 
-def _by_phase(phases: list[list[str]], step: str) -> Iterator[str]:
-    if all(lines == phases[0] for lines in phases):
-        yield from phases[0]
+def _by_phase(phases: dict[When, list[str]], step: str) -> Iterator[str]:
+    *others, last = phases.values()
+    if all(lines == last for lines in others):
+        yield from last
         return
-    for phase, lines in enumerate(phases):
-        test = f"{'elif' if phase else 'if'} {step} % {len(phases)} == {phase}:"
-        yield test if phase < len(phases) - 1 else "else:"
+    for number, (when, lines) in enumerate(zip(phases, others, strict=False)):
+        phase = f"{step} % {when.period}" if when.period else step
+        yield f"{'elif' if number else 'if'} {phase} == {when.first}:"
         yield from _indented(lines or ["pass"])
+    yield from ["else:", *_indented(last)] if last else ()
 
 
 def _indented(lines: list[str]) -> Iterator[str]:
