@@ -153,6 +153,14 @@ add("elementwise pulse_compress", "filter_with_real_taps", f"""(const float2 *x,
     y[row * n + i] = s;
 }}""", (3, 4), 128, [cplx(4, 300), real(70), cplx(4, 300), 300, 70], lambda x, h, *_: {2: lags(x, h[::-1], -69)})
 
+add("elementwise pulse_compress", "one_line_with_real_taps", f"""(const float2 *x, const float *h, float2 *y, int n, int taps) {{
+    {LINE}
+    if (i >= n) return;
+    float2 s = {{0, 0}};
+    for (int k = 0; k < taps; k++) {{ s.x += h[k] * x[i + k].x; s.y += h[k] * x[i + k].y; }}
+    y[i] = s;
+}}""", 2, 128, [cplx(269), real(70), cplx(200), 200, 70], lambda x, h, *_: {2: np.correlate(x, h)})
+
 add("elementwise pulse_compress", "some_lags", f"""(const float *x, const float *h, float *y, int n, int most) {{
     {LINE}
     if (i > 2 * most) return;

@@ -363,9 +363,9 @@ def test_only_a_true_dft_becomes_an_fft(turn, is_transform, rng):
 
 
 def test_a_running_sum_is_refused_where_it_would_be_quadratic():
-    kernel = line_kernel("float s = 0; for (int k = 0; k < n; k++) y[k] = s += x[k];")
+    body = "float s = 0; for (int k = 0; k < n; k++) { s += x[k]; if (k % 2) y[k] = s; }"
     with pytest.raises(blasify.CannotRewrite, match="times the arithmetic"):
-        kernel(1, 1, (np.zeros(10**5, np.float32), np.zeros(10**5, np.float32), 10**5))
+        line_kernel(body)(1, 1, (np.zeros(10**5, np.float32), np.zeros(10**5, np.float32), 10**5))
 
 
 def test_the_module_is_views_and_calls_and_refuses_what_is_not_proved(rng):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from blasify.lift.symbolic import assumptions, indices, sizes, terms, values, zeros
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import coefficients
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import Index, Term, Variable
@@ -24,6 +25,12 @@ class Monomial(NamedTuple):
     times: Size = 1  # the sizes that multiply `scale`, and that divide it
     over: Size = 1
     modulus: Size = 0  # a remainder that the variables' product was reduced by
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it can be a part of a DFT's angle. Repeated squares would grow without end."""
+        numbers = self.scale, example(self.times), example(self.over)
+        return len(self.variables) <= 2 and all(abs(x) < 2**63 for x in numbers)
 
     @property
     def most(self) -> Size:
@@ -51,8 +58,10 @@ def _expanded(term: Term) -> list[Monomial]:
     if is_float and term.op == "add" and zeros.is_zero(term.args[0]):
         return _expanded(term.args[1])
     found = _of_index(term.exact) if isinstance(term, Index) else _of_operation(term)
-    if is_float or not found:
-        return found if term.dtype.itemsize > 2 and len(found) <= _MOST_MONOMIALS else []
+    if not 0 < len(found) <= _MOST_MONOMIALS or not all(x.is_small for x in found):
+        return []
+    if is_float:
+        return found if term.dtype.itemsize > 2 else []
     limits = np.iinfo(term.dtype)
     fits = assumptions.assume(int(limits.max) - sum(x.most for x in found))
     signs = (size for x in found for size in (int(x.scale), *(v.low for v in x.variables)))

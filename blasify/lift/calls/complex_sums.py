@@ -197,11 +197,15 @@ class ComplexSums:
         self, assignment: Assignment, is_noisy: Callable[[Reduce], bool]
     ) -> Assignment | None:
         """The two parts of a signal that pass through one long filter take one transform."""
-        *axes, part = assignment.axes or [terms.TRUE]
         sums = terms.find([assignment.value], Reduce)
-        if part.high != 1 or len(sums) != 1 or not is_noisy(sums[0]):
+        if not assignment.axes or len(sums) != 1 or len(sums[0].variables) != 1:
             return None
-        real, imag = (values.substitution({part: indices.number(n)}) for n in (0, 1))
+        *axes, last = assignment.axes  # it counts both parts of one sample, or of each in a line
+        if (count := sizes.ratio(terms.extent(last), 2)) is None:
+            return None
+        axes += [terms.variable("axis", count, terms.place_of(last))] * (count != 1)
+        first = [(2, axes[-1])] if count != 1 else []
+        real, imag = (values.substitution({last: indices.linear(first, n)}) for n in (0, 1))
         target = self._adjacent(real(assignment.current), imag(assignment.current))
         value = target and self.pair(real(assignment.value), imag(assignment.value), True)
         if value is None or not all(map(is_noisy, terms.find([value], Reduce))):

@@ -93,7 +93,7 @@ def rewrite_for(kernel: ir.Kernel, launch: Launch) -> Rewrite:
     if assumptions.is_worthwhile(work - _NEGLIGIBLE_WORK - 1, work - _MOST_WASTE * own - 1):
         raise CannotRewrite(
             f"as library calls it would take {example(work) // example(own):,} times the "
-            "arithmetic, as a running sum does",
+            "arithmetic",
             found.line,
         )
     return Rewrite(kernel, launch, effect, found.builder.finish(), found.notes, example(work))
