@@ -16,6 +16,7 @@ from blasify.lift.analysis import hazards, induction, loops
 from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access
+from blasify.lift.analysis.networks import Networks
 from blasify.lift.analysis.races import Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
 from blasify.lift.analysis.shuffles import Reading, Trees
@@ -71,6 +72,7 @@ class Execution:
         self.grid = [size_for(GridAxis(axis), size) for axis, size in enumerate(launch.grid)]
         self.threads = Threads(self.grid, launch.block)
         self.log, self.trees = Log(self.threads), Trees()
+        self.networks = Networks(self.log, self.trees, unrolled)
         self.notes: dict[str, int] = {}
         self.races = Races(kernel, self.log, self.note)
         self.path, self.variables = TRUE, dict(_arguments(kernel, launch))
@@ -123,6 +125,7 @@ class Execution:
                     self.variables[statement.result] = self.shuffle(statement)
                 case ir.Barrier(scope) if self.stored_to is None:
                     self.races.barrier(scope)
+                    self.networks.before_barrier()
                     self.log.epoch += 1
                 case ir.If(condition, then, otherwise):
                     self.branch(
@@ -196,6 +199,7 @@ class Execution:
         picked = chosen(condition, then, otherwise, dtype)
         if picked.dtype == INDEX:
             return facts.as_extreme(picked, on_indices(self.path))
+        self.networks.note_choice(picked, condition, then, otherwise)
         if isinstance(picked, Select) and (operator := extremum(*picked.args)):
             tree = self.trees.combine(
                 operator, picked.then, picked.otherwise, on_indices(self.path)
@@ -216,6 +220,8 @@ class Execution:
                 return number(int(value)) if dtype.kind in "iu" else values.constant(value, dtype)
             case ir.Apply(operator, dtype, arguments):
                 args, given = [self.evaluate(x) for x in arguments], on_indices(self.path)
+                if step := self.networks.apply(operator, args, given):
+                    return step
                 if operator in values.REDUCERS and self.trees.readings:
                     tree = self.trees.combine(operator, args[0], args[1], given)
                     if tree is not None:
@@ -274,6 +280,7 @@ class Execution:
             dynamic = size_for(SharedBytes(), self.launch.shared_bytes)
             nbytes = dynamic if array.nbytes is None else array.nbytes
             self._arrays[key] = Allocation(array.name, Memory(array.name, array.space), 0, nbytes)
+            self.networks.lengths[self._arrays[key].memory] = example(nbytes)
         return self._arrays[key]
 
     def access(
@@ -348,8 +355,11 @@ class Execution:
             )
         elif facts.possible(on_indices(self.path)):
             test, dtype = indices.on_data(self.path), value.dtype
+            if operator or not self.networks.may_hold(pointer):
+                value = self.networks.plain(value, on_indices(self.path))
             whole = values.select(test, value, Unknown(dtype, CannotRewrite("")))
             place = self.access(pointer, dtype, operator or "writes", alignment, whole)
+            self.networks.before_store(place)
             if test is not TRUE:
                 old = self.read(place) if operator is None else values.identity(operator, dtype)
                 value = self.choose(test, value, old, dtype)
@@ -375,6 +385,8 @@ class Execution:
     def shuffle(self, shuffle: ir.Shuffle) -> Term:
         dtype, given = shuffle.result.dtype, on_indices(self.path)
         value = values.typed(self.value(shuffle.value), dtype)
+        if self.stored_to is None:
+            value = self.networks.before_shuffle(shuffle.kind, value, given)
         amount, width = (
             Arithmetic(given, True, self.line).wrap(self.evaluate(x), x.dtype)
             for x in (shuffle.amount, shuffle.width)

@@ -98,12 +98,7 @@ class Trees:
             return both(at_least(position, start), below(position, plus(start, width)))
 
         def at(position: Term) -> Term:
-            digits, rest = {}, position
-            for v in [v for v in threads.within if v.high][:-1]:
-                digits[v], rest = indices.remainder(rest, extent(v)), indices.floor(rest, extent(v))
-            digits[
-                next(v for v in reversed(threads.within) if v.high or v is threads.within[0])
-            ] = rest
+            digits = at_rank(threads, position)
             there = both(given, inside(position))
             simpler = facts.simplifier(there)
             moved = values.substitution({v: simpler(digit) for v, digit in digits.items()})
@@ -116,3 +111,12 @@ class Trees:
         if result is not value:
             self.readings[result] = Reading(at, position, given, value, home, partner)
         return result
+
+
+def at_rank(threads: Threads, rank: Term) -> dict[Term, Term]:
+    """Gives the indices of the thread that has this rank in its block."""
+    *lower, last = [v for v in threads.within if v.high] or threads.within[:1]
+    digits = {}
+    for v in lower:
+        digits[v], rank = indices.remainder(rank, extent(v)), indices.floor(rank, extent(v))
+    return digits | {last: rank}
