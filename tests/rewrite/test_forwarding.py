@@ -166,6 +166,36 @@ def test_a_pipelined_gemm_is_one_gemm(name, rng):
     assert kernel.to_python((4, 4), (4, 4), args).count("out=") == 1
 
 
+VECTORS = """
+#define V(x) (*(float4 *)&(x))
+#define FILL(s, t) { V(r[0]) = V(a[(16 * blockIdx.y + id) * depth + 4 * (t)]); \\
+    sa[s][0][id] = r[0]; sa[s][1][id] = r[1]; sa[s][2][id] = r[2]; sa[s][3][id] = r[3]; \\
+    V(sb[s][ty][4 * tx]) = V(b[(4 * (t) + ty) * n + 16 * blockIdx.x + 4 * tx]); __syncthreads(); }
+#define TAKE(f, s, k) { V(fa[f][0]) = V(sa[s][k][4 * ty]); V(fb[f][0]) = V(sb[s][k][4 * tx]); }
+#define EACH for (int p = 0; p < 4; p++) for (int q = 0; q < 4; q++)
+__global__ void f(const float *a, const float *b, float *c, int n, int depth) {
+    __shared__ float sa[2][4][16], sb[2][4][16];
+    int id = threadIdx.x, tx = id % 4, ty = id / 4, now = 0;
+    float r[4], fa[2][4], fb[2][4], sum[4][4] = {0};
+    FILL(0, 0) TAKE(0, 0, 0)
+    for (int t = 1; t <= depth / 4; t++) {
+        for (int k = 0; k < 3; k++) { TAKE((k + 1) % 2, now, k + 1) EACH sum[p][q] += fa[k % 2][p] * fb[k % 2][q]; }
+        if (t < depth / 4) { now ^= 1; FILL(now, t) TAKE(0, now, 0) }
+        EACH sum[p][q] += fa[1][p] * fb[1][q];
+    }
+    EACH c[(16 * blockIdx.y + 4 * ty + p) * n + 16 * blockIdx.x + 4 * tx + q] = sum[p][q];
+}
+"""
+
+
+def test_a_gemm_that_prefetches_vectors_twice_over_is_one_gemm(rng):
+    a, b = rng.standard_normal((32, 280), np.float32), rng.standard_normal((280, 32), np.float32)
+    kernel, args = blasify.rewrite(VECTORS), [a.ravel(), b.ravel(), np.zeros(1024, "f"), 32, 280]
+    with unchecked():
+        assert_buffers(launched(kernel, (2, 2), 16, args), args, {2: (a @ b).ravel()})
+    assert kernel.to_python((2, 2), 16, args).count("out=") == 1
+
+
 def test_a_row_that_is_scaled_and_then_added_to_is_stored_once(rng):
     source = """void f(const float *a, const float *b, float *c, int n) {
         for (int i = 0; i < n; i++) {

@@ -17,6 +17,7 @@ from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, copies, either, negation, of
 from blasify.lift.symbolic.regions import Region, normalise
+from blasify.lift.symbolic.rerolling import reroll
 from blasify.lift.symbolic.terms import (
     Load,
     Memory,
@@ -26,8 +27,11 @@ from blasify.lift.symbolic.terms import (
     extent,
     extents,
     memoised,
+    variable,
 )
 from blasify.problems.dtypes import DType
+
+_LANES = 4
 
 
 class Write(NamedTuple):
@@ -89,11 +93,19 @@ class Location(NamedTuple):
     line: int
 
 
+class _Vector(NamedTuple):
+    state: tuple[object, ...]  # all that its value depends on, beside its address
+    address: Term
+    lane: Term
+    value: Term
+
+
 class Log:
     def __init__(self, threads: Threads) -> None:
         self.threads = threads
         self.entries: list[Write | LoopStart] = []
         self.epoch = 0
+        self._vector: _Vector | None = None  # the last that was read
 
     def add(self, new: Write) -> None:
         """It absorbs a write just before it to the same address, and the loops' that it covers."""
@@ -123,6 +135,39 @@ class Log:
             if self.may_touch(old, new.address, new.value.dtype.itemsize, new.guard, False):
                 break
         self.entries.append(new)
+        if new.memory.space != "global" and not new.counters:
+            self._join_lanes(new)
+
+    def _join_lanes(self, new: Write) -> None:
+        """Makes one write of the like stores of a vector, so that a read has one to match."""
+        stores = [x for x in self.entries[-_LANES:] if isinstance(x, Write)]
+        alike = {x._replace(address=new.address, value=new.value, line=new.line) for x in stores}
+        if len(stores) < _LANES or alike != {new} or new.operator or not new.value.free:
+            return
+        if any(indices.known(indices.minus(x.address, new.address)) is None for x in stores):
+            return
+        run, lane, (address, value) = next(reroll([(x.address, x.value) for x in stores]))
+        if lane and len(run) == _LANES and lane in address.free:
+            self.entries[-_LANES:] = [new._replace(address=address, value=value, counters=(lane,))]
+
+    def read_lane(self, place: Location, given: Term, alignment: int) -> Term:
+        """As `read`. The parts of a vector are read together, so that they are alike."""
+        size, state = (
+            place.dtype.itemsize,
+            (place.memory, place.dtype, given, self.epoch, *self.entries),
+        )
+        if alignment == _LANES * size and place.memory.space != "global":
+            lane = variable("lane", _LANES)
+            whole = place._replace(address=indices.plus(place.address, lane, size))
+            self._vector = _Vector(
+                state, place.address, lane, self.read(whole, given, self.entries)
+            )
+        if self._vector and self._vector.state == state:
+            _, start, lane, value = self._vector
+            gap = indices.known(indices.minus(place.address, start))
+            if gap is not None and gap in range(0, _LANES * size, size):
+                return values.substitute(value, {lane: indices.number(gap // size)})
+        return self.read(place, given, self.entries)
 
     def may_touch(
         self,

@@ -320,14 +320,14 @@ class Execution:
         if isinstance(pointer, Select):
             load = partial(self.load, dtype=dtype, alignment=alignment)
             return self.either(pointer.condition, load, pointer.then, pointer.otherwise, dtype)
-        value = self.read(self.access(pointer, dtype, "reads", alignment))
+        value = self.read(self.access(pointer, dtype, "reads", alignment), alignment)
         # If a short loop's counter picks an entry of a table, unrolling gives plainer addresses.
         is_short = all(v in self.counters and example(v.high) < MOST_UNROLLED for v in value.free)
         return as_exact(value) if is_short else _looked_up(value) or value
 
-    def read(self, place: Location) -> Term:
+    def read(self, place: Location, alignment: int = 1) -> Term:
         given, entries = on_indices(self.path), tuple(self.log.entries)
-        term = self.log.read(place, given, entries)
+        term = self.log.read_lane(place, given, alignment)
         if place.memory.space != "local" and self.log.epoch:
             writes = [e for e in entries if isinstance(e, Write) and e.memory is place.memory]
             if writes:

@@ -172,7 +172,7 @@ class Recurrences(Loop):
     def _with_own_cell(self, write: Write) -> Write:
         """An element that one inner loop reads and the next one stores is still one cell."""
         place = Location(write.memory, write.address, write.value.dtype, write.line)
-        if not write.counters or self.counter in write.address.free or write.operator:
+        if self.counter in write.address.free or write.operator:
             return write
         aliases = [
             x

@@ -21,10 +21,10 @@ from blasify.lift.calls.products import (
     signed,
     with_sign,
 )
-from blasify.lift.effects import reductions, rerolling
+from blasify.lift.effects import reductions
 from blasify.lift.effects.assignments import Assignment, collide
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import indices, sizes, terms, values
+from blasify.lift.symbolic import indices, rerolling, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.terms import Apply, Current, Load, Reduce, Select, Term

@@ -15,9 +15,9 @@ from blasify.lift import ir
 from blasify.lift.analysis.dataflow import Write
 from blasify.lift.analysis.execution import Execution, execute
 from blasify.lift.analysis.hazards import overlap
-from blasify.lift.effects import mirrors, packing, reductions, rerolling, scatters
+from blasify.lift.effects import mirrors, packing, reductions, scatters
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import assumptions, facts, indices, sizes, terms, values
+from blasify.lift.symbolic import assumptions, facts, indices, rerolling, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example, proves
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.indices import (
