@@ -1,5 +1,7 @@
 """`explain` names the double literals that make a float kernel compute in double."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -62,3 +64,15 @@ def test_times_decide_whether_cheap_ones_matter(seconds, is_named, monkeypatch):
     monkeypatch.setattr("blasify.lift.lowered.Lowered._time", lambda *_: times)
     text = speed_of("y[i] = x[i] * 0.1;")
     assert ("Double literals" in text) == is_named != ("nothing to gain" in text)
+
+
+def test_numba_s_literals_are_doubles_too():
+    numba = pytest.importorskip("numba.cuda")
+
+    @numba.jit
+    def gate(x, y):
+        i = numba.grid(1)
+        if i < y.size:
+            y[i] = 1.0 / (1.0 + math.exp(-1.702 * x[i]))
+
+    assert ": 1.0, 1.702\n" in blasify.rewrite(gate).explain(1, 64, tuple(np.ones((2, 64), "f4")))

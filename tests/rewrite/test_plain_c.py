@@ -1,5 +1,7 @@
 """What only plain functions have: results, and arrays whose sizes are arguments."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -105,6 +107,14 @@ def test_the_fallback_gives_the_result_too():
     source = "float f(const float *x, const int *at) { return x[at[at[0]]]; }"
     x, at = floats(4), np.array([1, 3], np.int32)
     assert blasify.rewrite(source, fallback=True)(1, 1, (x, at)) == x[3]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux takes addresses on the CPU")
+def test_a_result_from_an_address_and_from_numbers_alone():
+    x = floats(80)
+    assert blasify.rewrite(RESULTS["sum"][0])(1, 1, (x.ctypes.data, 80)) == x.sum() / 2
+    kernel = blasify.rewrite("double f(double a, int n) { return a * n; }")
+    assert kernel(1, 1, (1.5, 3)) == kept(kernel, 1, 1, (1.0, 2))(1.5, 3) == 4.5
 
 
 def test_only_a_number_is_given_back():

@@ -181,7 +181,9 @@ class Reader:
                 given.append(None)
                 fixed.append(None)
             else:
-                places.append(found := buffers.find(parameter, value, lengths.get(number, 0)))
+                found = buffers.find(parameter, value, lengths.get(number, 0))
+                if not isinstance(parameter.origin, ir.Result):  # which is made to suit the others
+                    places.append(found)
                 buffers.check(parameter, array := found.array)
                 given.append(array)
                 fixed.append(Buffer(views.reach(array), -1, found.address, array.dtype))
