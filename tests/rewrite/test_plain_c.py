@@ -7,7 +7,10 @@ import pytest
 
 import blasify
 from blasify.commands import main
+from blasify.lift.calls.scheduling import rewrite_for
+from blasify.lift.check import checking
 from blasify.lift.frontends import cuda
+from blasify.lift.symbolic import terms
 from tests.rewrite.support import kept, launched
 
 RESULTS = {
@@ -72,6 +75,24 @@ SIZED = {
         while (n-- > 0) for (int j = 0; j < m; j++) y[n][j] = 2 * x[j][n];
     }""",
 }
+LOCAL = {
+    "local": """void f(int m, int n, const float *x, float *y) {
+        const int count = m * n;
+        double unused[3], whole[count];
+        float rows[m][n];
+        for (int k = 0; k < count; k++) whole[k] = x[k];
+        for (int j = 0; j < m; j++) for (int i = 0; i < n; i++) rows[j][i] = 2 * whole[j * n + i];
+        for (int i = 0; i < n; i++) for (int j = 0; j < m; j++) y[i * m + j] = rows[j][i];
+    }""",
+    "local to a loop": """static float last(const float *x, int n) { return x[n]; }
+    void f(int m, int n, const float x[m][n], float y[n][m]) {
+        for (int i = 0; i < n; i++) {
+            float column[m];
+            for (int j = 0; j < m; j++) column[j] = x[j][i];
+            for (int j = 0; j < m; j++) y[i][j] = 2 * last(column, j);
+        }
+    }""",
+}
 
 
 def floats(*shape):
@@ -129,13 +150,23 @@ def test_the_command_asks_for_no_result(tmp_path, capsys):
     assert names["f"](floats(90), 90) == floats(90).sum() / 2
 
 
-@pytest.mark.parametrize("name", SIZED)
+@pytest.mark.parametrize("name", SIZED | LOCAL)
 def test_arrays_sized_by_arguments(name, library):
-    kernel, args = blasify.rewrite(SIZED[name], "f"), (70, 80, floats(70, 80), floats(80, 70))
+    kernel, args = (
+        blasify.rewrite((SIZED | LOCAL)[name], "f"),
+        (70, 80, floats(70, 80), floats(80, 70)),
+    )
     assert (launched(kernel, 1, 1, args, library=library)[3] == 2 * args[2].T).all()
     x, y = floats(9, 5), floats(5, 9)
     kept(kernel, 1, 1, args)(9, 5, x, y)
     assert (y == 2 * x.T).all()
+
+
+def test_a_gpu_is_not_asked_to_run_a_local_one():
+    lowered = blasify.rewrite(LOCAL["local"]).only
+    launch = lowered.read(1, 1, (3, 2, floats(6), floats(6)), 0).launch
+    with terms.scope():
+        assert not checking.suits_gpu(rewrite_for(lowered.kernel, launch), lowered.original, 0)
 
 
 @pytest.mark.parametrize(
@@ -157,8 +188,8 @@ def test_nvrtc_compiles_the_original(source):
 
 # The bodies of f(n, x, y), and what each leaves in 8 rows of n.
 BYTES = {
-    "memcpy(y + 1, x, 7 * n * sizeof(float));": lambda x, y: np.vstack([y[:1], x[:7]]),
-    "memcpy(y[7], &x[2][0], sizeof(float) * n);": lambda x, y: np.vstack([y[:7], x[2:3]]),
+    "memcpy(y + 1, x, 7 * n * sizeof **x);": lambda x, y: np.vstack([y[:1], x[:7]]),
+    "memcpy(y[7], &x[2][0], sizeof(y[0][0]) * n);": lambda x, y: np.vstack([y[:7], x[2:3]]),
     "memset(y, 0, 8 * n * sizeof(float)); y[0][0] += 0;": lambda x, y: 0 * y,
     "memset(y, 255, 32 * n);": lambda x, y: np.full(y.shape, -1, np.int32).view(np.float32),
     """float row[2][3]; memset(row, 0, sizeof row); memcpy(row[1], x, 8);

@@ -59,7 +59,7 @@ LOOPS = {
             for (int i = 1; i < n; i++) sum += b[i] * b[i];
             for (int i = 1; i < n; i++) a[i] = b[i] / sqrtf(sum);
         }""",
-    "local scratch": f"""float next[200] = {{0}};
+    "local scratch": f"""float next[n];
         for (int t = 0; t < steps; t++) {{
             {SMOOTH.format("next", "a")}
             for (int i = 1; i < n - 1; i++) a[i] = next[i];

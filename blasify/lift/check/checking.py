@@ -12,6 +12,7 @@ import numpy as np
 from blasify import backends
 from blasify.arrays import numpy_kind
 from blasify.errors import ArgumentError, ArgumentTypeError, CannotRewrite
+from blasify.lift import ir
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds, Race
 from blasify.lift.calls.runner import Binder, Runner
 from blasify.lift.calls.scheduling import Rewrite, effect_for
@@ -24,7 +25,7 @@ from blasify.lift.launch.shape import Dim3, Launch
 
 # Both are estimated from counts of statements, so the same launch always gets the same check.
 _GPU_SECONDS, _MOST_SECONDS = 3.0, 30.0
-_OTHER_SIZES = 3
+_OTHER_SIZES, _MOST_LOCAL_BYTES = 3, 512 << 10
 
 
 def check(
@@ -91,7 +92,16 @@ def suits_gpu(rewrite: Rewrite, original: Original, device: int) -> bool:
     """Whether the original can be launched there, and will soon be done."""
     threads = math.prod((*rewrite.launch.grid, *rewrite.launch.block))
     is_quick = rewrite.effect.steps() * (1e-7 + threads * 1e-12) <= _GPU_SECONDS
-    return device != backends.HOST and is_quick and original.compiled(device).takes(rewrite.launch)
+    if device == backends.HOST or not is_quick or _overflows_a_stack(rewrite.kernel):
+        return False
+    return original.compiled(device).takes(rewrite.launch)
+
+
+def _overflows_a_stack(kernel: ir.Kernel) -> bool:
+    """A plain function's local arrays may be larger than a GPU allows a thread."""
+    nodes = (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
+    arrays = {x for x in nodes if isinstance(x, ir.Array) and x.space == "local"}
+    return sum(x.nbytes or 0 for x in arrays) > _MOST_LOCAL_BYTES
 
 
 def _compare(

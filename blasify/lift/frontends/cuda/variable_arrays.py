@@ -1,8 +1,10 @@
 """C's arrays whose sizes are arguments, respelled for C++. Every line keeps its number.
 
-void f(int n, float a[n][n]) {      void f(int n, float *a) { auto blasify_a = blasify_rows(a, n);
-    a[1][2] = 0;               ->       { auto a = blasify_a; a[1][2] = 0;
+void f(int n, float a[n][n]) {      void f(int n, float *a) { auto rows = blasify_rows(a, n);
+    a[1][2] = 0;               ->       { auto a = rows; a[1][2] = 0;
 }                                   }}
+
+A local one gets as much room as a usual stack has, and the analysis forwards what is stored there.
 """
 
 import re
@@ -19,6 +21,11 @@ _LOCAL = re.compile(
     rf"(?<![^;{{}}])(?P<type>[\w\s]+){_POINTER}{_SIZES}\s*="
     r"(?:\s*\([\w\s]+\([\w\s*]+\)(?:\s*\[[^][]*\])+\s*\))?(?P<value>[^;,]+);"
 )
+_DECLARED = re.compile(
+    r"(?<![^;{}])(?P<type>(?:\s*(?!(?:return|else|do)\b)\w+\b)+?)\s+"
+    r"(?P<arrays>\w+(?:\s*\[[^][]*\])+(?:\s*,\s*\w+(?:\s*\[[^][]*\])+)*)\s*;"
+)
+_STACK_BYTES = 8 << 20
 
 
 def respelled(code: str) -> str:
@@ -35,8 +42,12 @@ def _function(text: str, has_body: bool) -> str:
         return text
     # The words that end a parameter, outside any size.
     names = set(re.findall(r"(\w+)\s*[,)]", re.sub(r"\[[^][]*\]", "[]", head)))
+    assigned, varying = set(names), set(names)
+    for name, value in re.findall(r"\b(\w+)\s*=(?!=)([^;,]*)", body):
+        assigned.add(name)
+        varying.update([name] * _is_variable(value, varying))
     arrays: dict[str, str] = {}
-    changed: list[str] = []
+    ranks: dict[str, int] = {}  # of all that are respelled
 
     def parameter(match: re.Match[str]) -> str:
         name, sizes = (
@@ -45,7 +56,7 @@ def _function(text: str, has_body: bool) -> str:
         )
         inner = sizes[not match["pointer"] :]
         if any(_is_variable(size, names) for size in inner):
-            arrays[name] = _rows(name, inner)
+            arrays[name], ranks[name] = _rows(name, inner), len(inner) + 1
             return _in_place_of(match, f"{name} *" if name in _TYPES else f"*{name}")
         is_pure = not re.search(r"\+\+|--|=", sizes[0])  # or the parser is left to refuse it
         if match["array"] and is_pure and _is_variable(sizes[0], names | _QUALIFIERS):
@@ -54,23 +65,36 @@ def _function(text: str, has_body: bool) -> str:
 
     def local(match: re.Match[str]) -> str:
         sizes = re.findall(r"\[(.*?)\]", match["sizes"], re.S)
-        assigned = set(re.findall(r"(\w+)\s*=", match.string[: match.start()]))
-        if not any(_is_variable(size, names | assigned) for size in sizes):
+        if not any(_is_variable(size, assigned) for size in sizes):
             return match[0]
-        changed.append(match["pointer"])
+        ranks[match["pointer"]] = len(sizes) + 1
         first = f"({match['type']} *)({match['value']})"
         return _in_place_of(match, f" auto {match['pointer']} = {_rows(first, sizes)};")
 
-    head, body = _PARAMETER.sub(parameter, head), _LOCAL.sub(local, body)
-    for name in (*arrays, *changed):
-        if re.search(rf"\b(?:sizeof|_*typeof_*)[\s(*]*{name}\b", body):
+    def declared(match: re.Match[str]) -> str:
+        type, made = match["type"], []
+        each = re.findall(rf"(\w+){_SIZES}", match["arrays"])
+        if not any(_is_variable(sizes, varying) for _, sizes in each):
+            return match[0]
+        for name, sizes in each:
+            ranks[name] = sizes.count("[")
+            rows = _rows(f"{name}_on_the_stack", re.findall(r"\[(.*?)\]", sizes, re.S)[1:])
+            room = f"{type} {name}_on_the_stack[{_STACK_BYTES} / sizeof({type})];"
+            made += [room, f"auto {name} = {rows};"]
+        return _in_place_of(match, " ".join(made))
+
+    head = _PARAMETER.sub(parameter, head)
+    body = _DECLARED.sub(declared, _LOCAL.sub(local, body))
+    for name, rank in ranks.items():
+        sized = rf"\b(?:sizeof|_*typeof_*)[\s(*]*{name}\b(?:\s*\[\w*\])*"
+        if any(x.count("*") + x.count("[") < rank for x in re.findall(sized, body)):
             raise CannotRewrite(
                 f"sizeof is taken of `{name}`, whose size is not a constant; write out the product"
             )
     if not (arrays and brace):
         return head + brace + body
-    outer = "".join(f"auto blasify_{name} = {rows}; " for name, rows in arrays.items())
-    inner = "".join(f"auto {name} = blasify_{name}; " for name in arrays)
+    outer = "".join(f"auto blasify_of_{name} = {rows}; " for name, rows in arrays.items())
+    inner = "".join(f"auto {name} = blasify_of_{name}; " for name in arrays)
     return f"{head}{{ {outer}{{ {inner}{body}}}"
 
 
