@@ -134,7 +134,11 @@ def test_the_library_calls_are_shown_at_any_size_with_no_gpu(n, command):
         ),
         (ROWS, ["n=256"], "give --grid"),
         (LINE.format("if (i < n) y[0] = x[i];"), ["n=64"], "give its --grid and --block"),
-        (ROW_SUMS, ["n=16777216", "--device", "cpu"], "one block spans"),
+        (
+            LINE.format("if (i < n) y[i] = x[i * 100000000L];"),
+            ["n=256", "--device", "cpu"],
+            "even in one block",
+        ),
         (ROWS, ["n=4096"], "give --block"),
         (GATHER, ["--block", "4"], "depends on the contents"),
         (GEMM + GATHER, [], "gemm, pick; choose with --kernel"),
