@@ -75,6 +75,44 @@ def test_a_large_layer_is_analysed_as_a_small_one_is(body):
     assert len(layer(body, 224, 7, 2, 3, channels=3).assignments()) == 1
 
 
+EDGES = {
+    "clamped": "x[min(max(i + a, 0), H - 1) * W + min(max(j + b, 0), W - 1)]",
+    "wrapped": "x[(i + a + H) % H * W + (j + b + W) % W]",
+    "mirrored": "x[abs(i + a) * W + (j + b < W ? abs(j + b) : 2 * W - 2 - j - b)]",
+}
+
+
+@pytest.mark.parametrize("edge", EDGES)
+@pytest.mark.parametrize("is_unrolled", [False, True])
+def test_the_edges_of_a_filter_are_a_frame(edge, is_unrolled):
+    term = f"s += w[5 * a + b + 12] * {EDGES[edge]};"
+    taps = f"for (int a = -2; a <= 2; a++) for (int b = -2; b <= 1; b++) {term}"
+    if is_unrolled:
+        places = (-2, 0), (-1, 1), (0, -2), (0, 0), (0, 2), (1, -1), (2, 0)
+        taps = "".join(f"{{ int a = {a}, b = {b}; {term} }}" for a, b in places)
+    body = "int H = 13, W = 17, i = id / W, j = id % W; float s = 0;"
+    case = Case(f"{body} if (i < H) {{ {taps} y[id] = s; }}", (15 * 17, 25, 13 * 17), 7)
+    case.run()
+    assert case.has_strided_addresses() and case.calls() <= 4
+
+
+def test_a_polyphase_filter():
+    body = """float s = 0;
+    for (int k = 0; k < 6; k++) s += x[id * 5 / 3 + k] * w[id * 5 % 3 * 6 + k];
+    y[id] = s;"""
+    case = Case(body, (170, 18, 96), 3)
+    case.run()
+    assert case.calls() <= 3 and "take(" not in case.kernel.to_python(*case.call)
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 2, 2)])
+def test_lanes_that_are_stored_one_by_one(order):
+    lanes = "".join(f"s[{at} * 32 + id] = x[4 * id + {n}];" for n, at in enumerate(order))
+    body = f"""__shared__ float s[128]; s[96 + id] = 0; __syncthreads(); {lanes} __syncthreads();
+    float t = 0; for (int k = 0; k < 128; k++) t += s[k] * w[32 * k + id]; y[id] = t;"""
+    Case(body, (128, 4096, 32)).run()
+
+
 DOT = "float s = 0; for (int k = 0; k < 24; k++) s += {};"
 GRAM = DOT.format("x[id * 24 + k] * x[q * 24 + k]")
 DISTANCE = DOT.format("fabsf(x[id * 24 + k] - x[q * 24 + k])")
@@ -116,7 +154,7 @@ def test_a_rotated_sum(at, is_rotation):
     body = f"float s = 0; for (int k = 0; k < 16; k++) s += x[id * 16 + ({at})] * w[{at}];"
     case = Case(body + "y[id] = s;", (512, 16, 32))
     case.run()
-    assert case.has_strided_addresses() == is_rotation
+    assert any(total.has_choice for total in sums_in(case)) != is_rotation
 
 
 @pytest.mark.parametrize("work", [20, 333])

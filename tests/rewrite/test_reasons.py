@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from blasify.lift.analysis import execution
+from blasify.lift.analysis import attempts
 from tests.rewrite.index_support import Case
 
 LENGTHS = 4096, 64, 4096
@@ -18,6 +18,8 @@ BARRIER = "Put __syncthreads()"
         ("y[id] = x[id]; y[64 + id] = y[63 - id + 1];", 2, 32, "No barrier orders blocks"),
         ("for (int r = 0; r < 9; r++) { y[id] -= y[r]; __syncthreads(); }", 2, 32, "No barrier"),
         ("y[0] += x[id];", 1, 32, "atomicAdd"),
+        ("y[id / 2] = x[id];", 1, 32, ". Give each element one owner"),
+        ("y[id] = x[id]; if (id < 32) y[64 + id] = y[31 - id];", 1, 64, "Put __syncwarp()"),
         ("y[id] += x[id];", 2, (16, 4), "block (16, 1)"),
         ("y[id] = 0; for (int k = 0; k < 9; k++) y[id] += w[k];", 2, (8, 2, 2), "block (8, 1, 1)"),
         ("y[id] += x[id];", (2, 3), 32, "grid (2, 1)"),
@@ -69,6 +71,21 @@ def test_stores_that_may_differ_are_a_race(body):
     assert "data race" in Case(body, LENGTHS, 2).refusal()
 
 
+HALO = """__shared__ float s[33];
+s[threadIdx.x + 1] = y[id];
+if (!threadIdx.x) s[0] = id ? y[id - 1] : 0;
+__syncthreads();
+y[id] = x[id] + s[threadIdx.x + {}];"""
+
+
+def test_a_load_may_race_if_no_result_depends_on_it():
+    case = Case(HALO.format(1), LENGTHS, 2)
+    case.run()
+    assert "races, but no result depends on it" in case.kernel.explain(*case.call)
+    for index in ("0", "(id != 32)"):
+        assert "data race" in Case(HALO.format(index), LENGTHS, 2).refusal()
+
+
 CHAOS = "float v = x[id]; for (int k = 0; k < n; k++) v = sinf(v) * w[k % 64]; y[id] = v;"
 
 
@@ -77,7 +94,7 @@ def test_a_long_loop_is_called_long():
 
 
 def test_a_short_loop_is_not_called_long(monkeypatch):
-    monkeypatch.setattr(execution, "_MOST_STEPS", 300)
+    monkeypatch.setattr(attempts, "_MOST_STEPS", 300)
     reason = Case(CHAOS, LENGTHS, n=30).refusal()
     assert "too long" not in reason and "more steps" in reason
 

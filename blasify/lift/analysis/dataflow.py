@@ -179,10 +179,10 @@ class Log:
         before: Term | None = None,
     ) -> bool:
         """Whether `write` reaches `address`; with `before`, in an earlier pass of that counter."""
-        twins = copies([*write.counters, *(self.threads.within if any_thread else ())])
+        twins = indices.twins([*write.counters, *(self.threads.within if any_thread else ())])
         earlier = TRUE
         if before is not None:
-            twins |= copies([before])
+            twins |= indices.twins([before])
             earlier = indices.below(twins.get(before, of(before)), of(before))
         twin = values.substitution(twins)
         meet = overlap(twin(write.address), write.value.dtype.itemsize, address, size)

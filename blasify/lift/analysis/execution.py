@@ -8,14 +8,14 @@ if (i < n) y[i] = 2 * x[i];               ->         guard = n - 1 - 256 * block
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import hazards, induction, loops
 from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
 from blasify.lift.analysis.dataflow import Location, Log, Write
-from blasify.lift.analysis.hazards import Access
+from blasify.lift.analysis.hazards import Access, Race
 from blasify.lift.analysis.networks import Networks
 from blasify.lift.analysis.races import Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
@@ -50,10 +50,6 @@ from blasify.lift.symbolic.terms import (
 from blasify.lift.symbolic.triangular import Triangular
 from blasify.problems.dtypes import BOOL, INT64, DType
 
-Result = TypeVar("Result")
-Run = TypeVar("Run", bound="Execution")
-
-_MOST_STEPS = 45_000
 _FEW_ROWS = 8  # of a packed triangle
 
 
@@ -74,6 +70,7 @@ class Execution:
         self.log, self.trees = Log(self.threads), Trees()
         self.networks = Networks(self.log, self.trees, unrolled)
         self.notes: dict[str, int] = {}
+        self.racing: dict[object, Race] = {}  # loads whose values no result may depend on
         self.races = Races(kernel, self.log, self.note)
         self.path, self.variables = TRUE, dict(_arguments(kernel, launch))
         self.exits: list[tuple[int, State]] = []
@@ -305,7 +302,8 @@ class Execution:
     def check(self, access: Access, alignment: int) -> None:
         try:
             hazards.check_bounds(access, alignment)
-            self.races.record(access)
+            if access.kind != "reads" or (access.line, access.allocation.name) not in self.racing:
+                self.races.record(access)
         except CannotRewrite:
             # A guard that is not understood may be what protects it.
             doubt = self.as_retry(blame([self.path], "a guard", self.line))
@@ -320,7 +318,12 @@ class Execution:
         if isinstance(pointer, Select):
             load = partial(self.load, dtype=dtype, alignment=alignment)
             return self.either(pointer.condition, load, pointer.then, pointer.otherwise, dtype)
-        value = self.read(self.access(pointer, dtype, "reads", alignment), alignment)
+        place = self.access(pointer, dtype, "reads", alignment)
+        assert isinstance(pointer, Pointer) and pointer.allocation
+        if race := self.racing.get((place.line, pointer.allocation.name)):
+            self.note(f"a load from `{pointer.allocation.name}` races, but no result depends on it")
+            return Unknown(dtype, race)
+        value = self.read(place, alignment)
         # If a short loop's counter picks an entry of a table, unrolling gives plainer addresses.
         is_short = all(v in self.counters and example(v.high) < MOST_UNROLLED for v in value.free)
         return as_exact(value) if is_short else _looked_up(value) or value
@@ -402,32 +405,6 @@ class Execution:
         return result or Unknown(
             dtype, blame([self.path, amount, width], "the lane that a shuffle reads", self.line)
         )
-
-
-def execute(
-    make: Callable[[dict[int, CannotRewrite]], Run], finish: Callable[[Run], Result]
-) -> Result:
-    """`finish` of a new execution, and again each time that it asks for a loop to be unrolled."""
-    unrolled: dict[int, CannotRewrite] = {}
-    with terms.allowance(_MOST_STEPS):
-        while True:
-            execution = make(unrolled)
-            try:
-                return finish(execution)
-            except (terms.TooComplex, RecursionError) as error:
-                reason = getattr(error, "reason", "it nests too deeply")
-                if not unrolled:
-                    raise CannotRewrite(reason, execution.line) from None
-                limit = "Unrolling the loop takes more steps than the analysis allows"
-                raise loops.with_reason(next(reversed(unrolled.values())), limit) from None
-            except CannotRewrite as error:
-                cause = execution.as_retry(error)
-                if not isinstance(cause, loops.Recurrence) or cause.loop in unrolled:
-                    raise error from None
-                if (passes := execution.passes.get(cause.loop, 0)) > MOST_UNROLLED:
-                    limit = f"The loop has {passes:,} passes, and is too long to unroll"
-                    raise loops.with_reason(cause, limit) from None
-                unrolled[cause.loop] = cause
 
 
 @terms.memoised

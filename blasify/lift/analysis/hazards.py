@@ -26,6 +26,8 @@ class Misaligned(CannotRewrite):
 class Race(CannotRewrite):
     """Two threads may touch one element in either order."""
 
+    load: tuple[int, str] | None = None  # the line and the array, if one of the two is a load
+
 
 class Access(NamedTuple):
     allocation: Allocation
@@ -56,6 +58,7 @@ def check_bounds(access: Access, alignment: int) -> None:
     place, name = indices.minus(access.address, allocation.start), allocation.name
     verb = "reads" if access.kind == "reads" else "writes"
     verb = verb if access.is_certain else f"can {verb[:-1]}"
+    unless = "" if access.is_certain else ", unless its tests of the data prevent that"
     refusal = OutOfBounds if access.is_certain else CannotRewrite
     for sign, limit in ((1, allocation.nbytes - size), (-1, 0)):
         reach = indices.scaled(place, sign)
@@ -66,8 +69,8 @@ def check_bounds(access: Access, alignment: int) -> None:
             furthest = facts.greatest(reach, guard)
             raise refusal(
                 f"out of bounds: it {verb} element {sign * furthest // size} of "
-                f"`{name}`, which has {example(allocation.nbytes) // size}. Guard the access, or "
-                "pass a larger buffer",
+                f"`{name}`, which has {example(allocation.nbytes) // size}{unless}. "
+                "Guard the access, or pass a larger buffer",
                 access.line,
             )
     step = max(alignment, size)

@@ -16,7 +16,7 @@ from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.equality import equal_where
-from blasify.lift.symbolic.indices import TRUE, below, both, copies, either, of, ranked
+from blasify.lift.symbolic.indices import TRUE, below, both, copies, either, negation, of, ranked
 from blasify.lift.symbolic.regions import Region, is_one_to_one
 from blasify.lift.symbolic.terms import Scalar, Term, extent, find, spend
 
@@ -116,7 +116,7 @@ class Races:
             return
         spend(1)
         free = b.address.free | b.guard.free | who.free | (b.value or TRUE).free
-        twin = values.substitution(copies(free - set(shared)))
+        twin = values.substitution(indices.twins(free - set(shared)))
         differ = below(who, twin(who))
         differ = differ if a is b else either(differ, below(twin(who), who))
         meet = overlap(a.address, a.size, twin(b.address), b.size)
@@ -141,19 +141,28 @@ class Races:
             raise CannotRewrite(too_hard, a.line)
         first, second = (x.kind if x.kind in ("reads", "writes") else "updates" for x in (a, b))
         names = " or ".join(dict.fromkeys(f"`{x.allocation.name}`" for x in (a, b)))
-        remedy = self._narrower_launch(clash, twin, bool(shared)) or (
-            "Use atomicAdd, or give each element one owner"
-            if first == second
-            else "Put __syncthreads() between them, or write to another buffer"
-            if shared
-            else "No barrier orders blocks: write to another buffer, or launch once for each step"
-        )
-        raise Race(
+        warp = indices.floor(self._threads.rank, ir.WARP)
+        is_in_warp = not facts.possible(both(clash, negation(indices.same(warp, twin(warp)))))
+        barrier = "__syncwarp()" if is_in_warp and warp.high else "__syncthreads()"
+        if narrower := self._narrower_launch(clash, twin, bool(shared)):
+            remedy = narrower
+        elif first == second:
+            is_update = any(x.kind == "reads" and x.address is a.address for x in self.open)
+            remedy = f"{'Use atomicAdd, or give' if is_update else 'Give'} each element one owner"
+        elif shared:
+            remedy = f"Put {barrier} between them, or write to another buffer"
+        else:
+            remedy = (
+                "No barrier orders blocks: write to another buffer, or launch once for each step"
+            )
+        race = Race(
             f"data race: one thread {first} an element of {names} that another"
             f"{'' if shared else ', in another block,'} {second} on {where(b.line)}"
             f"{'' if a.is_certain and b.is_certain else ', for some data'}. {remedy}",
             a.line,
         )
+        race.load = next(((x.line, x.allocation.name) for x in (a, b) if x.kind == "reads"), None)
+        raise race
 
     def _narrower_launch(
         self, clash: Term, twin: Callable[[Term], Term], is_in_block: bool

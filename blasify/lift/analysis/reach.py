@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
-from blasify.lift.analysis.execution import Execution, execute
+from blasify.lift.analysis.attempts import execute
+from blasify.lift.analysis.execution import Execution
 from blasify.lift.analysis.hazards import Access
 from blasify.lift.launch.shape import Launch, Threads
 from blasify.lift.symbolic import facts, indices

@@ -12,19 +12,28 @@ from typing import NamedTuple
 
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
+from blasify.lift.analysis.attempts import execute
 from blasify.lift.analysis.dataflow import Write
-from blasify.lift.analysis.execution import Execution, execute
+from blasify.lift.analysis.execution import Execution
 from blasify.lift.analysis.hazards import overlap
 from blasify.lift.effects import mirrors, packing, reductions, scatters
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import assumptions, facts, indices, rerolling, sizes, terms, values
+from blasify.lift.symbolic import (
+    assumptions,
+    facts,
+    frames,
+    indices,
+    rerolling,
+    sizes,
+    terms,
+    values,
+)
 from blasify.lift.symbolic.assumptions import example, proves
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.indices import (
     TRUE,
     both,
     coefficients,
-    copies,
     number,
 )
 from blasify.lift.symbolic.regions import Region, is_one_to_one
@@ -143,6 +152,8 @@ def _boxes(
                 "its stores overlap in a pattern that is not a sum over whole axes", line
             )
         value = values.substitute(value, {v: number(0) for v in idle})
+        if not frames.is_strided(value) and (strided := frames.without_gathers(value)):
+            value = facts.simplify(strided, piece.guard)
         assignment = Assignment(memory, tuple(axes), address, value, line)
         if operator is not None:
             value = values.combine(operator, (assignment.current, value), value.dtype)
@@ -170,7 +181,7 @@ def may_meet(a: Load | Current, b: Load | Current, may_assume: bool = True) -> b
     is_beyond = proves(second.low - first.high - a_size) or proves(first.low - second.high - b_size)
     if a.memory is not b.memory or is_beyond:
         return False
-    twin = values.substitute(second, copies(second.free))
+    twin = values.substitute(second, indices.twins(second.free))
     meet = overlap(first, a_size, twin, b_size)
     return not facts.exclude(meet) if may_assume else facts.possible(meet)
 
@@ -299,7 +310,7 @@ def _reroll(assignments: list[Assignment], is_whole: IsWhole) -> Iterator[Assign
 
 def _abut(assignments: list[Assignment]) -> list[Assignment]:
     for a, b in itertools.permutations(assignments, 2):
-        if _gathers(a) and not _gathers(b):
+        if _reads(a) > _reads(b):
             continue  # a clamped edge's formula holds for the middle too, but is far slower
         for axis, weight in coefficients(a.address).items() if a.memory is b.memory else ():
             more, left = sizes.divide(volume(b.axes) * extent(axis), volume(a.axes))
@@ -313,9 +324,9 @@ def _abut(assignments: list[Assignment]) -> list[Assignment]:
     return assignments
 
 
-def _gathers(assignment: Assignment) -> bool:
-    addresses = (load.address for load in terms.find([assignment.value], Load))
-    return any(not isinstance(atom, Variable) for x in addresses for atom in x.args)
+def _reads(assignment: Assignment) -> tuple[bool, int]:
+    """Gives whether it gathers, and then how many loads it has."""
+    return not frames.is_strided(assignment.value), len(terms.find([assignment.value], Load))
 
 
 def _stretch(assignment: Assignment, axis: Term, first: Size, count: Size) -> Assignment:

@@ -6,13 +6,15 @@ Whatever is left stays as a mask or a computed index, which is slower and no les
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from blasify.lift.symbolic import assumptions, facts, indices, skews, values
 from blasify.lift.symbolic.assumptions import example, proves
+from blasify.lift.symbolic.frames import frame, is_strided, without_gathers
 from blasify.lift.symbolic.indices import coefficients, conjuncts, count_of
-from blasify.lift.symbolic.regions import Region, normalise
+from blasify.lift.symbolic.regions import MOST_PHASES, Region, normalise
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Floor,
@@ -27,6 +29,7 @@ from blasify.lift.symbolic.terms import (
 )
 
 _MOST_PIECES = 100  # counting those on the way, and those of sums
+_MOST_ALONG = 3  # the boxes along an axis, and in two axes, before they give way to a frame
 _MOST_TERMS, _MOST_STRIDE = 128, 4  # of a sum over patches
 
 
@@ -58,7 +61,7 @@ class Boxes:
         return values.combine(term.operator, parts, term.dtype)
 
     def _pieces(self, region: Region, is_store: bool, is_whole: bool = False) -> list[Region]:
-        pending, pieces = [region], list[Region]()
+        pending, pieces, has_frame = [region], list[Region](), False
         while pending:
             piece = self._plain(pending.pop())
             if piece is None:
@@ -67,8 +70,14 @@ class Boxes:
             if not is_store and self._room > 0 and (straight := skews.straighten(piece)):
                 pending.append(straight)
                 continue
-            cuts = () if is_whole else _cuts(piece, is_store, self._is_whole)
+            cuts = [] if is_whole else list(_cuts(piece, is_store, self._is_whole))
             cut = min(cuts, key=lambda cut: cut.rank, default=None)
+            if is_store and cut and (parts := _framed(piece, cut, cuts, has_frame)):
+                (middle, edges), has_frame = parts, True
+                is_short = without_gathers(edges.terms[-1]) is not None
+                pieces += filter(None, [self._plain(edges)] if is_short else [])
+                pending += [middle] if is_short else [edges, middle]
+                continue
             if self._room <= len(pending) and cut and not (cut.is_guard and is_store):
                 cut = None  # only a store's own guard is worth cutting by now
             if cut is None and (upright := skews.unskew(piece)):
@@ -125,16 +134,27 @@ class _Cut(NamedTuple):
             yield only if is_single else region.narrow(v, low, end - 1)
 
 
+def _framed(
+    region: Region, first: _Cut, cuts: list[_Cut], has_frame: bool
+) -> tuple[Region, Region] | None:
+    """Gives a middle and its edges, where cuts would leave many boxes, or some with gathers."""
+    zones: dict[int, dict[tuple[Size, Size], None]] = {}
+    for cut in cuts:
+        zones.setdefault(cut.position, {})[cut.start, cut.stop] = None
+    counts, own = [len(x) + 1 for x in zones.values()], [*zones[first.position]]
+    is_open = any(start != stop for start, stop in own) and not is_strided(region.terms[-1])
+    is_many = max(counts) > _MOST_ALONG or math.prod(counts) > _MOST_ALONG**2
+    if first.is_guard or not (has_frame or is_open or is_many):
+        return None
+    is_plain = all(isinstance(atom, Variable) for atom in region.terms[0].args)
+    return frame(region, region.variables[first.position], own) if is_plain else None
+
+
 def _clamp(edge: Size, size: Size) -> Size:
     """Gives what `edge` will be once it has been put within 0 to `size`, and assumes nothing."""
     if example(edge) < 0 or proves(-edge):
         return 0
     return size if example(edge - size) > 0 or proves(edge - size) else edge
-
-
-def _is_strided(term: Term) -> bool:
-    atoms = (atom for load in find([term], Load) for atom in load.address.args)
-    return all(isinstance(atom, Variable) for atom in atoms)
 
 
 def _are_apart(tests: Iterable[Term]) -> bool:
@@ -149,7 +169,7 @@ def _patch_edges(region: Region) -> set[Term]:
     """
     value = region.terms[-1]
     tests = [x for x in find([value], Nonneg) if len(x.free) > 1 and not x.gap.has_choice]
-    is_copy = _are_apart(tests) and not find([value], Reduce) and _is_strided(value)
+    is_copy = _are_apart(tests) and not find([value], Reduce) and is_strided(value)
     return set[Term](tests).difference(subterms([region.guard])) if is_copy else set()
 
 
@@ -157,13 +177,21 @@ def _sums_patches(total: Reduce) -> bool:
     """Whether it gathers from the patches that cover a pixel, as col2im does. Each term is then
     read once, or else the pixel's place within a stride decides which patches there are."""
     tests = [x for x in conjuncts(total.guard) if x.free & total.free]
-    if not (_are_apart(tests) and _is_strided(total) and count_of(total.variables) <= _MOST_TERMS):
+    if not (_are_apart(tests) and is_strided(total) and count_of(total.variables) <= _MOST_TERMS):
         return False
     has_phase = any(example(extent(v)) <= _MOST_STRIDE for v in total.guard.free & total.free)
     return has_phase or all(
         2 * example(x.address.high - x.address.low) >= x.dtype.itemsize * count_of(x.free)
         for x in find([total], Load)
     )
+
+
+def _tests(term: Term) -> list[Term]:
+    """Gives the affines on whose signs a comparison, or a quotient with few values, depends."""
+    if not (isinstance(term, Floor) and proves(term.low + 2 - term.high)):
+        return [term.gap] if isinstance(term, Nonneg) else []
+    steps = [term.high, term.high - 1] if term.high - term.low == 2 else [term.high]
+    return [indices.minus(term.numerator, step * term.divisor) for step in steps]
 
 
 def _cuts(region: Region, is_store: bool, is_whole: Callable[[Reduce], bool]) -> Iterator[_Cut]:
@@ -177,13 +205,13 @@ def _cuts(region: Region, is_store: bool, is_whole: Callable[[Reduce], bool]) ->
         is_left = isinstance(term, Reduce) and (is_whole(term) or _sums_patches(term))
         return bool(term.free & own) and not is_left and term not in kept
 
-    for term in subterms(roots, is_open):
-        if isinstance(term, Nonneg):
-            test = term.gap
-        elif isinstance(term, Floor) and proves(term.low + 2 - term.high):
-            test = indices.minus(term.numerator, term.high * term.divisor)
-        else:
-            continue
+    parts = subterms(roots, is_open)
+    for term in parts if is_store and not is_strided(region.terms[-1]) else ():
+        if isinstance(term, Floor) and not _tests(term) and len(term.free) == 1:  # as 5 * i / 3
+            (phase,) = term.free
+            if isinstance(phase.high, int) and phase.high < MOST_PHASES:
+                yield _Cut(False, 0, region.variables.index(phase), 1, 1)
+    for term, test in ((x, gap) for x in parts for gap in _tests(x)):
         if not is_store and not test.free <= own:
             continue
         for v, a in coefficients(test).items():

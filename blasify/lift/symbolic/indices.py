@@ -356,3 +356,14 @@ def copies(variables: Iterable[Term]) -> dict[Term, Term]:
     """A substitution that gives each variable a twin."""
     ordered = sorted(variables, key=lambda v: v.serial)
     return {v: of(variable("other", extent(v))) for v in ordered if v.high}
+
+
+def twins(variables: Iterable[Term]) -> dict[Term, Term]:
+    """As `copies`, but the same each time, so that proofs are shared. They are only for questions,
+    and may be in no term that is kept."""
+    return {v: _twin(v) for v in sorted(variables, key=lambda v: v.serial) if v.high}
+
+
+@memoised
+def _twin(v: Term) -> Term:
+    return of(variable("other", extent(v)))

@@ -28,6 +28,7 @@ from blasify.lift.symbolic.terms import (
     variable,
 )
 
+MOST_PHASES = 8  # of a polyphase filter
 _MOST_SPLITS = 24
 _DIGIT = "digit"
 
@@ -304,13 +305,21 @@ def _prune(region: Region) -> Region | None:
     )
 
 
+def _period(step: Size, divisor: Size) -> Size | None:
+    """Gives the steps after which a quotient has grown by a whole number, as in 5 * i / 2."""
+    if (whole := sizes.ratio(divisor, step)) or not isinstance(divisor, int):
+        return whole
+    period = divisor // sizes.content(step, divisor)
+    return period if isinstance(step, int) and period <= MOST_PHASES else None
+
+
 def _split(region: Region) -> Region | None:
     options = [
         (base, v, term)
         for term in region.floors()
         for v, a in coefficients(term.numerator).items()
         if v in region.variables
-        and (base := sizes.ratio(term.divisor, a if example(a) > 0 else -a))
+        and (base := _period(a if example(a) > 0 else -a, term.divisor))
         and proves(base - 1)
         and not proves(base - extent(v))
         and (
@@ -338,7 +347,7 @@ def _split(region: Region) -> Region | None:
 
 def is_one_to_one(variables: Sequence[Term], address: Term, guard: Term = TRUE) -> bool:
     """Whether no two values of `variables` give one address."""
-    copies = indices.copies(variables)
+    copies = indices.twins(variables)
     other = values.substitution(copies)
     differ = indices.either(*(indices.below(of(v), copy) for v, copy in copies.items()))
     return facts.exclude(both(guard, other(guard), indices.same(address, other(address)), differ))
