@@ -102,7 +102,8 @@ def test_a_polyphase_filter():
     y[id] = s;"""
     case = Case(body, (170, 18, 96), 3)
     case.run()
-    assert case.calls() <= 3 and "take(" not in case.kernel.to_python(*case.call)
+    values = [x.value for x in case.assignments()]
+    assert len(values) <= 3 and not any(x.has_choice for x in values)
 
 
 @pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 1, 3), (0, 1, 2, 2)])
