@@ -255,6 +255,16 @@ add("elementwise correlate", "box_of_a_volume", f"""(const float *x, float *y, i
 }}""", (1, 1, 13), (16, 16), [real(13, 13, 13), real(13, 13, 13), 13],
     lambda x, *_: {1: slide(x, np.ones((3, 3, 3)), 1) / 27})
 
+add("elementwise correlate", "mean_of_what_is_inside", f"""(const float *x, float *y, int h, int w) {{
+    {PLANE}
+    if (i >= h || j >= w) return;
+    float s = 0; int count = 0;
+    for (int a = i - 2; a <= i + 2; a++) for (int b = j - 2; b <= j + 2; b++)
+        if (a >= 0 && a < h && b >= 0 && b < w) s += x[a * w + b], count++;
+    y[i * w + j] = s / count;
+}}""", (2, 2), (16, 16), [real(19, 27), real(19, 27), 19, 27],
+    lambda x, *_: {1: slide(x, np.ones((5, 5)), 2) / slide(np.ones_like(x), np.ones((5, 5)), 2)})
+
 
 def patches(x, stride, dilation, pad):
     padded = np.pad(x, [(0, 0), (0, 0), (pad, pad), (pad, pad)])

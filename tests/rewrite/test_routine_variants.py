@@ -94,7 +94,8 @@ def masked_products(rng):
 @pytest.mark.parametrize("family", [filters, transforms, scans, masked_products])
 def test_a_variant_is_right(family, seed, monkeypatch):
     def other_sizes(*args, real=checking.check_other_sizes):
-        assert (said := real(*args)) is not None, source
+        said = real(*args)
+        assert said is not None, source
         return said
 
     monkeypatch.setattr(correlation, "_LEAST_WORK", 0)

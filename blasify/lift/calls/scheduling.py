@@ -16,6 +16,7 @@ from blasify.lift.calls import (
     complex_sums,
     contraction,
     correlation,
+    counting,
     masking,
     noise,
     packed,
@@ -302,7 +303,7 @@ class Schedule:
     def _simplify(self, total: Reduce) -> bool:
         """Takes a step towards a routine that computes `total`, if there is one."""
         found = packed.gathered(self, total) or _separate(total)
-        found = found or transform.with_twiddle(self, total)
+        found = found or transform.with_twiddle(self, total) or counting.closed_form(total)
         if not found and not correlation.match(self, total) and not scan.match(self, total):
             found = masking.unguarded(self, total) or correlation.padded(self, total)
         if found is not None:

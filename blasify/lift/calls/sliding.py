@@ -19,23 +19,25 @@ _LEAST_SAVING = 1.25
 def compact(value: Term) -> tuple[Term, dict[Term, Term]]:
     """Gives `value` in fewer variables if it can, and what each new variable stands for."""
     for pair in itertools.combinations(in_order(value.free), 2):
-        if steps := steps_of(value, *pair):
+        if (steps := steps_of(value, *pair)) is None:
+            continue
+        strides = [x if example(x) > 0 else -x for x in steps]
+        count = 1 + sum(x * v.high for x, v in zip(strides, pair, strict=True))
+        if _LEAST_SAVING * example(count) <= example(terms.volume(pair)):
+            for size in (*(v.high for v in pair), *(x - 1 for x in strides)):
+                assumptions.assume(size)
             position = linear(zip(steps, pair, strict=True))
             position = indices.minus(position, position.low)
-            count = position.high + 1
-            if _LEAST_SAVING * example(count) <= example(terms.volume(pair)):
-                for v in pair:
-                    assumptions.assume(v.high)
-                new = variable("sample", count, place_of(pair[0]))
-                smaller, meanings = compact(along(value, position, new))
-                return smaller, {new: position} | {
-                    v: values.substitute(x, {new: position}) for v, x in meanings.items()
-                }
+            new = variable("sample", position.high + 1, place_of(pair[0]))
+            smaller, meanings = compact(along(value, position, new))
+            return smaller, {new: position} | {
+                v: values.substitute(x, {new: position}) for v, x in meanings.items()
+            }
     return value, {}
 
 
 def steps_of(value: Term, first: Term, second: Term) -> tuple[Size, Size] | None:
-    """Gives a > 0 and b, if the variables appear only in multiples of `a * first + b * second`."""
+    """Gives a and b, if the variables appear only in multiples of `a * first + b * second`."""
     rows = [
         (weights.get(first, 0), weights.get(second, 0))
         for weights in map(coefficients, terms.find([value], Affine))
@@ -50,8 +52,7 @@ def steps_of(value: Term, first: Term, second: Term) -> tuple[Size, Size] | None
     a, b = (sizes.divide(x, common)[0] for x in (a, b))
     if any((times := sizes.ratio(x, a)) is None or times * b != y for x, y in rows):
         return None
-    has_signs = assumptions.assume(a - 1) and assumptions.assume((b if example(b) > 0 else -b) - 1)
-    return (a, b) if has_signs else None
+    return a, b
 
 
 def along(value: Term, position: Term, new: Term) -> Term:
