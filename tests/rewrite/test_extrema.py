@@ -24,6 +24,9 @@ SEARCHES = {
     "masked": f"{LOW} {EACH} if (k != i && w[k] > 5 && x[k] < low) {{ low = x[k]; j = 3 * k + i; }} {KEEP}",
     "payloads": f"{LOW} T v = 4; bool b = false;"
     f"{EACH} if (x[k] < low) {{ low = x[k]; v = w[k]; j = k % 7; b = w[k] > 9; }} y[1] = v; y[2] = b; {KEEP}",
+    "through its index": f"int j = 0; {EACH} if (x[k] > x[j]) j = k; *at = j; y[0] = x[j];",
+    "in a local array": "T z[9]; int j = 0; for (int k = 0; k < 9; k++) z[k] = x[k] * w[k];"
+    "for (int k = 1; k < 9; k++) j = z[k] <= z[j] ? k : j; *at = j;",
     "in memory": f"{EACH} if (x[k] > y[0]) {{ y[0] = x[k]; *at = k; }}",
     "half in memory": f"{LOW} {EACH} if (x[k] < low) {{ low = x[k]; *at = k; }}",
     "wider": f"double low = 1e300; int j = 0; {EACH} if (x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
@@ -110,6 +113,9 @@ NEAR_MISSES = [
     f"{LOW} {EACH} if (x[k] < low) {{ y[1] = low; low = x[k]; }} {KEEP}",
     f"{LOW} {EACH} if (x[k] < low) {{ low = x[k]; j = k; }} else if (x[k] == low) j = -k; {KEEP}",
     f"T low = x[0]; int j = -1; {EACH} if (isnan(low) || x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
+    f"int j = 0; {EACH} {{ if (x[k] > y[j]) j = k; y[k] = w[k]; }} *at = j;",
+    f"int j = 0; {EACH} if (y[k] > y[j]) j = k; y[6] = -1; y[0] = y[j];",
+    f"int j = 0; {EACH} if (x[k] > x[j]) j = k; x = w; y[0] = x[j];",
     f"int low = 99, j = -1; {EACH} if (x[k] / 3 < low) {{ low = x[k] / 3; j = k; }} {KEEP}",
     f"int f = 2; {EACH} if (x[k] > 9) f = 3 - f * f; *at = f;",
 ]

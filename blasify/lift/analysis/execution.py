@@ -14,6 +14,7 @@ from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import hazards, induction, loops
 from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
+from blasify.lift.analysis.cursors import Cursors
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access, Race
 from blasify.lift.analysis.networks import Networks
@@ -69,6 +70,7 @@ class Execution:
         self.threads = Threads(self.grid, launch.block)
         self.log, self.trees = Log(self.threads), Trees()
         self.networks = Networks(self.log, self.trees, unrolled)
+        self.cursors = Cursors(self, kernel)
         self.notes: dict[str, int] = {}
         self.racing: dict[object, Race] = {}  # loads whose values no result may depend on
         self.races = Races(kernel, self.log, self.note)
@@ -112,7 +114,9 @@ class Execution:
             self.work[self.nest] += self.stored_to is None
             match statement:
                 case ir.Assign(variable, value):
-                    self.variables[variable] = self.evaluate(value)
+                    new = self.evaluate(value)
+                    self.cursors.before_assignment(variable, value)
+                    self.variables[variable] = new
                 case ir.Store(pointer, value):
                     stored = values.typed(self.evaluate(value), value.dtype)
                     self.store(self.evaluate(pointer), stored, None, statement.alignment)
@@ -227,7 +231,9 @@ class Execution:
                 return arithmetic.apply(operator, dtype, arguments[0].dtype, args)
             case ir.Load(pointer, dtype, line, alignment):
                 self.line = line or self.line
-                return self.load(self.evaluate(pointer), dtype, alignment)
+                address = self.evaluate(pointer)
+                held = None if isinstance(address, Pointer) else self.cursors.held(expression)
+                return held or self.load(address, dtype, alignment)
             case ir.Choose(condition, then, otherwise, dtype):
                 return self.either(self.evaluate(condition), self.evaluate, then, otherwise, dtype)
             case ir.Array():

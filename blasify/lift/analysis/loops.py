@@ -121,6 +121,7 @@ class _Loop:
         self.given = on_indices(execution.path)
         statements = list(ir.walk(loop.body))
         self.assigned = list(dict.fromkeys(_assigned(statements)))
+        self.assigned += execution.cursors.followers(self.assigned)
         labels = {s.label for s in statements if isinstance(s, ir.Block)}
         self.escapes = {s.label for s in statements if isinstance(s, ir.Exit)} - labels
         self.has_barrier = any(isinstance(s, ir.Barrier) for s in statements)
@@ -386,6 +387,7 @@ def _assigned(statements: list[ir.Statement]) -> Iterator[ir.Variable]:
 def run(execution: "Execution", loop: ir.While) -> None:
     if execution.stored_to is not None:
         return _Loop(execution, loop).skim()
+    execution.cursors.start(loop)
     if id(loop) in execution.unrolled:
         return _unroll(execution, loop, 0)
     if facts.decide(execution.evaluate(loop.condition), on_indices(execution.path)) is not FALSE:
