@@ -7,10 +7,22 @@ import numpy as np
 import pytest
 
 from blasify.lift.effects import scatters
-from blasify.lift.symbolic import digits, facts, indices, regions, skews, terms, values, witnesses
+from blasify.lift.symbolic import (
+    assumptions,
+    boxes,
+    digits,
+    facts,
+    indices,
+    regions,
+    skews,
+    terms,
+    values,
+    witnesses,
+)
 from blasify.lift.symbolic.indices import at_least, below, both, floor, linear, number, of, plus
 from blasify.lift.symbolic.regions import Region
 from tests.rewrite.test_algebra import points_of
+from tests.rewrite.test_parametric import M, N, fresh, points, sizes_served, value_of
 
 SEEDS = range(40)
 
@@ -148,3 +160,62 @@ def test_the_remainder_of_c_is_zero_where_any_is(divisor):
     for wanted in (0, 1):
         found = [x for (x,) in points_of([i], indices.same(left, wanted), [top])]
         assert found == [x for x in range(-12, 13) if np.fmod(x, divisor) == wanted]
+
+
+def congruence(i, k):
+    place = indices.minus(of(i), k)
+    return (k,), indices.same(indices.remainder(place, 2), 0), floor(place, 2)
+
+
+def rotation(i, k):
+    return (k,), indices.TRUE, indices.remainder(plus(of(i), k), N)
+
+
+def shares(i, k):
+    first, end = (floor(linear([(N, i)], N * x), M) for x in (0, 1))
+    return (i, k), below(plus(first, k), end), plus(first, k)
+
+
+def clamped_start(i, k):
+    place = plus(indices.greatest(plus(of(i), -1), number(0)), k)
+    return (k,), below(place, plus(of(i), 2)), place
+
+
+def triangle(i, k):
+    return (i, k), below(plus(of(i), k), M), linear([(M + 1, i), (1, k)])
+
+
+def stencil(i, k):
+    ends = (indices.greatest(plus(of(i), -x), number(0)) for x in (1, 2))
+    last = indices.least(plus(of(i), 1), number(M - 1))
+    return (
+        (i, k),
+        indices.TRUE,
+        linear([(N, i), (1, k)]),
+        linear(zip((1, 9, 81), (*ends, last), strict=True)),
+    )
+
+
+@pytest.mark.parametrize("example", [(7, 7), (3, 5), (7, 2)])
+@pytest.mark.parametrize("make", [congruence, rotation, shares, clamped_start, triangle, stencil])
+def test_at_every_size_that_is_served(make, example):
+    with assumptions.using(known := fresh(example)):
+        i, k = variables(M, N)
+        assumptions.assume(M - 1), assumptions.assume(N - 1)
+        own, guard, *parts = make(i, k)
+        outer, region = [i] * (i not in own), Region(own, guard, tuple(parts))
+        if outer:
+            found = regions.normalise(region)
+            pieces = [skews.straighten(found) or found]
+        else:
+            pieces = boxes.Boxes().of_store(region)
+        served = list(sizes_served(known))
+
+    def count(region, at):
+        each = *outer, *region.variables
+        inside = [p for p in points(each, terms.extents(each), at) if value_of(region.guard, p, at)]
+        return Counter(tuple(value_of(x, p, at) for x in (*outer, *region.terms)) for p in inside)
+
+    assert served
+    for at in served:
+        assert sum((count(piece, at) for piece in pieces), Counter()) == count(region, at)

@@ -149,11 +149,12 @@ def test_a_sum_between_two_indices():
 @pytest.mark.parametrize(
     ("at", "is_rotation"),
     [("(k + id) % 16", True), ("(id - k) & 15", True), ("(k + 3 * id + 5) % 16", True),
+     ("k + id % 16 < 16 ? k + id % 16 : k + id % 16 - 16", True),
      ("(k + id) % 13", False), ("(2 * k + id) % 16", False)],
 )  # fmt: skip
 def test_a_rotated_sum(at, is_rotation):
     body = f"float s = 0; for (int k = 0; k < 16; k++) s += x[id * 16 + ({at})] * w[{at}];"
-    case = Case(body + "y[id] = s;", (512, 16, 32))
+    case = Case(body + "y[id] = s;", (528, 32, 32))
     case.run()
     assert any(total.has_choice for total in sums_in(case)) != is_rotation
 

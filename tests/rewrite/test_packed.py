@@ -54,6 +54,14 @@ def test_what_is_not_packed_is_refused(loop, place, reason):
     assert reason in packing(loop, place, N * N).refusal()
 
 
+@pytest.mark.parametrize("loop", ["j = 0; j <= i", "j = 0; j < i", "j = i + 1; j < n"])
+def test_a_running_place(loop):
+    body = (
+        f"""int at = 0; for (int i = 0; i < n; i++) for (int {loop}; j++) y[at++] = x[i] - w[j];"""
+    )
+    Case(body, (70, 70, 35 * 71), block=1, n=70).run()
+
+
 def test_a_packed_matrix_is_read():
     body = """if (id >= n) return; float s = 0;
     for (int j = 0; j < n; j++) s += x[id < j ? j * (j + 1) / 2 + id : id * (id + 1) / 2 + j] * w[j];

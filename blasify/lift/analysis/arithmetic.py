@@ -190,7 +190,9 @@ class Arithmetic:
                 pairs = ((side, b) if first else (a, side) for side in x.args[1:])
                 then, otherwise = (self.on_pointers(op, dtype, *pair) for pair in pairs)
                 return chosen(x.condition, then, otherwise, dtype)
-        if isinstance(a, Pointer) and op == "offset" and (b := self.packed(b) or b).dtype == INDEX:
+        if op == "offset" and _has_square(b):
+            b = self.packed(b) or b
+        if isinstance(a, Pointer) and op == "offset" and b.dtype == INDEX:
             return Pointer(a.allocation, plus(a.offset, self.wrap(b, np.dtype(np.int64))))
         if isinstance(a, Pointer) and isinstance(b, Pointer) and op == "distance":
             if a.allocation is b.allocation:
@@ -305,6 +307,11 @@ class Arithmetic:
             if edge := (mask >> (bit - 1) & 1) - (mask >> bit & 1):
                 total = plus(total, indices.remainder(a, 1 << bit), edge)
         return total
+
+
+def _has_square(term: Term) -> bool:
+    products = (x for x in subterms([term], lambda x: not x.is_index) if x.op == "multiply")
+    return any(x.args[0].free & x.args[1].free for x in products)
 
 
 def _size_in(term: Term) -> Size | None:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, TypeAlias
 
 from blasify.lift import ir
-from blasify.lift.symbolic import assumptions, facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, triangular, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import minus, number, of, plus
 from blasify.lift.symbolic.sizes import Size
@@ -87,7 +87,8 @@ def guess(
         known = values.substitution(_drifting(transitions, amounts))
         changes = {v: known(x) for v, x in pending.items() if v not in amounts}
         lagging = {v: _lag(k, x) for v, x in changes.items() if drifts.isdisjoint(x.free)}
-        if not (new := lagging or _cycles(k, transitions, changes)):
+        new = lagging or _growing(k, transitions, changes) or _cycles(k, transitions, changes)
+        if not new:
             return {
                 v: advance(transitions[v].initial, amounts[v], 1) for v in pending if v in amounts
             }
@@ -111,6 +112,17 @@ def _lag(k: Term, change: Term) -> Term:
     if values.substitute(last, {k: number(0)}) is number(0):
         return last
     return indices.choice(indices.at_least(of(k), 1), last, number(0))
+
+
+def _growing(k: Term, transitions: Mapping[ir.Variable, Transition], changes: Amounts) -> Amounts:
+    """Gives those whose steps grow evenly, as the place in a packed triangle does."""
+    found = {}
+    for v, change in () if assumptions.has_symbols() else changes.items():
+        step = minus(change, transitions[v].drift)
+        if step.free == {k} and (step := _as_at_first(k, step)).args == (k,):
+            before, rate = triangular.triangle(minus(of(k), 1)), indices.coefficients(step)[k]
+            found[v] = indices.linear([(rate, before), (indices.offset(step), k)])
+    return found
 
 
 def _cycles(k: Term, transitions: Mapping[ir.Variable, Transition], changes: Amounts) -> Amounts:

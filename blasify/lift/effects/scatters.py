@@ -46,7 +46,8 @@ def _merge_overlap(region: Region) -> Region | None:
         position = linear((a, v) for v, a in rates.items())
         kept, gone = sorted(rates, key=lambda v: example(extent(v)))
         sign = 1 if example(rates[gone]) > 0 else -1
-        if not assumptions.assume((step := sign * rates[gone]) - 1):
+        step = sign * rates[gone]
+        if not all(map(assumptions.assume, (step - 1, unit - 1, low.high, high.high))):
             return None
         new = variable("part", position.high - position.low + 1)
         rest = linear([(sign, new), (-sign * rates[kept], kept)], sign * position.low)

@@ -126,8 +126,13 @@ def floor(term: Term, divisor: Size) -> Term:
         return plus(whole, steady)
     if not rest.args:
         return plus(whole, assumptions.quotient(offset(rest), divisor))
-    # Digits that stay below a common factor of the others and the divisor never carry.
     parts = coefficients(rest)
+    if isinstance(divisor, int) and any(isinstance(a, int) and a > divisor for a in parts.values()):
+        most = affine({x: sizes.divide(a, divisor)[0] for x, a in parts.items()})
+        left = plus(rest, most, -divisor)  # 17 * i / 16 is i, while i < 16
+        if (steady := steady_quotient(left.low, left.high, divisor)) is not None:
+            return linear([(1, whole), (1, most)], steady)
+    # Digits that stay below a common factor of the others and the divisor never carry.
     bases: list[Size] = [sizes.content(a, divisor) for a in parts.values()]
     bases += [
         a

@@ -16,9 +16,11 @@ from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, coefficients, conjuncts, linear, of
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
+    INDEX,
     Affine,
     Floor,
     Nonneg,
+    Select,
     Term,
     Variable,
     extent,
@@ -59,6 +61,7 @@ class Region(NamedTuple):
 
     def shift(self, old: Term, skew: Term, span: Term) -> "Region":
         """With a variable for `old` + `skew`. `span` equals `skew`, and has the bounds to use."""
+        assumptions.assume(span.high - span.low)
         new = variable("part", extent(old) + span.high - span.low)
         return self.replace(old, linear([(1, new), (-1, skew)], span.low), [new])
 
@@ -92,6 +95,7 @@ def normalise(region: Region) -> Region | None:
             or _settle(region)
             or _solve_congruence(region)
             or _rotate(region)
+            or _rotate_by_test(region)
             or _unshare(region)
         )
         if step is None and splits < _MOST_SPLITS:
@@ -265,6 +269,18 @@ def _rotate(region: Region) -> Region | None:
             back = indices.remainder(linear([(a, v), (-a, rest)]), atom.divisor)
             turned = region.changed({v: back}, [v])
             if not any(v in x.free for x in turned.floors()):
+                return turned
+    return None
+
+
+def _rotate_by_test(region: Region) -> Region | None:
+    """As `_rotate`, where the remainder is spelled `i + k < n ? i + k : i + k - n`."""
+    for atom in (x for x in region.parts() if isinstance(x, Select) and x.dtype == INDEX):
+        period = indices.uniform(indices.minus(atom.then, atom.otherwise))
+        for v in (v for v in region.variables if period in (extent(v), -extent(v))):
+            left = indices.remainder(atom.then, extent(v))
+            is_same = v in atom.free and facts.implies(region.guard, indices.same(of(atom), left))
+            if is_same and (turned := _rotate(region.changed({atom: left, v: of(v)}, [v]))):
                 return turned
     return None
 
