@@ -101,7 +101,8 @@ def plan_of(
     ):
         return plan
     target = backends.device(outs[0].device).target
-    return planner.plans_for(problem_of(request, operands, outs), target, only_best=True)[0]
+    problem = problem_of(request, operands, outs)
+    return planner.plans_for(problem, target, request[1], only_best=True)[0]
 
 
 def map_class(

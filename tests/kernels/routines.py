@@ -151,7 +151,7 @@ add("elementwise pulse_compress", "filter_with_real_taps", f"""(const float2 *x,
     float2 s = {{0, 0}};
     for (int k = 0; k < taps; k++) if (k <= i) {{ s.x += h[k] * x[row * n + i - k].x; s.y += h[k] * x[row * n + i - k].y; }}
     y[row * n + i] = s;
-}}""", (3, 4), 128, [cplx(4, 300), real(70), cplx(4, 300), 300, 70], lambda x, h, *_: {2: lags(x, h[::-1], -69)})
+}}""", (3, 4), 128, [cplx(4, 300), real(130), cplx(4, 300), 300, 130], lambda x, h, *_: {2: lags(x, h[::-1], -129)})
 
 add("elementwise pulse_compress", "one_line_with_real_taps", f"""(const float2 *x, const float *h, float2 *y, int n, int taps) {{
     {LINE}
@@ -159,7 +159,7 @@ add("elementwise pulse_compress", "one_line_with_real_taps", f"""(const float2 *
     float2 s = {{0, 0}};
     for (int k = 0; k < taps; k++) {{ s.x += h[k] * x[i + k].x; s.y += h[k] * x[i + k].y; }}
     y[i] = s;
-}}""", 2, 128, [cplx(269), real(70), cplx(200), 200, 70], lambda x, h, *_: {2: np.correlate(x, h)})
+}}""", 2, 128, [cplx(329), real(130), cplx(200), 200, 130], lambda x, h, *_: {2: np.correlate(x, h)})
 
 add("elementwise pulse_compress", "some_lags", f"""(const float *x, const float *h, float *y, int n, int most) {{
     {LINE}

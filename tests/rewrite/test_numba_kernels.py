@@ -127,7 +127,7 @@ def real_transform(x, y):
     256,
     [floats(65835), floats(300), floats(65536)],
     lambda x, h, _: np.correlate(x.astype("f8"), h),
-    calls="pulse_compress",
+    calls="correlate",
 )
 def long_filter(x, h, y):
     i, total = cuda.grid(1), 0.0

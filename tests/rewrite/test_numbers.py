@@ -115,7 +115,7 @@ def test_an_fft_is_not_used_where_its_noise_would_show(result, function):
 @pytest.mark.parametrize("result", ["2 * s + x[i]", "fmaxf(s, 0)", "sqrtf(s * s + 1)"])
 def test_it_is_used_where_noise_stays_noise(result):
     kernel = line_kernel(FILTER.format(result), "float *x, float *w, float *y")
-    assert "pulse_compress" in kernel.to_python(512, 256, counts()[0])
+    assert "blasify.correlate" in kernel.to_python(512, 256, counts()[0])
 
 
 @pytest.mark.parametrize(

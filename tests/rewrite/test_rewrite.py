@@ -350,7 +350,7 @@ def test_a_long_convolution_becomes_a_filter(rng, library):
     expected = np.convolve(args[0], args[1].astype(float), "valid")
     assert_buffers(launched(kernel, 704, 128, args, 0, library), args, {2: expected})
     text = kernel.explain(704, 128, args)
-    assert "blasify.pulse_compress" in text and "by FFT" in text
+    assert "blasify.correlate" in text and "by FFT" in text
 
 
 @pytest.mark.parametrize(("turn", "is_transform"), [("6.2831853f", True), ("6.2832f", False)])

@@ -3,13 +3,19 @@
 import copy
 import re
 
+import numpy as np
 import pytest
 
 import blasify
-from blasify.lift.calls import correlation
+from blasify import backends
+from blasify.lift.calls import correlation, domains
+from blasify.lift.calls.runner import Binder, Runner
+from blasify.lift.calls.scheduling import rewrite_for
+from blasify.lift.symbolic import terms
 from tests.kernels.routines import ROUTINES
 from tests.rewrite.support import assert_buffers, launched
 from tests.rewrite.test_corpus import kept_outcome
+from tests.support import emulator
 
 # Their sizes are tied to each other or to the grid, in ways that no drawn launch keeps.
 ONE_SIZE = (
@@ -40,3 +46,24 @@ def test_it_reaches_the_routine(name, library, rng):
         assert CALL.findall(text) == operations, text
         outcome = kept_outcome(kernel, (grid, block, args, 0), after, rng)
         assert outcome.endswith("other sizes") == (name not in ONE_SIZE)
+
+
+def test_a_long_filter_before_a_threshold_is_summed_directly_on_a_gpu(monkeypatch):
+    monkeypatch.setitem(backends._devices, backends.HOST, emulator.H100Plans())
+    source = """__global__ void f(const float *x, const float *h, float *y, int n, int m) {
+        int i = blockIdx.x * blockDim.x + threadIdx.x;
+        float s = 0;
+        for (int k = 0; k < m; k++) if (i + k >= m / 2 && i + k - m / 2 < n) s += x[i + k - m / 2] * h[k];
+        y[i] = %s;
+    }"""
+    args = *np.zeros((3, 1 << 20), np.float32), 1 << 20, 5001
+
+    @terms.scope()
+    def steps(result):
+        lowered = blasify.rewrite(source % result)._first
+        given = lowered.read(4096, 256, args, 0)
+        runner = Runner(domains.for_one_launch(rewrite_for(lowered.kernel, given.launch)))
+        return " ".join(Binder(runner, given.launch, given.kind, given.device).describe())
+
+    smooth, sharp = steps("s"), steps("s > 0")
+    assert "cuFFT" in smooth and "cuFFT" not in sharp and "Stencil" in sharp

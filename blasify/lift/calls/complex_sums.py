@@ -25,13 +25,15 @@ from blasify.lift.effects import reductions
 from blasify.lift.effects.assignments import Assignment, collide
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import indices, rerolling, sizes, terms, values
-from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.assumptions import example, is_worthwhile
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.terms import Apply, Current, Load, Reduce, Select, Term
 from blasify.problems import dtypes
 from blasify.problems.dtypes import FLOAT32, FLOAT64, DType
 
 NOTE = "a complex sum that meets an infinity may give NaN where the original gives an infinity"
+
+_LEAST_PAIRED_TAPS = 128  # with fewer, direct sums of each part are as quick
 
 Parts = tuple[Term, Term]
 
@@ -199,6 +201,8 @@ class ComplexSums:
         """The two parts of a signal that pass through one long filter take one transform."""
         sums = terms.find([assignment.value], Reduce)
         if not assignment.axes or len(sums) != 1 or len(sums[0].variables) != 1:
+            return None
+        if not is_worthwhile(terms.extent(sums[0].variables[0]) - _LEAST_PAIRED_TAPS):
             return None
         *axes, last = assignment.axes  # it counts both parts of one sample, or of each in a line
         if (count := sizes.ratio(terms.extent(last), 2)) is None:

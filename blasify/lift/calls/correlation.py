@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
 
 NOTE = (
-    "the correlation is done by FFT, so its rounding error goes by the largest samples nearby, and "
+    "the correlation may be done by FFT, so its rounding error goes by the largest samples nearby, and "
     "one NaN or infinity spreads beyond the taps"
 )
 _LEAST_TAPS, _LEAST_WORK = 64, 1 << 24  # for an FFT along one axis
@@ -222,12 +222,15 @@ def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
     }
     signal = values.substitute(found.signal, shifts | dict.fromkeys(counters, number(0)))
     by_fft = found.is_long and schedule.bears(Sensitivity.SMOOTH)
-    is_filter = by_fft and len(outputs) == 1
+    is_real = total.dtype.kind != "c"
+    # `correlate` weighs transforms against direct sums, which are quick if they are real.
+    has_choice = is_real and found.is_shared and found.mode != "aligned"
+    is_filter = by_fft and len(outputs) == 1 and not has_choice
     signal = schedule.in_memory(signal if is_filter else _as_stored(signal))
     taps = conjugate(schedule.in_memory(found.taps)) if found.taps.free else _ones(schedule, found)
 
     into, batch = into.flipped(found.backwards), in_order(total.free - set(outputs))
-    axes, is_real = [*batch, *outputs], total.dtype.kind != "c"
+    axes = [*batch, *outputs]
     if is_filter and is_real:
         spectral = result_of(dtypes.promote([total.dtype, dtypes.COMPLEX64]))
         into = into.given(Apply(total.dtype, "real", (spectral,)))
