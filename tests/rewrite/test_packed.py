@@ -62,6 +62,35 @@ def test_a_running_place(loop):
     Case(body, (70, 70, 35 * 71), block=1, n=70).run()
 
 
+DECODED = {
+    "lower": (WHOLE, "int r = (sqrtf(8.f * id + 1) - 1) / 2, c = id - r * (r + 1) / 2;"),
+    "strict": (STRICT, "int r = floor(sqrt(2.0 * id + 0.25) + 0.5), c = id - r * (r - 1) / 2;"),
+    "upper": (
+        STRICT,
+        """int r = n - 2 - floor(sqrt(4.0 * n * (n - 1) - 8 * id - 7) / 2 - 0.5);
+        int c = id + r + 1 - n * (n - 1) / 2 + (n - r) * (n - r - 1) / 2;""",
+    ),
+}
+
+
+def decoding(count, decode, store):
+    dot = "float s = 0; for (int k = 0; k < 16; k++) s += x[r * 16 + k] * x[c * 16 + k];"
+    return Case(f"if (id >= {count}) return; {decode} {dot} {store}", (N * 16, 1, N * N), 3, n=N)
+
+
+@pytest.mark.parametrize("store", ["y[id] = s;", "y[r * n + c] = y[c * n + r] = s;"])
+@pytest.mark.parametrize("name", DECODED)
+def test_a_row_that_is_found_by_a_square_root(name, store):
+    case = decoding(*DECODED[name], store)
+    case.run()
+    assert case.kernel.to_python(*case.call).count("einsum(") == 1
+
+
+@pytest.mark.parametrize("root", ["sqrtf(8.f * id) / 2", "(sqrtf(7.9f * id + 1) - 1) / 2"])
+def test_another_root_is_no_row(root):
+    assert "not linear" in decoding(WHOLE, f"int r = {root}, c = 0;", "y[id] = s;").refusal()
+
+
 def test_a_packed_matrix_is_read():
     body = """if (id >= n) return; float s = 0;
     for (int j = 0; j < n; j++) s += x[id < j ? j * (j + 1) / 2 + id : id * (id + 1) / 2 + j] * w[j];

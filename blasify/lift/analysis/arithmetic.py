@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from blasify.errors import CannotRewrite
+from blasify.lift.analysis import roots
 from blasify.lift.analysis.dataflow import Recurrent
 from blasify.lift.symbolic import assumptions, facts, indices, triangular, values, zeros
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
@@ -176,6 +177,8 @@ class Arithmetic:
             tests = [x.args[0] for x in term.args if x.op == "cast" and x.args[0].dtype == BOOL]
             if len(tests) == 2:
                 return _LOGICAL[term.op](*tests)
+        if is_integer and dtype.itemsize >= 4 and (row := roots.as_row(term, self.given)):
+            return row
         if term.dtype != INDEX:
             return as_exact(values.cast(term, dtype))
         if is_integer:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from blasify.lift.effects.reductions import orient
 from blasify.lift.symbolic import indices, terms, triangular, values
-from blasify.lift.symbolic.indices import coefficients, linear
+from blasify.lift.symbolic.indices import linear
 from blasify.lift.symbolic.terms import Load, Place, Reduce, Term, variable
 
 if TYPE_CHECKING:
@@ -18,17 +18,10 @@ _ROWS, _COLUMNS = Place(1 << 20), Place((1 << 20) + 1)  # after any axis of the 
 
 def gathered(schedule: "Schedule", total: Reduce) -> Term | None:
     found = terms.find([total], triangular.Row)
-    if len(found) != 1 or len(weights := coefficients(found[0].place)) != 1:
-        return None
-    (row,), ((packed, sign),) = found, weights.items()
-    if packed not in total.free or sign not in (1, -1):
+    if len(found) != 1 or not (row := found[0]).free <= total.free:
         return None
     r, c = variable("axis", row.high - row.low + 1, _ROWS), variable("axis", row.high + 1, _COLUMNS)
-    length = linear([(1, r)], row.low)
-    place = linear(
-        [(sign, triangular.triangle(length)), (sign, c)], -sign * indices.offset(row.place)
-    )
-    square = values.substitute(total, {row: length, packed: place})
+    square = values.substitute(total, triangular.unpacking(row, r, c) or {})
     if triangular.has_triangle(square):
         return None
     strides: dict[Term, int] = {}

@@ -127,6 +127,7 @@ def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Itera
     if isinstance(write.value, Unknown):
         raise write.value.error
     region = Region((*threads, *write.counters), write.guard, (write.address, write.value))
+    region = packing.unflatten(region)
     for part in [region] if write.operator is None else scatters.gathered(region, write.operator):
         part = part._replace(terms=(part.terms[0], rerolling.reroll_reductions(part.terms[1])))
         yield from _boxes(part, write.memory, write.line, is_whole, write.operator)

@@ -5,10 +5,26 @@ for r < n, c <= r: y[T(r) + c] = f(r, c)    ->    for p < T(n): y[p] = f(row(p),
 
 import itertools
 
-from blasify.lift.symbolic import indices, triangular
+from blasify.lift.symbolic import facts, indices, triangular
 from blasify.lift.symbolic.indices import both, coefficients, conjuncts, linear, number, of
 from blasify.lift.symbolic.regions import Region, normalise
-from blasify.lift.symbolic.terms import Nonneg, Term, Variable, variable
+from blasify.lift.symbolic.terms import Nonneg, Term, Variable, extent, find, variable
+
+
+def unflatten(region: Region) -> Region:
+    """The reverse of `flatten`, for a kernel that decodes a packed place and stores by rows."""
+    found = normalise(region) if find(region.terms[:1], triangular.Row) else None
+    for row in find(found.terms[:1], triangular.Row) if found else ():
+        r, c = variable("part", row.high - row.low + 1), variable("part", row.high + 1)
+        if found and (changes := triangular.unpacking(row, r, c)):
+            (packed,) = row.free
+            place = changes[packed]
+            square = found.changed(changes, [r, c])
+            ends = indices.nonneg(place), indices.below(place, extent(packed))
+            inside = both(square.guard, indices.at_least(changes[row], of(c)))
+            # Whole rows need no test of the place.
+            return square._replace(guard=both(inside, *(facts.decide(x, inside) for x in ends)))
+    return region
 
 
 def flatten(region: Region) -> Region:

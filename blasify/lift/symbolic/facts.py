@@ -34,7 +34,7 @@ from blasify.lift.symbolic.terms import (
     spend,
     subterms,
 )
-from blasify.lift.symbolic.triangular import Triangular, lemmas
+from blasify.lift.symbolic.triangular import has_triangle, with_lemmas
 from blasify.lift.symbolic.witnesses import has_counterexample, has_witness
 from blasify.problems.dtypes import BOOL
 
@@ -89,6 +89,11 @@ def _search(
     """Looks for a solution in the example, or, given the preconditions' `version`, at any size."""
     if has_witness(condition):
         return True
+    if has_triangle(condition):
+        if not unsure:
+            return False  # the lemmas also allow values that no triangular number has
+        linear = both(*(x for x in conjuncts(condition) if not has_triangle(x)))
+        condition = with_lemmas(condition, lambda x: span(x, linear))
     atoms = _atoms([condition])
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     floors = [atom for atom in atoms if isinstance(atom, Floor)]
@@ -99,12 +104,6 @@ def _search(
             pending.append(
                 either(both(test, _is(atom, then)), both(negation(test), _is(atom, otherwise)))
             )
-    if squares := [x for x in atoms if isinstance(x, Triangular)]:
-        if not unsure:
-            return False  # the lemmas also allow values that no triangular number has
-        linear = both(*(x for x in conjuncts(condition) if not find([x], Triangular)))
-        spans = {x: _span(x.count, linear) for x in squares}
-        pending += lemmas(spans)
     cases = 0
     limits = {v: (example(low), example(high)) for v, (low, high) in ranges.items()}
     is_empty = any(low > high for low, high in limits.values())
@@ -210,7 +209,8 @@ def greatest(term: Term, facts: Term) -> int:
 
 
 @memoised
-def _span(term: Term, facts: Term) -> tuple[int, int]:
+def span(term: Term, facts: Term) -> tuple[int, int]:
+    """Gives the least and the greatest value in the example, as `greatest` does."""
     return -greatest(indices.scaled(term, -1), facts), greatest(term, facts)
 
 

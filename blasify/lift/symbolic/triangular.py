@@ -5,12 +5,13 @@ r * (r + 1) / 2 + c    ->    T(r) + c,    where T(r) = 0 + 1 + ... + r
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from blasify.lift.symbolic import assumptions, indices, sizes, values
+from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import at_least, both, coefficients, either, linear, number
-from blasify.lift.symbolic.terms import Term, find
+from blasify.lift.symbolic.terms import Term, Variable, find, memoised, subterms
 from blasify.problems.dtypes import FLOAT64, INT64
 
 
@@ -54,6 +55,8 @@ def _row(place: Any) -> int:
 
 
 def row_of(place: Term) -> Term:
+    if not place.args:
+        return number(_row(indices.offset(place)))
     atom = Row(place)
     atom.low, atom.high = _row(place.low), _row(place.high)
     return indices.of(atom)
@@ -85,7 +88,27 @@ def product(a: Term, b: Term) -> Term | None:
     return linear([(2 * both_ways, atom), (first * q + second * p - both_ways, x)], p * q)
 
 
-def lemmas(ranges: Mapping[Triangular, tuple[int, int]]) -> Iterator[Term]:
+def with_lemmas(condition: Term, span: Callable[[Term], tuple[int, int]]) -> Term:
+    """Adds linear facts about its rows and triangular numbers. `span` bounds a linear affine."""
+    known, spans = [condition], {}
+    for row in find([condition], Row):
+        low, high = (row.place.low, row.place.high) if has_triangle(row.place) else span(row.place)
+        at = indices.of(row)
+        spans[at] = first, last = _row(low), _row(high)
+        column = indices.minus(row.place, triangle(at))
+        inside = both(indices.nonneg(column), at_least(at, column))
+        known += [at_least(at, first), indices.below(at, last + 1)]
+        known.append(inside if example(low) >= 0 else either(inside, indices.below(row.place, 0)))
+    ranges = {}
+    for atom in find(known, Triangular):
+        loose = example(atom.count.low), example(atom.count.high)
+        ranges[atom] = (
+            spans.get(atom.count, loose) if has_triangle(atom.count) else span(atom.count)
+        )
+    return both(*known, *_lemmas(ranges))
+
+
+def _lemmas(ranges: Mapping[Triangular, tuple[int, int]]) -> Iterator[Term]:
     """Gives linear facts about triangular numbers whose counts lie in these ranges.
 
     From a to b, T grows by b - a numbers, the least of which is a + 1 and the greatest b.
@@ -106,5 +129,17 @@ def lemmas(ranges: Mapping[Triangular, tuple[int, int]]) -> Iterator[Term]:
         yield either(*cases)
 
 
+@memoised
 def has_triangle(term: Term) -> bool:
-    return bool(find([term], Triangular))
+    return any(isinstance(x, Triangular | Row) for x in subterms([term]))
+
+
+def unpacking(row: Row, r: Term, c: Term) -> dict[Term, Term] | None:
+    """Gives the substitution that puts row `r`, counted from the least, and column `c` for the one
+    variable of a packed place."""
+    (packed, sign), *others = coefficients(row.place).items()
+    if others or sign not in (1, -1) or not isinstance(packed, Variable):
+        return None
+    length = linear([(1, r)], row.low)
+    place = linear([(1, triangle(length)), (1, c)], -indices.offset(row.place))
+    return {row: length, packed: indices.scaled(place, sign)}

@@ -24,7 +24,7 @@ from blasify.lift.symbolic.terms import (
     Variable,
     memoised,
 )
-from blasify.lift.symbolic.triangular import Triangular
+from blasify.lift.symbolic.triangular import Row, Triangular
 
 _POINTS = 1024
 _LARGEST = 1 << 62
@@ -82,6 +82,10 @@ def _values(term: Term) -> tuple[Any, int]:
         case Floor() if 0 < (divisor := example(term.divisor)) < _LARGEST:
             numbers, most = _values(term.numerator)
             return numbers // divisor, most // divisor + 1
+        case Row():
+            numbers, most = _values(term.place)
+            if most < 1 << 48:
+                return (np.sqrt(8.0 * np.maximum(numbers, 0) + 1).astype(np.int64) - 1) // 2, most
         case Triangular():
             numbers, most = _values(term.count)
             if most * most < _LARGEST:
