@@ -40,8 +40,8 @@ if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
 
 NOTE = (
-    "the correlation may be done by FFT, so its rounding error goes by the largest samples nearby, and "
-    "one NaN or infinity spreads beyond the taps"
+    "the correlation may be done by FFT, so its rounding error goes by the largest samples nearby, "
+    "and one NaN or infinity spreads beyond the taps"
 )
 _LEAST_TAPS, _LEAST_WORK = 64, 1 << 24  # for an FFT along one axis
 _LEAST_AREA = 1 << 10  # and along more

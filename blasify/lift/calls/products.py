@@ -1,5 +1,7 @@
 """Reads the body of a sum as products, for the routines that are sums of products."""
 
+from collections.abc import Sequence
+
 from blasify.lift.symbolic import assumptions, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.sizes import Size
@@ -12,6 +14,7 @@ from blasify.lift.symbolic.terms import (
     Stored,
     Term,
     Variable,
+    subterms,
     volume,
 )
 from blasify.problems import dtypes
@@ -129,3 +132,8 @@ def needs_regrouping(total: Reduce) -> bool:
     is_plain = total.operator == "add" and total.guard is TRUE and len(factors) > 2
     varying = [factor for factor in factors if factor.free.intersection(total.variables)]
     return is_plain and has_reuse(total, varying) and not has_reuse(total, factors_of(total))
+
+
+def sums_in(roots: Sequence[Term]) -> list[Reduce]:
+    """The reductions in `roots`, inner ones first."""
+    return [x for x in subterms(roots, lambda term: not term.is_index) if isinstance(x, Reduce)]

@@ -4,7 +4,7 @@ for i: y[i] = x[i] / sum(x[k] for k);  for i: x[i] = 0
 ->  one pass that reduces and stores y, and only then one that fills x
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -13,42 +13,33 @@ from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.calls import (
     chunking,
-    complex_sums,
     contraction,
-    correlation,
-    counting,
-    masking,
+    grouping,
     noise,
-    packed,
     products,
-    scan,
+    routines,
     sliding,
     substitution,
-    transform,
 )
 from blasify.lift.calls.builder import Builder, Destination, NoRoom, replaced, result_of, stored
-from blasify.lift.calls.complex_sums import ComplexSums, has_routine
 from blasify.lift.calls.formulas import leaves_of
 from blasify.lift.calls.model import Calls
-from blasify.lift.calls.products import factors_of, has_reuse
+from blasify.lift.calls.products import factors_of, sums_in
 from blasify.lift.calls.recall import Results
 from blasify.lift.effects.assignments import Assignment, Effect, collide, effect_of, may_meet
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import assumptions, indices, sizes, terms, values, zeros
+from blasify.lift.symbolic import assumptions, sizes, terms, values
 from blasify.lift.symbolic.assumptions import GridAxis, example, size_for
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.terms import (
-    TRUE,
     Current,
     Load,
     Place,
     Reduce,
-    Select,
     Solved,
     Stored,
     Term,
     extent,
-    extents,
     in_order,
     subterms,
     variable,
@@ -62,11 +53,8 @@ GROUPING_NOTE = (
     "the sum is no matrix product as its factors are grouped, and to regroup them could overflow; "
     "for cuBLAS, write (s * a) * b, or scale after the loop"
 )
-_MOST_RESULTS = 8
 _MOST_STEPS = 30_000
 _MOST_WASTE, _NEGLIGIBLE_WORK = 4, 1 << 26
-# Each has `match(schedule, total)`, and `store(schedule, total, into)`, which adds its calls.
-_ROUTINES = transform, correlation, scan
 
 
 class Rewrite(NamedTuple):
@@ -82,7 +70,7 @@ class Rewrite(NamedTuple):
 
 def effect_for(kernel: ir.Kernel, launch: Launch) -> Effect:
     """Gives the assignments, in which the sums that a routine takes keep their edges."""
-    return effect_of(kernel, launch, terms.memoised(partial(_is_whole, launch)))
+    return effect_of(kernel, launch, terms.memoised(partial(routines.is_whole, launch)))
 
 
 def rewrite_for(kernel: ir.Kernel, launch: Launch) -> Rewrite:
@@ -116,11 +104,6 @@ def _schedule(
             return _schedule(kernel, launch, effect, {**cuts, group[0]: cut})
         raise CannotRewrite(error.reason, error.line or found.line) from None
     return found
-
-
-def _sums(roots: Sequence[Term]) -> list[Reduce]:
-    """The reductions in `roots`, inner ones first."""
-    return [x for x in subterms(roots, lambda term: not term.is_index) if isinstance(x, Reduce)]
 
 
 def _is_costly(value: Term) -> bool:
@@ -158,7 +141,7 @@ class Schedule:
     ) -> None:
         """`cuts` has those for the groups that are done in chunks, by their first members."""
         pending, wholes = list[list[Assignment]](), dict[Assignment, list[Assignment]]()
-        for whole in _groups(self._as_complex(assignments)):
+        for whole in grouping.groups_of(routines.as_complex(self, assignments)):
             parts = chunking.chunks(whole, cuts[whole[0]]) if whole[0] in cuts else [whole]
             pending += parts
             wholes |= {part[0]: whole for part in parts}
@@ -178,8 +161,8 @@ class Schedule:
             lasting = Results(
                 s for s in group if _is_costly(s.value) and not any(collide(s, x) for x in later)
             )
-            others = {*_sums([*map(values.rewriting(lasting.find), (s.value for s in later))])}
-            for total in _sums([assignment.value for assignment in group]):
+            others = {*sums_in([*map(values.rewriting(lasting.find), (s.value for s in later))])}
+            for total in sums_in([assignment.value for assignment in group]):
                 if total in others and total.free <= set(group[0].axes):
                     self._materialise(total)
             with nullcontext() if group is self.group else self._scratch():
@@ -194,34 +177,10 @@ class Schedule:
             yield
         self._computed, self._shared = before
 
-    def _as_complex(self, assignments: Sequence[Assignment]) -> list[Assignment]:
-        """Real sums that are the parts of one complex sum become that, and so may their stores."""
-        finder = ComplexSums(self.builder.launch)
-        changes = finder.parts(_sums([s.value for s in assignments]))
-
-        def rule(term: Term) -> Term | None:
-            if not isinstance(term, Reduce):
-                return None
-            found = changes.get(term) or transform.with_twiddle(self, term) or _separate(term)
-            return found and change(found)
-
-        def is_noisy(total: Reduce) -> bool:
-            found = correlation.read(total)
-            is_long = found is not None and found.is_long and correlation.match(self, total)
-            return is_long or transform.match(self, total)
-
-        change, changed = values.rewriting(rule), []
-        for assignment in assignments:
-            self.line = assignment.line
-            changed.append(assignment._replace(value=change(assignment.value)))
-            if changes.keys() & {*_sums([assignment.value])}:
-                self.note(complex_sums.NOTE)
-        return finder.joined(changed, is_noisy)
-
     def _save_inputs(self, group: list[Assignment], pending: list[list[Assignment]]) -> None:
         """Before `group` overwrites them: as reductions, which are small, or else as copies."""
         for other in pending:
-            for total in _sums([self.known(s.value) for s in other]):
+            for total in sums_in([self.known(s.value) for s in other]):
                 if other is not group and total.free < set(other[0].axes):
                     self._materialise(total)
         for assignment in self._spoilers(group, pending):
@@ -264,49 +223,38 @@ class Schedule:
                     return substitution.store(self, solutions[-1], targets[0])
                 self._computed[solutions[-1]] = substitution.stored(self, solutions[-1])
                 continue
-            sums = _sums(roots)
+            sums = sums_in(roots)
             if any(map(self._simplify, sums)):
                 continue
             if held := [x for x in sums if self._shared and _form(x) in self._shared]:
                 self._materialise(held[0])
                 continue
             is_single = len(roots) == len(sums) == 1 and sums[0].free == set(axes)
-            for routine in (*_ROUTINES, contraction) if is_single else ():
+            for routine in (*routines.ROUTINES, contraction) if is_single else ():
                 if routine.match(self, total := sums[0]):
                     value = result_of(total.dtype)
                     root = replaced(roots[0], total, value)
                     routine.store(self, total, Destination(targets[0], root, value))
                     return None
-            heavy = [total for total in sums if self._is_heavy(total)]
+            heavy = [total for total in sums if routines.is_heavy(self, total)]
             if any(map(products.needs_regrouping, sums)):
                 self.note(GROUPING_NOTE)
             is_broadcast = any(t.free != root.free for t, root in zip(targets, roots, strict=True))
             order, summed, left = (
-                (list(axes), [], sums) if is_broadcast else _rows(sums, axes, targets)
+                (list(axes), [], sums) if is_broadcast else grouping.rows(sums, axes, targets)
             )
             if heavy or left:
-                self._materialise(_as_factor(_sums((heavy or left)[:1])[0], heavy, roots))
+                self._materialise(_as_factor(sums_in((heavy or left)[:1])[0], heavy, roots))
             elif not sums and len({t.free for t in targets}) > 1:
                 for target, root in zip(targets, roots, strict=True):
                     self.builder.compute([(target, root)], [v for v in axes if v in target.free])
                 return None
             else:
-                results = list(zip(targets, map(_along(summed), roots), strict=True))
+                results = list(zip(targets, map(grouping.along(summed), roots), strict=True))
                 return self.builder.compute(results, order, summed)
 
-    def _is_heavy(self, total: Reduce) -> bool:
-        """Whether it is worth a call of its own, and a temporary."""
-        return any(routine.match(self, total) for routine in _ROUTINES) or (
-            contraction.match(self, total) and has_reuse(total, factors_of(total))
-        )
-
     def _simplify(self, total: Reduce) -> bool:
-        """Takes a step towards a routine that computes `total`, if there is one."""
-        found = packed.gathered(self, total) or _separate(total)
-        found = found or transform.with_twiddle(self, total) or counting.closed_form(total)
-        if not found and not correlation.match(self, total) and not scan.match(self, total):
-            found = masking.unguarded(self, total) or correlation.padded(self, total)
-        if found is not None:
+        if (found := routines.simplified(self, total)) is not None:
             self._computed[total] = found
         return found is not None
 
@@ -315,9 +263,9 @@ def _as_factor(total: Reduce, heavy: Sequence[Reduce], roots: Sequence[Term]) ->
     """Gives the factor of another sum through which alone `total` is used, or else `total`. That
     factor has to be stored anyway, and can be made by the epilogue."""
     for factor in (x for outer in heavy for x in factors_of(outer)):
-        if factor.free == total.free and _sums([factor]) == [total]:
+        if factor.free == total.free and sums_in([factor]) == [total]:
             rest = [replaced(root, factor, result_of(factor.dtype)) for root in roots]
-            if total not in _sums(rest):
+            if total not in sums_in(rest):
                 return factor
     return total
 
@@ -328,105 +276,3 @@ def _form(value: Term) -> Term:
     return values.substitute(
         value, {v: of(variable("place", extent(v), Place(n))) for n, v in axes}
     )
-
-
-def _separate(total: Reduce) -> Term | None:
-    """A sum of several products as several sums, if a library call then does each."""
-    guard, body, *variables = total.args
-    parts = products.products(body) if total.operator == "add" else []
-    if not parts or len(parts) > products.MOST_PRODUCTS or parts == [(1, products.split(body))]:
-        return None
-    result = None
-    for sign, factors in parts:
-        dtype = max((x.dtype for x in [total, *factors]), key=lambda dtype: dtype.itemsize)
-        product = values.combine("multiply", (values.cast(x, dtype) for x in factors), dtype)
-        if len(parts) > 1 and zeros.is_zero(product):
-            continue
-        part = values.reduce("add", variables, guard, product)
-        if not isinstance(part, Reduce) or not has_routine(part):
-            return None
-        part = values.cast(part, total.dtype)
-        if result is None:
-            result = products.with_sign(sign, part)
-        else:
-            result = values.apply("add" if sign > 0 else "subtract", total.dtype, result, part)
-    return result
-
-
-def _is_whole(launch: Launch, total: Reduce) -> bool:
-    """Whether a routine takes the sum with its edges, so that they need not be cut off."""
-    if total.guard is TRUE and not terms.find([total.body], Select):
-        return False
-    forms = ComplexSums(launch).whole(total), *_sums([_separate(total) or total])[-1:]
-    return any(x and (masking.match(x) or correlation.read(x) or scan.read(x)) for x in forms)
-
-
-def _rows(
-    sums: list[Reduce], axes: Sequence[Term], targets: Sequence[Term]
-) -> tuple[list[Term], list[Term], list[Reduce]]:
-    """The axes of one call, with the reduced ones last; the variables that stand for those inside
-    a reduction; and the reductions that do not fit that call."""
-    nested = [total for total in sums if not total.free <= set(axes)]
-    if nested or not sums:
-        return list(axes), [], nested
-    for first in reversed(sums):
-        summed, across = list(first.variables), [v for v in axes if v not in first.free]
-        kept = [v for v in axes if v in first.free]
-        fits = all(target.free in (set(kept), set(axes)) for target in targets)
-        if fits and (not across or extents(across) == extents(summed)):
-            left = [
-                t for t in sums if t.free != first.free or extents(t.variables) != extents(summed)
-            ]
-            return kept + (across or summed), summed, left
-    return list(axes), [], sums
-
-
-def _along(summed: Sequence[Term]) -> Callable[[Term], Term]:
-    """Gives every reduction the variables `summed`."""
-
-    def rule(term: Term) -> Term | None:
-        if not isinstance(term, Reduce):
-            return None
-        rename = values.substitution(
-            dict(zip(term.variables, map(indices.of, summed), strict=True))
-        )
-        guard, body = (rename(change(x)) for x in (term.guard, term.body))
-        return Reduce(term.dtype, term.operator, guard, body, tuple(summed))
-
-    change = values.rewriting(rule)
-    return change
-
-
-def _groups(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
-    """Statements that one call can do, having read their inputs once. The widest comes first."""
-    alone = {
-        s
-        for s in assignments
-        if s.value.free != set(s.axes)
-        or isinstance(s.value, Solved)
-        or any(o is not s and collide(o, s) for o in assignments)
-    }
-    groups: dict[Assignment, list[Assignment]] = {s: [s] for s in alone}
-    for assignment in sorted(assignments, key=lambda s: -len(s.axes)):
-        if assignment in alone:
-            continue
-        sums = set(_sums([assignment.value]))
-        loads = {load.memory for load in terms.find([assignment.value], Load)}
-        for first, group in groups.items():
-            roots = [member.value for member in group]
-            shares_sum = set(assignment.axes) <= set(first.axes) and sums.intersection(_sums(roots))
-            shares_input = assignment.axes == first.axes and loads.intersection(
-                x.memory for x in terms.find(roots, Load)
-            )
-            if (
-                first not in alone
-                and len(group) < _MOST_RESULTS
-                and (shares_sum or shares_input)
-                # A routine writes straight to a result that is alone.
-                and not any(has_routine(x) or scan.read(x) for x in sums ^ {*_sums(roots)})
-            ):
-                group.append(assignment)
-                break
-        else:
-            groups[assignment] = [assignment]
-    return [groups[assignment] for assignment in assignments if assignment in groups]
