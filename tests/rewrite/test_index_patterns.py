@@ -70,6 +70,10 @@ def test_a_side_that_the_stride_does_not_divide(body):
     assert case.has_strided_addresses()
 
 
+def test_patches_that_do_not_overlap_are_still_sums():
+    layer(BY_TAPS, 8, 3, 3, 0).run()  # its check has subnormals, which a sum flushes
+
+
 @pytest.mark.parametrize("body", [TO_COLUMNS, BY_WINDOWS], ids=["im2col", "col2im"])
 def test_a_large_layer_is_analysed_as_a_small_one_is(body):
     assert len(layer(body, 224, 7, 2, 3, channels=3).assignments()) == 1

@@ -276,7 +276,7 @@ class Arithmetic:
         return None
 
     def divide_toward_zero(self, a: Term, divisor: Size) -> Term:
-        if any(getattr(v, "name", "") == DRIFT for v in a.free):
+        if is_drifting(a):
             return indices.floor(a, divisor)  # a guess, which the real execution has to prove
         sign = indices.nonneg(a)
         sign = (
@@ -310,6 +310,11 @@ class Arithmetic:
             if edge := (mask >> (bit - 1) & 1) - (mask >> bit & 1):
                 total = plus(total, indices.remainder(a, 1 << bit), edge)
         return total
+
+
+def is_drifting(term: Term) -> bool:
+    is_exact = term.dtype == INDEX or isinstance(term, Pointer)
+    return is_exact and any(getattr(v, "name", "") == DRIFT for v in term.free)
 
 
 def _has_square(term: Term) -> bool:

@@ -13,7 +13,14 @@ from typing import NamedTuple
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis import hazards, induction, loops
-from blasify.lift.analysis.arithmetic import Arithmetic, Nonlinear, as_exact, blame, chosen
+from blasify.lift.analysis.arithmetic import (
+    Arithmetic,
+    Nonlinear,
+    as_exact,
+    blame,
+    chosen,
+    is_drifting,
+)
 from blasify.lift.analysis.cursors import Cursors
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access, Race
@@ -214,7 +221,9 @@ class Execution:
     def evaluate(self, expression: ir.Expression) -> Term:
         match expression:
             case ir.Variable():
-                return self.value(expression)
+                term = self.variables.get(expression)
+                # Scalar evolution looks only at what a pass ends with.
+                return as_exact(term) if term and is_drifting(term) else self.value(expression)
             case ir.Constant(value, dtype):
                 if dtype == ir.POINTER:
                     return Pointer(None, number(0))

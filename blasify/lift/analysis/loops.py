@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from blasify.lift.analysis.execution import Execution
 
 _ENDLESS = 1 << 62
+_FEW_PASSES = 2, 4, 8, 16
 
 
 class Recurrence(CannotRewrite):
@@ -262,6 +263,12 @@ class _Loop:
         most = facts.bounds(count, given)[1] + bool(self.escapes)
         if isinstance(most, int) or not assumptions.assume(most):
             most = assumptions.greatest(most, 1)
+        if isinstance(most, int) and count.has_choice and not self.escapes:
+            # The bounds of quotients are loose, and a window's few passes may look like hundreds.
+            few = (n for n in _FEW_PASSES if 2 * n < most)
+            most = next(
+                (n for n in few if facts.implies(given, negation(holds.at(number(n))))), most
+            )
 
         def starts(position: Term) -> Term:
             """Whether the condition is tested for this pass."""

@@ -136,6 +136,7 @@ def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Itera
 def _boxes(
     region: Region, memory: Memory, line: int, is_whole: IsWhole, operator: str | None = None
 ) -> Iterator[Assignment]:
+    is_sum = operator is None and values.is_reduction(region.terms[1], "add")
     for piece in map(packing.flatten, Boxes(is_whole).of_store(region)):
         address, value = piece.terms
         if any(not isinstance(atom, Variable) for atom in address.args):
@@ -153,6 +154,9 @@ def _boxes(
                 "its stores overlap in a pattern that is not a sum over whole axes", line
             )
         value = values.substitute(value, {v: number(0) for v in idle})
+        if is_sum and isinstance(value, Load | Select):
+            # A sum of one term is no copy: it may flush a subnormal, and it turns -0 into +0.
+            value = values.apply("add", value.dtype, values.identity("add", value.dtype), value)
         if not frames.is_strided(value) and (strided := frames.without_gathers(value)):
             value = facts.simplify(strided, piece.guard)
         assignment = Assignment(memory, tuple(axes), address, value, line)

@@ -289,12 +289,18 @@ def as_conjunction(condition: Term, facts: Term) -> Term | None:
 
 def simplify(term: Term, facts: Term) -> Term:
     """A term that equals `term` wherever `facts` hold."""
-    return _Simplifier().term(term, facts)
+    return simplifier(facts)(term)
 
 
 def simplifier(facts: Term) -> Callable[[Term], Term]:
-    shared = _Simplifier()
+    shared = _simplifier_at(assumptions.has_symbols() and assumptions.version())
     return lambda term: shared.term(term, facts)
+
+
+@memoised
+def _simplifier_at(version: int) -> "_Simplifier":
+    """What has been simplified stays so, until there are more preconditions."""
+    return _Simplifier()
 
 
 class _Simplifier:

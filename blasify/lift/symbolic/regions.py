@@ -8,7 +8,7 @@ division splits into quotient and remainder.
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from blasify.lift.symbolic import assumptions, facts, indices, sizes, values
@@ -235,7 +235,7 @@ def _solve_congruence(region: Region) -> Region | None:
     own, tests = set(region.variables), [x for x in conjuncts(region.guard) if type(x) is Nonneg]
     for atom in dict.fromkeys(x for test in tests for x in test.gap.args if isinstance(x, Floor)):
         divisor, left = atom.divisor, indices.plus(atom.numerator, atom, -atom.divisor)
-        if atom.free <= own:
+        if atom.free <= own or _is_clamped(atom, own):
             continue
         lows = [indices.known(indices.minus(left, x.gap)) for x in tests]
         highs = [indices.known(indices.plus(left, x.gap)) for x in tests]
@@ -249,6 +249,11 @@ def _solve_congruence(region: Region) -> Region | None:
             moved = region.changed({v: (value := indices.plus(first, new, divisor))}, [new])
             return moved._replace(guard=both(moved.guard, indices.below(value, extent(v))))
     return None
+
+
+def _is_clamped(atom: Floor, own: Iterable[Term]) -> bool:
+    """Whether it has a sum's counter, with a start that `skews.straighten` is to absorb first."""
+    return not atom.free.issubset(own) and any(isinstance(x, Select) for x in atom.numerator.args)
 
 
 def _inverse(a: Size, modulus: Size) -> int | None:
@@ -333,6 +338,7 @@ def _split(region: Region) -> Region | None:
     options = [
         (base, v, term)
         for term in region.floors()
+        if not _is_clamped(term, region.variables)
         for v, a in coefficients(term.numerator).items()
         if v in region.variables
         and (base := _period(a if example(a) > 0 else -a, term.divisor))

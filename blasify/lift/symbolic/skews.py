@@ -29,7 +29,7 @@ _MOST_WIDENING = 2  # the values that a quotient may add to a variable that abso
 
 def straighten(region: Region) -> Region | None:
     """Absorbs a clamped start, or a quotient with few values, into the counter that has it."""
-    for address in _addresses(region):
+    for address in find(_addresses(region), Affine)[::-1]:
         for atom in (x for x in address.args if not isinstance(x, Variable)):
             for v in (v for v in address.args if v in region.variables and v not in atom.free):
                 if (rate := rate_of(region, atom, v)) not in (1, -1):
