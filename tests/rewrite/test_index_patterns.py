@@ -142,6 +142,14 @@ def test_a_mirrored_triangle_takes_one_sum_if_it_is_symmetric(loop, body, count)
     assert len(sums_in(case)) == count and len(case.assignments()) == 1
 
 
+def test_an_unrolled_tile_with_a_tail_is_one_sum():
+    lanes = "".join(f"s += k + {c} < 45 ? x[id * 45 + k + {c}] * w[k + {c}] : 0;" for c in range(8))
+    body = f"float s = 0; for (int k = 0; k < 45; k += 8) {{ {lanes} }} y[id] = s;"
+    case = Case(body, (32 * 45, 45, 32))
+    case.run()
+    assert [terms.extents(total.variables) for total in sums_in(case)] == [(45,)]
+
+
 def test_a_sum_between_two_indices():
     body = """int i = id / n, j = id % n; if (i >= n || j > i) return;
     float s = 0; for (int k = j; k <= i; k++) s += x[i * n + k] * w[k * n + j]; y[id] = s;"""

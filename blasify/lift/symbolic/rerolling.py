@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from blasify.lift.symbolic import indices, values
 from blasify.lift.symbolic.assumptions import example
-from blasify.lift.symbolic.indices import TRUE
+from blasify.lift.symbolic.indices import TRUE, number
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import Affine, Reduce, Term, subterms, variable
 
@@ -53,6 +53,20 @@ def _step(terms: tuple[Term, ...], counter: Term, steps: list[Size]) -> tuple[Te
     return tuple(done[term] for term in terms)
 
 
+def _extended(counter: Term, form: Term, others: list[Term]) -> tuple[Term, Term] | None:
+    """Takes from `others` the copies next to a run, in which a test of the run has been decided, as
+    in the first lanes of a last tile. Gives the counter and the form of the longer run."""
+    ends = [0, example(counter.high)]
+    for side, step in enumerate((-1, 1)):
+        while (copy := values.substitute(form, {counter: number(ends[side] + step)})) in others:
+            others.remove(copy)
+            ends[side] += step
+    if ends[1] - ends[0] == counter.high:
+        return None
+    new = variable("copy", ends[1] - ends[0] + 1)
+    return new, values.substitute(form, {counter: indices.plus(new, ends[0])})
+
+
 def reroll_reductions(term: Term) -> Term:
     """With the like terms inside a reduction, and like reductions side by side, rolled up."""
 
@@ -61,7 +75,13 @@ def reroll_reductions(term: Term) -> Term:
             runs = list(reroll([(part,) for part in parts]))
             if len(runs) == len(parts):
                 return values.combine(operator, parts, parts[0].dtype)
-            parts = [values.reduce(operator, [k], TRUE, x) if k else x for _, k, (x,) in runs]
+            for run, k, (x,) in runs:
+                others = [part for place, part in enumerate(parts) if place not in run]
+                if k and x.has_choice and (longer := _extended(k, x, others)):
+                    parts = [values.reduce(operator, [longer[0]], TRUE, longer[1]), *others]
+                    break
+            else:
+                parts = [values.reduce(operator, [k], TRUE, x) if k else x for _, k, (x,) in runs]
 
     def rule(term: Term) -> Term | None:
         if isinstance(term, Reduce):
