@@ -24,6 +24,7 @@ from blasify.lift.analysis.arithmetic import (
 from blasify.lift.analysis.cursors import Cursors
 from blasify.lift.analysis.dataflow import Location, Log, Write
 from blasify.lift.analysis.hazards import Access, Race
+from blasify.lift.analysis.merges import Merges
 from blasify.lift.analysis.networks import Networks
 from blasify.lift.analysis.races import Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
@@ -77,7 +78,7 @@ class Execution:
         self.threads = Threads(self.grid, launch.block)
         self.log, self.trees = Log(self.threads), Trees()
         self.networks = Networks(self.log, self.trees, unrolled)
-        self.cursors = Cursors(self, kernel)
+        self.cursors, self.merges = Cursors(self, kernel), Merges(self)
         self.notes: dict[str, int] = {}
         self.racing: dict[object, Race] = {}  # loads whose values no result may depend on
         self.races = Races(kernel, self.log, self.note)
@@ -374,7 +375,8 @@ class Execution:
         elif facts.possible(on_indices(self.path)):
             test, dtype = indices.on_data(self.path), value.dtype
             if operator or not self.networks.may_hold(pointer):
-                value = self.networks.plain(value, on_indices(self.path))
+                given = on_indices(self.path)
+                value = self.merges.finish(self.networks.plain(value, given), given)
             whole = values.select(test, value, Unknown(dtype, CannotRewrite("")))
             place = self.access(pointer, dtype, operator or "writes", alignment, whole)
             self.networks.before_store(place)

@@ -414,6 +414,7 @@ def _unroll(execution: "Execution", loop: ir.While, done: int) -> None:
                 _unroll(execution, loop, passes + 1)
 
             return execution.branch(condition, rest, lambda: None)
-        execution.run(loop.body)
+        with execution.merges.in_pass():
+            execution.run(loop.body)
     limit = f"The loop may have more than {MOST_UNROLLED} passes, and is too long to unroll"
     raise with_reason(execution.unrolled[id(loop)], limit)

@@ -16,6 +16,8 @@ from blasify.lift.symbolic.assumptions import proves
 from blasify.lift.symbolic.indices import TRUE, at_least, below, both, known, minus, plus
 from blasify.lift.symbolic.terms import Term, Unknown, extent, variable
 
+ABSENT_LANE = "it uses a shuffle from a lane that is not there"
+
 
 class Reading(NamedTuple):
     """A value is `at(position)` wherever `given` holds. `home` is where the thread's own lies."""
@@ -29,10 +31,30 @@ class Reading(NamedTuple):
         None  # in a butterfly, the two are at `home` and `position` in some order
     )
 
+    own_side: Term | None = None  # in a butterfly, which of the two is the thread's
+
+    def own(self) -> Term | None:
+        return self.partner or (self.home and self.at(self.home))
+
+
+class Step(NamedTuple):
+    """Two readings of one source: the thread's own, and another that is `distance` away."""
+
+    own: Term
+    other: Term
+    reading: Reading  # of the other
+    first: Term  # the position of side 0
+    distance: int
+
+    def at(self, side: Term) -> Term:
+        return self.reading.at(plus(self.first, side, self.distance))
+
 
 class Trees:
     def __init__(self) -> None:
         self.readings: dict[Term, Reading] = {}
+        self.results: dict[Term, tuple[str, Step]] = {}
+        self._totals: dict[tuple[str, frozenset[Term], Term], Term] = {}
 
     def combine(self, operator: str, a: Term, b: Term, given: Term) -> Term | None:
         """operator(a, b) as a reduction, if that is a step of a tree."""
@@ -40,25 +62,40 @@ class Trees:
             reading, mine = self.readings.get(other), self.readings.get(own)
             if reading is None or a is b or not facts.implies(given, reading.given):
                 continue
-            if reading.partner is not None:
-                first = reading.home if reading.partner is own else None
-            elif reading.source is own or (reading.home and reading.at(reading.home) is own):
+            if own is reading.source or own is reading.own():
                 first = reading.home
             elif (
                 mine
                 and mine.source == reading.source
-                and mine.partner is None
+                and mine.partner is reading.partner is None
                 and operator != "multiply"
             ):
                 first = mine.position if facts.implies(given, mine.given) else None
             else:
                 continue
             if first is not None and (distance := known(minus(reading.position, first))):
-                step = variable("step", 2)
-                return values.reduce(
-                    operator, [step], TRUE, reading.at(plus(first, step, distance))
-                )
+                return self.reduce(operator, Step(own, other, reading, first, distance))
         return None
+
+    def step(self, other: Term) -> Step | None:
+        """Gives the step from the thread's own value to a reading."""
+        reading = self.readings[other]
+        own = reading.source if isinstance(reading.source, Term) else reading.own()
+        distance = reading.home and known(minus(reading.position, reading.home))
+        return (
+            Step(own, other, reading, reading.home, distance)
+            if own and reading.home and distance
+            else None
+        )
+
+    def reduce(self, operator: str, step: Step) -> Term:
+        """Gives one term however often the step is taken."""
+        key = operator, frozenset(step[:2]), step.reading.given
+        if key not in self._totals:
+            side = variable("step", 2)
+            self._totals[key] = values.reduce(operator, [side], TRUE, step.at(side))
+            self.results[self._totals[key]] = operator, step
+        return self._totals[key]
 
     def read_lane(
         self,
@@ -72,10 +109,10 @@ class Trees:
         """None if the lane that it reads is no linear function of this one."""
         rank, error = (
             threads.rank,
-            CannotRewrite("it uses a shuffle from a lane that is not there", shuffle.line),
+            CannotRewrite(ABSENT_LANE, shuffle.line),
         )
         lane = indices.remainder(rank, width)
-        start, home, partner = minus(rank, lane), rank, None
+        start, home, partner, side = minus(rank, lane), rank, None, None
         if shuffle.kind == "index":
             source = plus(start, indices.remainder(amount, width))
         elif shuffle.kind == "xor":
@@ -86,7 +123,7 @@ class Trees:
             assert bits is not None
             source = plus(plus(rank, amount), bits, -2)
             if mask.bit_count() == 1:
-                home, partner = minus(rank, bits), value
+                home, partner, side = minus(rank, bits), value, indices.floor(bits, mask)
         elif proves(amount.low) and proves(ir.WARP - 1 - amount.high):
             source = plus(rank, amount, 1 if shuffle.kind == "down" else -1)
         else:
@@ -109,7 +146,7 @@ class Trees:
         result = values.select(inside(source), at(source), value)
         position = source if partner is None else plus(home, amount)
         if result is not value:
-            self.readings[result] = Reading(at, position, given, value, home, partner)
+            self.readings[result] = Reading(at, position, given, value, home, partner, side)
         return result
 
 

@@ -56,25 +56,29 @@ class Extremum(NamedTuple):
         return _PICKS[self.is_greatest + 2 * (not skips_nan)]
 
     def under(self, order: Order) -> Callable[[Term], Term]:
-        """Gives a function that decides every comparison of the two."""
-        start, sign = self.carried.term, -1 if self.is_greatest else 1
-        numbers = {self.candidate: sign * order.value[0], start: sign * order.value[1]}
+        return deciding(self.candidate, self.carried.term, self.is_greatest, order)
 
-        def rule(term: Term) -> Term | None:
-            if term.op not in _TESTS + _PICKS:
-                return None
-            args = [change(argument) for argument in term.args]
-            pair = [_narrow(argument, start.dtype) for argument in args]
-            if not numbers.keys() >= set(pair):
-                return None
-            result = getattr(np, term.op)(*(numbers[x] for x in pair))
-            if term.op in _TESTS:
-                return values.constant(result, BOOL)
-            is_held = start in pair and np.array_equal(result, numbers[start], equal_nan=True)
-            return args[pair.index(start if is_held else self.candidate)]
 
-        change = values.rewriting(rule)
-        return change
+def deciding(new: Term, held: Term, is_greatest: bool, order: Order) -> Callable[[Term], Term]:
+    """Gives a function that decides every comparison of the two."""
+    sign = -1 if is_greatest else 1
+    numbers = {new: sign * order.value[0], held: sign * order.value[1]}
+
+    def rule(term: Term) -> Term | None:
+        if term.op not in _TESTS + _PICKS:
+            return None
+        args = [change(argument) for argument in term.args]
+        pair = [_narrow(argument, held.dtype) for argument in args]
+        if not numbers.keys() >= set(pair):
+            return None
+        result = getattr(np, term.op)(*(numbers[x] for x in pair))
+        if term.op in _TESTS:
+            return values.constant(result, BOOL)
+        is_held = held in pair and np.array_equal(result, numbers[held], equal_nan=True)
+        return args[pair.index(held if is_held else new)]
+
+    change = values.rewriting(rule)
+    return change
 
 
 def _narrow(term: Term, dtype: DType) -> Term:

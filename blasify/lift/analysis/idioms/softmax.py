@@ -26,7 +26,7 @@ from blasify.lift.analysis.idioms.loop import Loop, Span, data_in, mentions
 from blasify.lift.analysis.idioms.ordering import Extremum, Order
 from blasify.lift.symbolic import facts, values
 from blasify.lift.symbolic.indices import both
-from blasify.lift.symbolic.terms import Term, Unknown
+from blasify.lift.symbolic.terms import Reduce, Term, Unknown, find, subterms
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64
 
 NOTE = (
@@ -157,3 +157,29 @@ def _drop_ones(term: Term, expand: Expansion) -> Term:
 
     change = values.rewriting(rule)
     return change(term)
+
+
+def telescoped(term: Term) -> Term:
+    """Joins sum(exp(x - m)) * exp(m - top), as threads give that merge their sums, into one."""
+
+    def rule(part: Term) -> Term | None:
+        if part.op != "multiply":
+            return None
+        a, b = map(change, part.args)
+        return _rebased(a, b) or _rebased(b, a) or values.apply(part.op, part.dtype, a, b)
+
+    change = values.rewriting(rule)
+    return change(term)
+
+
+def _rebased(total: Term, factor: Term) -> Term | None:
+    if factor.op not in ("exp", "exp2") or not find([total], Reduce):
+        return None
+    outside = subterms([factor], lambda x: bool(x.op))
+    for old, new in (x.args for x in outside if x.op == "subtract"):
+        if any(values.is_reduction(x, "fmax") for x in data_in(old)) and old in data_in(total):
+            moved, expand = values.replace(total, {old: new}), Expansion.over(old, new)
+            with suppress(TooLarge):
+                if expand(moved) == expand(total) * expand(factor):
+                    return moved
+    return None
