@@ -116,6 +116,7 @@ NEAR_MISSES = [
     f"int j = 0; {EACH} {{ if (x[k] > y[j]) j = k; y[k] = w[k]; }} *at = j;",
     f"int j = 0; {EACH} if (y[k] > y[j]) j = k; y[6] = -1; y[0] = y[j];",
     f"int j = 0; {EACH} if (x[k] > x[j]) j = k; x = w; y[0] = x[j];",
+    f"T s = 0; {EACH} s = s * s / 99 + x[k]; if (s > 1) if (!(s > 9)) *at = 1;",
     f"int low = 99, j = -1; {EACH} if (x[k] / 3 < low) {{ low = x[k] / 3; j = k; }} {KEEP}",
     f"int f = 2; {EACH} if (x[k] > 9) f = 3 - f * f; *at = f;",
 ]

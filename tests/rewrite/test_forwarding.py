@@ -70,6 +70,7 @@ NEAR_MISSES = [
     f"{LATER} y[k] = y[k / 2] + x[k];",
     f"{LATER} {{ y[k] = y[k - 1] + x[k]; y[k - 1] = 0; }}",
     f"{LATER} y[k] = y[k - 1];",
+    f"T s = 0; {EACH} y[k] = s = 0.9f * s + x[k];",
     f"int c = 0; {EACH} {{ y[k] = x[c]; if (k < 90) c ^= 1; }}",
     f"int c = 0; {EACH} {{ y[k] = x[c]; if (k + 1 < n) c ^= 1; }} *at = c;",
     f"T z[8] = {{0}}; {EACH} {{ y[k] = x[k] + 0.5f * z[k % 8]; z[k % 8] = y[k]; }}",
@@ -92,22 +93,6 @@ def test_a_moving_window_is_one_scan(rng):
     np.testing.assert_allclose(rows.y, [np.convolve(row, np.ones(5))[:-4] for row in x], atol=1e-4)
     text = rows.kernel.to_python(*rows.call)
     assert text.count("out=") == text.count("cumsum") == 1
-
-
-@pytest.mark.parametrize(
-    ("body", "is_first_order"),
-    [
-        (f"T s = 0; {EACH} y[k] = s = 0.9f * s + x[k];", True),
-        (f"T s = 0; {EACH} s += w[k] * (x[k] - s); y[0] = s;", True),
-        (f"{LATER} y[k] = x[k] - w[0] * y[k - 1];", True),
-        (f"T s = 0; {EACH} y[k] = s = tanhf(s) + x[k];", False),
-        (f"T s = 0, r = 0; {EACH} {{ y[k] = 0.5f * s + r + x[k]; r = s; s = y[k]; }}", False),
-    ],
-)
-def test_a_one_pole_filter_is_named(body, is_first_order, rng):
-    with pytest.raises(blasify.CannotRewrite) as caught:
-        Rows(body, normal(rng))
-    assert ("cupyx.scipy.signal.lfilter" in caught.value.reason) == is_first_order
 
 
 GEMM = """

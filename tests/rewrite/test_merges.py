@@ -57,6 +57,8 @@ MERGES = {
 }
 FOUR = "for (int d = 2; d; d /= 2)"
 NEAR_MISSES = [
+    "for (int k = t; k < 20; k += 32) if (x[k] > m) { m *= x[k]; j = k; }"
+    "HALVES { float a = XOR(m); int b = XOR(j); if (a > m) { m = a; j = b; } } if (t == 11) *at = j;",
     f"{SEARCH} {FOUR} {{ float a = XOR(m); int b = XOR(j); if (a > m) j = b; }} if (t == 0) *at = j;",
     f"{SEARCH} {FOUR} {{ float a = XOR(m); int b = DOWN(j); if (a > m) {{ m = a; j = b; }} }} if (t == 1) *at = j;",
     f"{ONLINE} {FOUR} {{ float a = XOR(m), q = fmaxf(m, a); z = z * expf(m - q) + XOR(z); m = q; }}"

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from tests.rewrite.rows import LENGTH, Rows, normal
+from tests.rewrite.rows import LENGTH, Rows, normal, unchecked
+from tests.rewrite.support import launched
 
 EACH = "for (int k = 0; k < n; k++)"
 TILES = "for (int p = 0; p < n; p += 2) for (int k = p; k < p + 2; k++)"
@@ -149,3 +150,20 @@ def test_a_softmax_that_skips_nans_is_not_given_them(rng):
 )
 def test_the_check_allows_for_what_the_notes_declare(body, rng, own_cache):
     assert "random data" in Rows(body, normal(rng), is_checked=True).explain()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        f"T mean = 5; {EACH} mean += (x[k] - mean) / (k + 1); *at = mean == 5;",
+        f"T low = 5; {EACH} if (k == 0 || x[k] < low) low = x[k]; *at = low == 5;",
+        f"int is_empty = 1; {EACH} is_empty = is_empty && 0; *at = is_empty;",
+        f"T m = 0, s = 1, o = 5; {EACH} {{ {TOP} T old = s * expf(m - top), e = expf(x[k] - top);"
+        "s = old + e; o = (o * old + e * w[k]) / s; m = top; } *at = o == 5;",
+    ],
+)
+def test_a_loop_of_no_passes_changes_nothing(body, rng):
+    rows = Rows(body, normal(rng))
+    grid, block, args, _ = rows.call
+    with unchecked():
+        np.testing.assert_array_equal(launched(rows.kernel, grid, block, [*args[:-1], 0])[3], 1)

@@ -14,7 +14,6 @@ from blasify.lift.analysis.idioms import (
     compensated,
     delay,
     latch,
-    linear,
     peeling,
     reduction,
     softmax,
@@ -45,7 +44,6 @@ _IDIOMS: tuple[Idiom, ...] = (
     peeling.closed_form,
     latch.closed_form,
     delay.closed_form,
-    linear.closed_form,
 )
 
 

@@ -1,5 +1,6 @@
 """Typed values: constants, operators, selects and reductions, and substitution in any term."""
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeGuard
 
@@ -72,11 +73,16 @@ def holds(wide: DType, narrow: DType) -> bool:
     return not is_float(narrow) and bool(np.can_cast(narrow, wide))
 
 
+def _unknown(dtype: DType, cause: Unknown) -> Term:
+    """Equal terms are one value, so each test of unknown values must be a term of its own."""
+    return Unknown(dtype, copy.copy(cause.error) if dtype == BOOL else cause.error)
+
+
 def cast(term: Term, dtype: DType) -> Term:
     if term.dtype == dtype:
         return term
     if isinstance(term, Unknown):
-        return Unknown(dtype, term.error)
+        return _unknown(dtype, term)
     if (value := value_of(term)) is not None:
         is_narrowed = is_float(term.dtype) and dtype.kind in "iu"
         if not is_narrowed or np.iinfo(dtype).min - 1 < value < np.iinfo(dtype).max + 1:
@@ -105,7 +111,7 @@ def _has_edge(op: str, values: Sequence[Any]) -> bool:
 def apply(op: str, dtype: DType, *args: Term) -> Term:
     for argument in args:
         if isinstance(argument, Unknown):
-            return Unknown(dtype, argument.error)
+            return _unknown(dtype, argument)
     values = [value_of(argument) for argument in args]
     if op in operators.KINDS and None not in values and not _has_edge(op, values):
         with np.errstate(all="ignore"):
@@ -149,6 +155,8 @@ def select(condition: Term, then: Term, otherwise: Term) -> Term:
         if data is not condition:
             index = both(*(part for part in condition.args if part.is_index))
             return select(index, select(data, then, otherwise), otherwise)
+    if isinstance(condition, Unknown):  # it would be the same test in every thread and pass
+        return Unknown(then.dtype, condition.error)
     if (
         isinstance(then, Pointer)
         and isinstance(otherwise, Pointer)

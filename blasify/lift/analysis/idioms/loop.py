@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple, TypeAlias
 
 from blasify.lift.analysis.dataflow import Carried, Recurrent
-from blasify.lift.symbolic import facts, indices, values
+from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, conjuncts, either, negation, of
 from blasify.lift.symbolic.terms import (
@@ -131,7 +131,7 @@ class Loop:
     def ever(self, when: Term, span: Span = Span.ALL) -> Term:
         """Whether `when` holds in any of the passes."""
         k, zero = self.counter, values.constant(0, COUNT)
-        if when.is_index and self.is_falling(when):
+        if when.is_index and self.is_falling(when) and self.assume_a_pass():
             has_begun = indices.at_least(of(k), 1) if span is Span.BEFORE else TRUE
             return both(has_begun, values.substitute(when, {k: indices.number(0)}))
         test = indices.on_data(when)
@@ -139,6 +139,11 @@ class Loop:
         raised = test.args[0] if is_nested else values.cast(test, COUNT)
         most = self.reduce("maximum", raised, index_part(when), span)
         return values.apply("greater", BOOL, most, zero)
+
+    def assume_a_pass(self) -> bool:
+        """No guard says that there is a first pass where the counter's extent does, and that may
+        be a size of 0."""
+        return assumptions.assume(self.counter.high)
 
     def count(self, when: Term, span: Span = Span.ALL) -> Term:
         """Gives the number of passes in which `when` holds."""

@@ -16,6 +16,8 @@ def closed_form(loop: Loop, carried: Carried, span: Span) -> Term | None:
     tests = {x for x in subterms([cell.end]) if isinstance(x, Nonneg) and x.free == {k}}
     if span is Span.THROUGH or all(facts.decide(x, is_later) is x for x in tests):
         return None
+    if not loop.assume_a_pass():
+        return None
     if isinstance(value := _rest(loop, len(loop.cells)).value(carried, span), Unknown):
         return None if value.error is carried.error else value
     return value if span is Span.ALL else values.select(is_later, value, cell.initial)
