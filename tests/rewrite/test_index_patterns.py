@@ -202,3 +202,36 @@ def test_a_table_of_offsets(body):
 def test_a_table_that_leaves_the_array():
     body = "const int steps[] = {0, 3, 1, 7}; y[id] = x[id + steps[id % 4]];"
     assert "out of bounds" in Case(body, (70, 4, 64), 2).refusal()
+
+
+TWIDDLES = """__shared__ float c[70], s[70];
+for (int i = threadIdx.x; i < n; i += 32) sincospif(-2.0f * i / n, s + i, c + i);
+__syncthreads();
+for (int k = threadIdx.x; k < n; k += 32) {
+    float re = 0, im = 0, *out = y + 2 * (blockIdx.x * n + k);
+    for (int t = 0; t < n; t++) {
+        re += x[blockIdx.x * n + t] * c[PLACE];
+        im += x[blockIdx.x * n + t] * s[PLACE];
+    }
+    out[0] = re, out[1] = im;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("place", "n", "is_dft"),
+    [("k * t % n", 70, True), ("k * t & (n - 1)", 64, True), ("(k * t + 1) % 67", 70, False)],
+)
+def test_a_table_of_twiddles_that_the_kernel_fills(place, n, is_dft):
+    case = Case(TWIDDLES.replace("PLACE", place), (2 * n, 1, 4 * n), 2, n=n)
+    case.run()
+    assert ("fft(" in case.kernel.to_python(*case.call)) == is_dft
+
+
+@pytest.mark.parametrize(
+    ("place", "reason"),
+    [("id * t % 70", None), ("id * t % 71", "stays inside"), ("(id - 1) * t % 70", "not linear")],
+)
+def test_a_table_that_is_read_at_a_product(place, reason):
+    body = f"float s = 0; for (int t = 0; t < 70; t++) s += x[t] * w[{place}]; y[id] = s;"
+    case = Case(body, (70, 70, 32))
+    assert case.run() is not None if reason is None else reason in case.refusal()

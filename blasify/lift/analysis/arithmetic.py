@@ -13,7 +13,7 @@ import numpy as np
 from blasify.errors import CannotRewrite
 from blasify.lift.analysis import roots
 from blasify.lift.analysis.dataflow import Recurrent
-from blasify.lift.symbolic import assumptions, facts, indices, triangular, values, zeros
+from blasify.lift.symbolic import assumptions, facts, indices, residues, triangular, values, zeros
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.indices import both, known, minus, negation, number, plus, scaled
 from blasify.lift.symbolic.sizes import Size
@@ -193,8 +193,8 @@ class Arithmetic:
                 pairs = ((side, b) if first else (a, side) for side in x.args[1:])
                 then, otherwise = (self.on_pointers(op, dtype, *pair) for pair in pairs)
                 return chosen(x.condition, then, otherwise, dtype)
-        if op == "offset" and _has_square(b):
-            b = self.packed(b) or b
+        if op == "offset" and _has_product(b):
+            b = self.with_products(b) or b
         if isinstance(a, Pointer) and op == "offset" and b.dtype == INDEX:
             return Pointer(a.allocation, plus(a.offset, self.wrap(b, np.dtype(np.int64))))
         if isinstance(a, Pointer) and isinstance(b, Pointer) and op == "distance":
@@ -205,21 +205,21 @@ class Arithmetic:
             return self.refuse(dtype, "it compares pointers into different buffers")
         return Unknown(dtype, blame([a, b], "an address", self.line))
 
-    def packed(self, term: Term) -> Term | None:
-        """Gives an integer exactly, if its only products are squares, as in a packed triangle."""
+    def with_products(self, term: Term) -> Term | None:
+        """Gives an integer exactly, if its products of indices are squares or under a remainder."""
         if (term := as_exact(term)).dtype == INDEX:
             return term
         spend(1)
         if isinstance(term, Select) and term.condition.is_index:
-            then = self.packed(term.then)
-            otherwise = then and self.packed(term.otherwise)
+            then = self.with_products(term.then)
+            otherwise = then and self.with_products(term.otherwise)
             return then and otherwise and indices.choice(term.condition, then, otherwise)
         if not term.op or any(x.dtype.kind not in "iu" for x in (term, *term.args)):
             return None
-        exact = [x for x in map(self.packed, term.args) if x is not None]
+        exact = [x for x in map(self.with_products, term.args) if x is not None]
         if len(exact) < len(term.args):
-            return None
-        if term.op == "multiply":
+            return residues.residue(term, self.given)
+        if term.op == "multiply" and all(x.args for x in exact):
             return triangular.product(*exact)
         found = self.apply(term.op, term.dtype, term.args[0].dtype, exact)
         return found if found.dtype == INDEX else None
@@ -317,9 +317,9 @@ def is_drifting(term: Term) -> bool:
     return is_exact and any(getattr(v, "name", "") == DRIFT for v in term.free)
 
 
-def _has_square(term: Term) -> bool:
+def _has_product(term: Term) -> bool:
     products = (x for x in subterms([term], lambda x: not x.is_index) if x.op == "multiply")
-    return any(x.args[0].free & x.args[1].free for x in products)
+    return any(x.args[0].free and x.args[1].free for x in products)
 
 
 def _size_in(term: Term) -> Size | None:

@@ -43,6 +43,7 @@ from blasify.lift.symbolic.indices import (
     of,
     on_indices,
 )
+from blasify.lift.symbolic.residues import Residue, restored
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
@@ -305,15 +306,25 @@ class Execution:
         if allocation is None:
             raise CannotRewrite("out of bounds: it uses a null pointer", self.line)
         address = indices.plus(pointer.offset, allocation.start)
-        for square in terms.find([address], Triangular):
-            is_short = all(v in self.counters and example(v.high) < _FEW_ROWS for v in square.free)
-            if is_short or allocation.memory.space != "global":  # unrolled, it needs no gather
-                raise blame([values.typed(of(square), INT64)], "an address", self.line)
+        for atom in terms.subterms([address]):
+            if isinstance(atom, Triangular | Residue) and self._is_better_unrolled(
+                atom, pointer, kind
+            ):
+                raise blame([values.typed(of(atom), INT64)], "an address", self.line)
         access = Access(
             allocation, address, dtype.itemsize, given, kind, self.line, value, self.path.is_index
         )
         self.check(access, alignment)
         return Location(allocation.memory, address, dtype, self.line)
+
+    def _is_better_unrolled(self, product: Term, pointer: Pointer, kind: str) -> bool:
+        """A few passes need no gather, and dataflow cannot invert a store at a product."""
+        is_short = [v in self.counters and example(v.high) < _FEW_ROWS for v in product.free]
+        if isinstance(product, Residue):
+            return any(is_short) or kind != "reads"
+        return all(is_short) or not (
+            pointer.allocation and pointer.allocation.memory.space == "global"
+        )
 
     def check(self, access: Access, alignment: int) -> None:
         try:
@@ -340,6 +351,7 @@ class Execution:
             self.note(f"a load from `{pointer.allocation.name}` races, but no result depends on it")
             return Unknown(dtype, race)
         value = self.read(place, alignment)
+        value = restored(value) if terms.find([place.address], Residue) else value
         # If a short loop's counter picks an entry of a table, unrolling gives plainer addresses.
         is_short = all(v in self.counters and example(v.high) < MOST_UNROLLED for v in value.free)
         return as_exact(value) if is_short else _looked_up(value) or value

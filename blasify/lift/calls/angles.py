@@ -12,7 +12,7 @@ from blasify.lift.symbolic import assumptions, indices, sizes, terms, values, ze
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import coefficients
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import Index, Term, Variable
+from blasify.lift.symbolic.terms import Apply, Index, Term, Variable
 
 _MOST_MONOMIALS = 3
 _OPERATORS = "add", "subtract", "negative", "cast", "multiply", "divide", "fmod"
@@ -78,8 +78,24 @@ def _of_index(index: Term) -> list[Monomial]:
     return [] if left else [Monomial(a, (indices.plus(indices.of(atom), shift),))]
 
 
+def _of_mask(term: Term) -> list[Monomial]:
+    """Reads `k * n & (size - 1)` as the remainder that it is, for a power of two."""
+    product, mask = term.args
+    bits = indices.uniform(mask.exact) if isinstance(mask, Index) else values.value_of(mask)
+    if bits is None or example(bits) < 1 or example(bits) & example(bits + 1):
+        return []
+    found = _of_operation(
+        Apply(term.dtype, "fmod", (product, values.constant(example(bits) + 1, term.dtype)))
+    )
+    if found and not isinstance(bits, int):
+        assumptions.pin(bits)
+    return found if all(assumptions.assume(v.low) for x in found for v in x.variables) else []
+
+
 def _of_operation(term: Term) -> list[Monomial]:
     op, is_float = term.op, values.is_float(term.dtype)
+    if op == "bitwise_and":
+        return _of_mask(term)
     if op not in _OPERATORS or (not is_float and values.is_float(term.args[0].dtype)):
         return []
     first, *others = map(_expanded, term.args)

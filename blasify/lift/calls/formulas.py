@@ -13,6 +13,7 @@ from blasify.lift.calls.model import Argument, Formula, Node, Number, Operation
 from blasify.lift.symbolic import assumptions, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import coefficients
+from blasify.lift.symbolic.residues import Residue
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
@@ -158,7 +159,7 @@ class _Lowering:
             case Floor():
                 divisor = self._integer(term.divisor)
                 return self._apply("floor_divide", dtype, at(term.numerator), divisor)
-            case Triangular() | Row():
+            case Triangular() | Row() | Residue():
                 return self._cast(at(term.as_value()), dtype)
             case Nonneg():
                 sign = -1 if max(indices.weights_of(term.gap).values(), default=0) < 0 else 1

@@ -29,6 +29,7 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     Unknown,
+    Variable,
     find,
     memoised,
     spend,
@@ -90,11 +91,11 @@ def _search(
     if has_witness(condition):
         return True
     if has_triangle(condition):
-        if not unsure:
-            return False  # the lemmas also allow values that no triangular number has
         linear = both(*(x for x in conjuncts(condition) if not has_triangle(x)))
         condition = with_lemmas(condition, lambda x: span(x, linear))
     atoms = _atoms([condition])
+    if not (unsure or all(isinstance(x, Variable | Floor | Select) for x in atoms)):
+        return False  # the solver allows such an atom values that it may never have
     ranges = {atom.serial: (atom.low, atom.high) for atom in atoms}
     floors = [atom for atom in atoms if isinstance(atom, Floor)]
     definitions, pending = _definitions(floors, ranges), [condition]
