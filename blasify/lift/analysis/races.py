@@ -30,6 +30,7 @@ class Races:
         self.in_step: list[Term] = []  # counters of loops with barriers, which all threads share
         # Inside such a loop, it gathers the accesses that come before its first barrier.
         self.heads: list[Access | str] | None = None
+        self._apart: set[object] = set()  # pairs of accesses that cannot clash
         self.in_buffers: dict[Access, None] = {}  # every access to an argument
 
     def record(self, access: Access) -> None:
@@ -114,6 +115,11 @@ class Races:
         """The two threads agree in `shared` and differ in `who`. That of `a` has made `own`."""
         if a.allocation.memory is not b.allocation.memory or (a.kind == b.kind != "writes"):
             return
+        # The copies in an unrolled loop differ by their offsets, and only the gap matters.
+        gap = indices.offset(a.address) - indices.offset(b.address)
+        forms = (_outline(x, who.free.union(shared)) for x in (a, b))
+        if (pair := (*forms, gap, *shared, who, a is b)) in self._apart:
+            return
         spend(1)
         free = b.address.free | b.guard.free | who.free | (b.value or TRUE).free
         twin = values.substitution(indices.twins(free - set(shared)))
@@ -122,6 +128,7 @@ class Races:
         meet = overlap(a.address, a.size, twin(b.address), b.size)
         clash = both(meet, a.guard, twin(b.guard), differ)
         if facts.exclude(clash):
+            self._apart.add(pair)
             return
         too_hard = f"its indices are too involved to show that `{a.allocation.name}` has no race"
         if facts.is_only_unproved(clash):
@@ -217,6 +224,14 @@ class Races:
                 if not facts.exclude(indices.same(address, twin(other.terms[0]))):
                     return False
         return True
+
+
+def _outline(access: Access, named: frozenset[Term]) -> object:
+    """Gives it with no offset, and with the range of each counter that nothing else mentions."""
+    weights = indices.coefficients(access.address)
+    named = named.union(access.guard.free, *(x.free for x in weights if x.args))
+    atoms = (x if x.args or x in named else x.high for x in weights)
+    return (*atoms, *weights.values(), access.size, access.guard)
 
 
 def _are_plain_stores(a: Access, b: Access) -> bool:

@@ -329,6 +329,7 @@ def _abut(assignments: list[Assignment]) -> list[Assignment]:
     return assignments
 
 
+@terms.memoised
 def _reads(assignment: Assignment) -> tuple[bool, int]:
     """Gives whether it gathers, and then how many loads it has."""
     return not frames.is_strided(assignment.value), len(terms.find([assignment.value], Load))

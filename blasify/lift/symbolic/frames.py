@@ -21,6 +21,7 @@ from blasify.lift.symbolic.terms import (
     Variable,
     extent,
     find,
+    memoised,
     spend,
     variable,
 )
@@ -88,6 +89,7 @@ def _cases(atom: Term) -> list[tuple[Term, Term]]:
     ]
 
 
+@memoised
 def is_strided(term: Term) -> bool:
     atoms = (atom for load in find([term], Load) for atom in load.address.args)
     return all(isinstance(atom, Variable) for atom in atoms)

@@ -25,6 +25,7 @@ from blasify.lift.symbolic.terms import (
     Variable,
     extent,
     find,
+    memoised,
     spend,
     subterms,
     variable,
@@ -71,6 +72,7 @@ class Region(NamedTuple):
         within = indices.nonneg(value), indices.below(value, extent(old))
         return moved._replace(guard=both(moved.guard, *within))
 
+    @memoised
     def parts(self) -> list[Term]:
         """The terms that depend on its variables."""
         own = frozenset(self.variables)
