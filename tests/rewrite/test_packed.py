@@ -91,6 +91,29 @@ def test_another_root_is_no_row(root):
     assert "not linear" in decoding(WHOLE, f"int r = {root}, c = 0;", "y[id] = s;").refusal()
 
 
+@pytest.mark.parametrize(
+    ("store", "count"),
+    [
+        ("z[id * (id + 1) / 2 + j] = {re, im};", 1),
+        ("z[id * n + j] = {re, im}; z[j * n + id] = {re, -im};", 1),
+        ("z[id * n + j] = {re, im}; z[j * n + id] = {re, im};", None),
+    ],
+)
+def test_a_hermitian_product(store, count):
+    body = f"""const float2 *v = (const float2 *)x; float2 *z = (float2 *)y;
+    if (id < n) for (int j = 0; j <= id; j++) {{
+        float re = 0, im = 0;
+        for (int k = 0; k < 16; k++) {{
+            float2 a = v[id * 16 + k], b = v[j * 16 + k];
+            re += a.x * b.x + a.y * b.y, im += a.y * b.x - a.x * b.y;
+        }}
+        {store}
+    }}"""
+    case = Case(body, (32 * N, 1, 2 * N * N), n=N)
+    case.run()
+    assert count in (None, case.kernel.to_python(*case.call).count("einsum("))
+
+
 def test_a_packed_matrix_is_read():
     body = """if (id >= n) return; float s = 0;
     for (int j = 0; j < n; j++) s += x[id < j ? j * (j + 1) / 2 + id : id * (id + 1) / 2 + j] * w[j];

@@ -11,7 +11,7 @@ import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from blasify.lift.calls import correlation, masking, transform
+from blasify.lift.calls import correlation, masking, packed, transform
 from blasify.lift.calls.products import (
     conjugate,
     factors_of,
@@ -125,6 +125,7 @@ def has_routine(total: Reduce) -> bool:
     return bool(
         has_reuse(total, factors_of(total))
         or masking.match(total)
+        or packed.match(total)
         or transform.read(total)
         or correlation.read(total)
     )

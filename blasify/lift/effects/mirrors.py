@@ -14,7 +14,7 @@ def join_branches(value: Term) -> Term:
     if not _is_branch(value) or len(find([value], Reduce)) < 2:
         return value
     ways: dict[Term, list[Term]] = {}
-    branches = _branches(value, TRUE)
+    branches = sorted(_branches(value, TRUE), key=lambda branch: branch[1].op == "negative")
     for path, leaf in branches:
         twin = next((x for x in ways if equal_where(x, leaf, TRUE)), leaf)
         ways.setdefault(twin, []).append(facts.prune(facts.as_conjunction(path, TRUE) or path))

@@ -1,4 +1,4 @@
-"""Proves that two values are the same, bit for bit, though they are written differently.
+"""Proves that two values are the same but for the sign of a zero, though written differently.
 
 where i == q and j == p:    sum(x[i, k] * x[j, k] for k)    is    sum(x[p, l] * x[q, l] for l)
 """
@@ -38,10 +38,13 @@ def equal_where(a: Term, b: Term, given: Term) -> bool:
                 (both(given, negation(test)), choice.otherwise),
             )
             return all(facts.exclude(case) or equal_where(x, other, case) for case, x in sides)
+    for first, second in ((a, b), (b, a)):
+        if first.op == "negative" != second.op and (opposite := _opposite(first.args[0])):
+            return equal_where(opposite, second, given)
     if a.label != b.label or len(a.args) != len(b.args):
         return False
-    first, second = _even_in(a), _even_in(b)  # (x - y) ** 2 is (y - x) ** 2
-    if first and second and equal_where(first, second.with_args(second.args[::-1]), given):
+    one, another = _even_in(a), _even_in(b)  # (x - y) ** 2 is (y - x) ** 2
+    if one and another and equal_where(one, another.with_args(another.args[::-1]), given):
         return True
     if isinstance(a, Reduce) and isinstance(b, Reduce):
         return _equal_reductions(a, b, given)
@@ -50,6 +53,18 @@ def equal_where(a: Term, b: Term, given: Term) -> bool:
         all(equal_where(x, y, given) for x, y in zip(a.args, order, strict=True))
         for order in orders
     )
+
+
+def _opposite(term: Term) -> Term | None:
+    """Gives -term with no negation, as for the imaginary part of a Hermitian product."""
+    if term.op == "subtract":
+        return term.with_args(term.args[::-1])
+    place = 1 if values.is_reduction(term, "add") else 0
+    if not (place or term.op in ("multiply", "divide")) or not values.is_float(term.dtype):
+        return None
+    args = term.args
+    inner = _opposite(args[place])
+    return inner and term.with_args([*args[:place], inner, *args[place + 1 :]])
 
 
 def _even_in(term: Term) -> Term | None:
