@@ -56,6 +56,13 @@ def test_a_smaller_launch_is_checked(checked):
     assert checked in blasify.rewrite(source).explain(*launch)
 
 
+def test_loops_that_cannot_be_cut_run_whole(monkeypatch):
+    monkeypatch.setattr(parts, "_WHOLE_SECONDS", 0)
+    monkeypatch.setattr(parts, "PART_SECONDS", 1e-4)
+    said = blasify.rewrite(TABLE).explain(1, 1, (*floats(20, 100, 2000), 100, 20))
+    assert "the same sizes with the grid cut to (1, 1, 1)," in said
+
+
 def test_a_difference_in_it_is_a_refusal(monkeypatch):
     def wrong(*given, rewrite_for=parts.rewrite_for):
         rewrite = rewrite_for(*given)

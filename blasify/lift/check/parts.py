@@ -24,9 +24,9 @@ from blasify.lift.symbolic.assumptions import example
 from blasify.problems import dtypes
 from blasify.problems.layout import round_up
 
-# Each is for one trial. The first two are the interpreter's, and the others those of the calls and
-# the copies: as a rule, for calls that are run at no other size, and where nothing else will do.
-_WHOLE_SECONDS, PART_SECONDS = 0.4, 0.2
+# Each is for one trial. The first three are the interpreter's, and the others those of the calls
+# and the copies: as a rule, for calls that run at no other size, and where nothing else will do.
+_WHOLE_SECONDS, PART_SECONDS, _UNCUT_SECONDS = 0.4, 0.2, 3.0
 _USUAL_SECONDS, _ONLY_SECONDS, _LAST_SECONDS = 0.5, 1.5, 20.0
 _COPIED_BYTES_PER_SECOND = 3e8  # to draw two copies and compare them
 _GATHER_SECONDS, _NODE_SECONDS = 1e-8, 1e-9  # for each element
@@ -57,7 +57,8 @@ def choose(rewrite: Rewrite) -> Part:
             errors.append(error)
             continue
         if part.rewrite.effect.assignments or not rewrite.effect.assignments:
-            found.append((_host_seconds(part.rewrite), part))
+            slow = interpreter_seconds(part.rewrite, math.prod(part.rewrite.launch.grid))
+            found.append((_host_seconds(part.rewrite) + max(slow - _WHOLE_SECONDS, 0), part))
             if found[-1][0] <= _USUAL_SECONDS:
                 return part
     seconds, cheapest = min(found, key=lambda x: x[0], default=(math.inf, None))
@@ -118,7 +119,7 @@ def _smaller_launches(launch: Launch) -> Iterator[tuple[Launch, str]]:
     least = smaller = _shrink(cut)
     while (next_smaller := _shrink(least)) != least:
         least = next_smaller
-    alone = (x._replace(grid=(1, 1, 1)) for x in (smaller, cut))
+    alone = (x._replace(grid=(1, 1, 1)) for x in (smaller, least, cut))
     for each in dict.fromkeys([cut, smaller, least, *alone]):
         yield each, "the same sizes" if each.arguments == launch.arguments else "smaller sizes"
 
@@ -149,9 +150,15 @@ def _second_rewrite(rewrite: Rewrite, launch: Launch, sizes: str) -> Part:
         if not bits or interpreter_seconds(rewrite, blocks, 1 << bits) <= PART_SECONDS
     )
     long = {loop for nest in rewrite.effect.work for loop, passes in nest if example(passes) > most}
-    kernel = dataclasses.replace(kernel, body=_shorten(kernel.body, long, most))
-    loops = f" and loops cut to {most} passes" if long else ""
-    what = f"a rewrite for {sizes} with the grid cut to {launch.grid}{loops}"
+    what = f"a rewrite for {sizes} with the grid cut to {launch.grid}"
+    if long:
+        short = dataclasses.replace(kernel, body=_shorten(kernel.body, long, most))
+        try:
+            found = rewrite_for(short, _trim(short, launch))
+            return Part(found, None, f"{what} and loops cut to {most} passes")
+        except CannotRewrite:  # as where the loop that fills a tile is cut
+            if interpreter_seconds(rewrite, blocks) > _UNCUT_SECONDS:
+                raise
     return Part(rewrite_for(kernel, _trim(kernel, launch)), None, what)
 
 
