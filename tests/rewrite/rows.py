@@ -1,11 +1,12 @@
 """A kernel with a thread for each row of `x` and `w`, for tests of what its loop carries."""
 
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from unittest import mock
 
 import numpy as np
 
 import blasify
+from blasify.lift.calls import domains
 from blasify.lift.check import checking
 from tests.rewrite.other_sizes import by_interpreter
 from tests.rewrite.support import launched
@@ -32,6 +33,13 @@ def unchecked():
     return mock.patch.multiple(checking, check=lambda *_: "", check_other_sizes=lambda *_: "")
 
 
+@contextmanager
+def right_or_refused():
+    """For a near miss, which is analysed at its one size."""
+    with suppress(blasify.CannotRewrite), mock.patch.object(domains, "generalise", lambda _: None):
+        yield
+
+
 class Rows:
     """Runs the rewrite of `body`, which may write the row `y` and the integer `*at`."""
 
@@ -50,7 +58,7 @@ class Rows:
 
     @classmethod
     def assert_right_or_refused(cls, body, x, w=None, rtol=0.0):
-        with suppress(blasify.CannotRewrite):
+        with right_or_refused():
             cls(body, x, w).assert_as_original(rtol)
 
     def assert_as_original(self, rtol=0.0):

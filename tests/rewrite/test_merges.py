@@ -1,13 +1,11 @@
 """Trees whose threads merge a maximum with its position, or with a softmax's sum."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 
 import blasify
 from tests.rewrite.other_sizes import by_interpreter
-from tests.rewrite.rows import unchecked
+from tests.rewrite.rows import right_or_refused, unchecked
 from tests.rewrite.support import launched
 
 ROWS, LENGTH = 6, 300
@@ -85,5 +83,5 @@ def test_a_tree_of_merges_is_a_few_reductions(name, rng):
 
 @pytest.mark.parametrize("body", NEAR_MISSES)
 def test_a_near_miss_is_right_or_refused(body, rng):
-    with suppress(blasify.CannotRewrite):
+    with right_or_refused():
         rewritten(body, rng)

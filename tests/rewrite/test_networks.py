@@ -1,13 +1,11 @@
 """Scans and irregular trees that the threads of a block make together."""
 
-from contextlib import suppress
-
 import numpy as np
 import pytest
 
 import blasify
 from tests.rewrite.other_sizes import by_interpreter
-from tests.rewrite.rows import unchecked
+from tests.rewrite.rows import right_or_refused, unchecked
 from tests.rewrite.support import launched
 
 BLOCK = 128
@@ -75,5 +73,5 @@ def test_a_network_is_a_scan_or_a_reduction(name, rng):
 
 @pytest.mark.parametrize("body", NEAR_MISSES)
 def test_a_near_miss_is_right_or_refused(body, rng):
-    with suppress(blasify.CannotRewrite):
+    with right_or_refused():
         rewritten(body, rng)
