@@ -115,12 +115,12 @@ class Races:
         """The two threads agree in `shared` and differ in `who`. That of `a` has made `own`."""
         if a.allocation.memory is not b.allocation.memory or (a.kind == b.kind != "writes"):
             return
+        spend(1)
         # The copies in an unrolled loop differ by their offsets, and only the gap matters.
         gap = indices.offset(a.address) - indices.offset(b.address)
         forms = (_outline(x, who.free.union(shared)) for x in (a, b))
         if (pair := (*forms, gap, *shared, who, a is b)) in self._apart:
             return
-        spend(1)
         free = b.address.free | b.guard.free | who.free | (b.value or TRUE).free
         twin = values.substitution(indices.twins(free - set(shared)))
         differ = below(who, twin(who))

@@ -174,6 +174,7 @@ class Assumptions:
         return self._moved[key]
 
     def _with(self, changes: Mapping[int, int]) -> dict[int, int] | None:
+        spend((len(self.symbols) + len(self.preconditions)) // 32)
         values = {**self.examples, **changes}
         for number, symbol in self.symbols.items():
             if isinstance(source := symbol.source, Quotient):
