@@ -12,7 +12,7 @@ import numpy as np
 
 from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import Apply, Constant, Index, Term, subterms
+from blasify.lift.symbolic.terms import Apply, Constant, Index, Term, spend, subterms
 
 
 class Residue(Term):
@@ -77,6 +77,7 @@ def _size_of(term: Term) -> Size | None:
 
 def _greatest(term: Term, given: Term) -> Size | None:
     """Gives a bound of a sum of products, if no part of it is negative or overflows."""
+    spend(1)
     if isinstance(term, Index | Constant):
         exact = term.exact if isinstance(term, Index) else indices.number(values.value_of(term))
         found = facts.bounds(exact, given)[1]

@@ -11,10 +11,9 @@ from typing import Any
 import numpy as np
 
 from blasify.lift.symbolic.assumptions import example
-from blasify.lift.symbolic.indices import coefficients
+from blasify.lift.symbolic.indices import coefficients, offset
 from blasify.lift.symbolic.terms import (
     FALSE,
-    Affine,
     And,
     Floor,
     Nonneg,
@@ -67,18 +66,21 @@ def _holds(condition: Term) -> Any:
     return _generator().random(_POINTS) < 0.5
 
 
-@memoised
 def _values(term: Term) -> tuple[Any, int]:
-    """Gives them with a bound of their magnitudes."""
+    """Gives those of an affine, with a bound of their magnitudes. Affines are too many to keep."""
+    parts = [(example(a), *_of_atom(x)) for x, a in coefficients(term).items()]
+    constant = example(offset(term))
+    most = sum((abs(a) * max(size, 1) for a, _, size in parts), abs(constant))
+    if most >= _LARGEST:
+        raise _Unsuited
+    return sum((a * x for a, x, _ in parts), np.int64(constant)), most
+
+
+@memoised
+def _of_atom(term: Term) -> tuple[Any, int]:
     match term:
         case Variable() if 0 <= (high := example(term.high)) < _LARGEST:
             return _draw(high), high
-        case Affine():
-            parts = [(example(a), *_values(x)) for x, a in coefficients(term).items()]
-            constant = example(term.constant)
-            most = sum((abs(a) * max(size, 1) for a, _, size in parts), abs(constant))
-            if most < _LARGEST:
-                return sum((a * x for a, x, _ in parts), np.int64(constant)), most
         case Floor() if 0 < (divisor := example(term.divisor)) < _LARGEST:
             numbers, most = _values(term.numerator)
             return numbers // divisor, most // divisor + 1
