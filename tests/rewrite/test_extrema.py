@@ -19,6 +19,9 @@ SEARCHES = {
     "from the first": "T low = x[0]; int j = 0;"
     f"for (int k = 1; k < n; k++) if (x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
     "first pass": f"T low; int j; {EACH} if (k == 0 || x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
+    "no position yet": f"{LOW} {EACH} if (j < 0 || x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
+    "a flag for the first": f"{LOW} bool first = true; {EACH} if (first || x[k] > low) "
+    f"{{ low = x[k]; j = k; first = false; }} {KEEP}",
     "backwards": f"{LOW} for (int k = n - 1; k >= 0; k--) if (x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
     "a start that wins": f"T low = 1; int j = 99; {EACH} if (x[k] < low) {{ low = x[k]; j = k; }} {KEEP}",
     "masked": f"{LOW} {EACH} if (k != i && w[k] > 5 && x[k] < low) {{ low = x[k]; j = 3 * k + i; }} {KEEP}",
@@ -117,6 +120,8 @@ NEAR_MISSES = [
     f"int j = 0; {EACH} if (y[k] > y[j]) j = k; y[6] = -1; y[0] = y[j];",
     f"int j = 0; {EACH} if (x[k] > x[j]) j = k; x = w; y[0] = x[j];",
     f"T s = 0; {EACH} s = s * s / 99 + x[k]; if (s > 1) if (!(s > 9)) *at = 1;",
+    f"{LOW} {EACH} if (j < 1 || x[k] > low) {{ low = x[k]; j = k; }} {KEEP}",
+    f"{LOW} {EACH} if (w[k] > 9 && (j == -1 || x[k] > low)) {{ low = x[k]; j = k; }} {KEEP}",
     f"int low = 99, j = -1; {EACH} if (x[k] / 3 < low) {{ low = x[k] / 3; j = k; }} {KEEP}",
     f"int f = 2; {EACH} if (x[k] > 9) f = 3 - f * f; *at = f;",
 ]

@@ -15,6 +15,7 @@ COMPENSATED = [
     f"{EACH} {KAHAN} y[0] = s;",
     f"{TILES} {KAHAN} y[0] = s - c;",
     f"{EACH} {{ c += x[k]; T t = s + c; c += s - t; s = t; }} y[0] = s;",
+    f"{EACH} {{ T v = fma(x[k], T(i >= 0), -c), t = s + v; c = (t - s) - v; s = t; }} y[0] = s;",
     f"{EACH} {NEUMAIER} y[0] = s + c;",
     f"{TILES} {NEUMAIER} y[0] = s + c;",
     f"{EACH} {{ T t = s + x[k], b = t - s; c += (s - (t - b)) + (x[k] - b); s = t; }} y[0] = s + c;",

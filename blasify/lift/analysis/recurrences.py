@@ -118,6 +118,7 @@ class Recurrences(Loop):
         """Puts the loop's writes back in the log, as they stand once it has ended."""
         k, sums = self.counter, {}
         self.runs = next((x.runs for x in self.cells.values()), indices.at_least(self.last, of(k)))
+        peeling.replace_sentinels(self)
         triangular.solve(self)
         self.ends |= {x.end: cell for cell, x in self.cells.items() if mentions(x.end, cell)}
         self.writes = list(map(self._with_own_cell, self.writes))

@@ -173,7 +173,7 @@ class Expansion:
             case "multiply":
                 return self(args[0]) * self(args[1])
             case "fma":
-                return self(args[0]) * self(args[1]) + self(args[2])
+                return self(values.apply("multiply", term.dtype, *args[:2])) + self(args[2])
             case "divide" | "reciprocal":
                 inverse = self(args[-1]).inverse()
                 return inverse * self(args[0]) if inverse and op == "divide" else inverse
