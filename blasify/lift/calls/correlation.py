@@ -214,8 +214,9 @@ def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
     found, builder = read(total), schedule.builder
     assert found is not None
     outputs, counters = [x.output for x in found.axes], [x.tap for x in found.axes]
-    for size in (x for axis in found.axes for x in (axis.tap.high, axis.stop - axis.start - 1)):
-        assumptions.assume(size)
+    for output, tap, start, stop in found.axes:  # none of them is empty
+        for size in (output.high, tap.high, stop - start - 1):
+            assumptions.assume(size)
     samples = [variable("sample", x.stop - x.start, terms.place_of(x.output)) for x in found.axes]
     shifts = {
         x.output: indices.plus(of(s), x.start) for x, s in zip(found.axes, samples, strict=True)
