@@ -441,7 +441,7 @@ for name, operations, loop, formula in (
     ("maximum", "fused", "float s = -1e30f; for (int t = 0; t < n; t++) q[t] = s = fmaxf(s, p[t]);", lambda x: np.maximum.accumulate(x, 1)),
     ("anew", "fused", "for (int t = 0; t < n; t++) { float s = 0; for (int k = t; k < n; k++) s += p[k]; q[t] = s; }", lambda x: x[:, ::-1].cumsum(1)[:, ::-1]),
     ("ahead", "einsum fused", "for (int t = 0; t < n; t++) { float s = 0; for (int k = 0; k < n; k++) if (k <= t + 5) s += p[k]; q[t] = s; }", lambda x: x.cumsum(1)[:, np.minimum(np.arange(100) + 5, 99)]),
-    ("window", "fused fused einsum elementwise", "float s = 0; for (int t = 0; t < n; t++) { s += p[t]; if (t >= 7) s -= p[t - 7]; q[t] = s; }", lambda x: lags(x, np.ones(7), -6)),
+    ("window", "fused", "float s = 0; for (int t = 0; t < n; t++) { s += p[t]; if (t >= 7) s -= p[t - 7]; q[t] = s; }", lambda x: lags(x, np.ones(7), -6)),
 ):
     add(operations, f"running_{name}", f"(const float *x, float *y, int rows, int n) {{\n    {ROW}\n    {loop}\n}}",
         1, 8, [real(5, 100), real(5, 100), 5, 100], lambda x, *_, formula=formula: {1: formula(x)})

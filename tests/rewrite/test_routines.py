@@ -21,7 +21,6 @@ from tests.support import emulator
 ONE_SIZE = (
     "box_of_a_volume",
     "layer_1_1",
-    "layer_input_gradient",
     "volume_magnitude",
     "first_13_bins",
 )

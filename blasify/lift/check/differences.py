@@ -98,7 +98,8 @@ def _compare(
     assignment: Assignment,
     select: Callable[[Copies], Any],
 ) -> float:
-    xp, allowed = got.xp, tolerance(got.rewrite, assignment)
+    source = _source_of_noise(got.rewrite, assignment)
+    xp, allowed = got.xp, tolerance(got.rewrite, source)
     a, b = select(got), select(wanted)
     differs = (a != b) & ((a == a) | (b == b))
     if not bool(differs.any()):
@@ -106,7 +107,8 @@ def _compare(
     is_float = values.is_float(a.dtype)
     a, b = a.astype(np.float64), b.astype(np.float64)
     gap = xp.where(differs, abs(a - b), 0)
-    scale = _scale(got, b, differs) if is_float else 1.0
+    around = b if source is assignment else wanted.box(source)
+    scale = _scale(got, around, b, differs) if is_float else 1.0
     is_near = gap <= allowed * scale
     wrong = differs & ~is_near if allowed else differs
     if allowed and is_float:
@@ -129,10 +131,18 @@ def _compare(
     return float(xp.where(is_near, gap / scale, 0).max()) if is_float else 0.0
 
 
-def _scale(got: Copies, wanted: Any, differs: Any) -> Any:
+def _source_of_noise(rewrite: Rewrite, assignment: Assignment) -> Assignment:
+    """A filter's lags that meet no sample are a box of zeros, which an FFT makes with the rest."""
+    if not rewrite.calls.has_fft or not isinstance(assignment.value, Constant):
+        return assignment
+    alike = (x for x in rewrite.effect.assignments if x.memory is assignment.memory)
+    return next((x for x in alike if terms.find([x.value], Reduce)), assignment)
+
+
+def _scale(got: Copies, around: Any, wanted: Any, differs: Any) -> Any:
     """What each error is measured against: its own size, and that of the results that cancel as it
     may have."""
-    return _sizes(got.xp, wanted) + typical(got.rewrite, got.xp, wanted, differs)
+    return _sizes(got.xp, wanted) + typical(got.rewrite, got.xp, around, differs)
 
 
 def _sizes(xp: Any, results: Any) -> Any:
