@@ -458,4 +458,13 @@ add("fused fused", "summed_areas", f"""(const unsigned char *x, int *y, int n) {
     for (int a = 0; a <= i; a++) for (int b = 0; b <= j; b++) s += x[a * n + b];
     y[i * n + j] = s;
 }}""", (2, 2), (16, 16), [u8(30, 30), ints(30, 30), 30], lambda x, *_: {1: x.cumsum(0).cumsum(1)})
+
+add("einsum", "tree_of_bytes", """(const unsigned char *x, int *y, int n) {
+    __shared__ unsigned char s[128];
+    int t = threadIdx.x;
+    s[t] = x[blockIdx.x * n + t];
+    __syncthreads();
+    for (int gap = 64; gap; gap /= 2) { if (t < gap) s[t] += s[t + gap]; __syncthreads(); }
+    if (t == 0) y[blockIdx.x] = s[0];
+}""", 3, 128, [u8(3, 130), ints(3), 130], lambda x, *_: {1: x[:, :128].sum(1) % 256})
 # fmt: on

@@ -66,3 +66,13 @@ def test_a_long_filter_before_a_threshold_is_summed_directly_on_a_gpu(monkeypatc
 
     smooth, sharp = steps("s"), steps("s > 0")
     assert "cuFFT" in smooth and "cuFFT" not in sharp and "Stencil" in sharp
+
+
+def test_the_search_for_routines_among_many_sums_counts_towards_the_limit():
+    sums = "".join(f"y[0] *= total(x + {3 * n * n}, {70 + n});" for n in range(140))
+    source = f"""__device__ float total(const float *x, int n) {{
+        float s = 0; for (int k = 0; k < n; k++) s += x[k]; return s;
+    }}
+    __global__ void f(const float *x, float *y) {{ {sums} }}"""
+    with pytest.raises(blasify.CannotRewrite, match="more steps"):
+        blasify.rewrite(source)(1, 1, (np.zeros(60_000, np.float32), np.zeros(1, np.float32)))

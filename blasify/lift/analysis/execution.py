@@ -238,6 +238,8 @@ class Execution:
                     tree = self.trees.combine(operator, args[0], args[1], given)
                     if tree is not None:
                         return tree
+                if operator == "cast" and (tree := self.trees.narrowed(args[0], dtype, given)):
+                    return tree
                 arithmetic = Arithmetic(given, self.stored_to is None, self.line)
                 return arithmetic.apply(operator, dtype, arguments[0].dtype, args)
             case ir.Load(pointer, dtype, line, alignment):

@@ -15,6 +15,7 @@ from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.assumptions import proves
 from blasify.lift.symbolic.indices import TRUE, at_least, below, both, known, minus, plus
 from blasify.lift.symbolic.terms import Term, Unknown, extent, variable
+from blasify.problems.dtypes import DType
 
 ABSENT_LANE = "it uses a shuffle from a lane that is not there"
 
@@ -76,6 +77,14 @@ class Trees:
             if first is not None and (distance := known(minus(reading.position, first))):
                 return self.reduce(operator, Step(own, other, reading, first, distance))
         return None
+
+    def narrowed(self, wide: Term, dtype: DType, given: Term) -> Term | None:
+        """As `combine`, for bytes or shorts, which C adds as ints before it narrows the sum."""
+        if wide.op != "add" or dtype.kind not in "iu" or wide.dtype.kind not in "iu":
+            return None
+        parts = [x.args[0] for x in wide.args if x.op == "cast" and x.args[0].dtype == dtype]
+        is_widened = len(parts) == 2 and dtype.itemsize < wide.dtype.itemsize
+        return self.combine("add", parts[0], parts[1], given) if is_widened else None
 
     def step(self, other: Term) -> Step | None:
         """Gives the step from the thread's own value to a reading."""

@@ -53,7 +53,7 @@ GROUPING_NOTE = (
     "the sum is no matrix product as its factors are grouped, and to regroup them could overflow; "
     "for cuBLAS, write (s * a) * b, or scale after the loop"
 )
-_MOST_STEPS = 30_000
+_MOST_STEPS, _STEPS_PER_SUM = 30_000, 4
 _MOST_WASTE, _NEGLIGIBLE_WORK = 4, 1 << 26
 
 
@@ -224,6 +224,7 @@ class Schedule:
                 self._computed[solutions[-1]] = substitution.stored(self, solutions[-1])
                 continue
             sums = sums_in(roots)
+            terms.spend(_STEPS_PER_SUM * len(sums))  # each round looks at them all again
             if any(map(self._simplify, sums)):
                 continue
             if held := [x for x in sums if self._shared and _form(x) in self._shared]:
@@ -270,6 +271,7 @@ def _as_factor(total: Reduce, heavy: Sequence[Reduce], roots: Sequence[Term]) ->
     return total
 
 
+@terms.memoised
 def _form(value: Term) -> Term:
     """Two loops over one array have counters of their own, and may share a temporary."""
     axes = enumerate(in_order(value.free))
