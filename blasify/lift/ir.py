@@ -289,3 +289,8 @@ def nodes(node: Any) -> Iterator[Any]:
     while pending:
         yield (found := pending.pop())
         pending += parts(found)
+
+
+def every_node(body: Body) -> Iterator[Any]:
+    """Every statement, and every expression inside each."""
+    return (node for statement in walk(body) for node in nodes(statement))

@@ -52,7 +52,7 @@ def _steps(one: Pass, phase: int, count: int) -> Sequence[int]:
 
 def _launches(kernel: ir.Kernel, launch: Launch) -> Callable[[int], Launch]:
     """Gives a pass's launch at any step. An integer that it does not name is no part of that."""
-    nodes = (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
+    nodes = ir.every_node(kernel.body)
     named = {node for node in nodes if isinstance(node, ir.Variable)}
 
     def at(step: int) -> Launch:

@@ -28,6 +28,7 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     Unknown,
+    data_in,
     find,
     spend,
     subterms,
@@ -318,7 +319,7 @@ def is_drifting(term: Term) -> bool:
 
 
 def _has_product(term: Term) -> bool:
-    products = (x for x in subterms([term], lambda x: not x.is_index) if x.op == "multiply")
+    products = (x for x in data_in(term) if x.op == "multiply")
     return any(x.args[0].free and x.args[1].free for x in products)
 
 

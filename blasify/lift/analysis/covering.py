@@ -26,12 +26,10 @@ _MOST_THREADS_ALONG = 1 << 30  # so that no index overflows
 UNKNOWN_BYTES = 1 << 60  # stands for the length of a buffer that was not given
 
 
-def _nodes(kernel: ir.Kernel) -> Iterator[object]:
-    return (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
-
-
 def _uses(kernel: ir.Kernel, name: str) -> list[int]:
-    return sorted({x.axis for x in _nodes(kernel) if isinstance(x, ir.Builtin) and x.name == name})
+    return sorted(
+        {x.axis for x in ir.every_node(kernel.body) if isinstance(x, ir.Builtin) and x.name == name}
+    )
 
 
 def _thread_axes(kernel: ir.Kernel) -> dict[int, int]:
@@ -39,11 +37,13 @@ def _thread_axes(kernel: ir.Kernel) -> dict[int, int]:
     flattening = {ir.Builtin("threadIdx", 2), ir.Builtin("blockDim", 1)}  # as in a thread's rank
     if any(
         isinstance(x, ir.Apply) and all(y in x.arguments for y in flattening)
-        for x in _nodes(kernel)
+        for x in ir.every_node(kernel.body)
     ):
         return {0: _USUAL_BLOCKS[1][0]}
     axes = _uses(kernel, "threadIdx")
-    has_warps = len(axes) == 2 and any(isinstance(x, ir.Shuffle) for x in _nodes(kernel))
+    has_warps = len(axes) == 2 and any(
+        isinstance(x, ir.Shuffle) for x in ir.every_node(kernel.body)
+    )
     usual = (ir.WARP, 8) if has_warps else _USUAL_BLOCKS.get(len(axes), ())
     return dict(zip(axes, usual, strict=True))
 

@@ -14,7 +14,6 @@ from blasify.errors import CannotRewrite
 from blasify.lift.analysis.dataflow import Write
 from blasify.lift.analysis.idioms import softmax
 from blasify.lift.analysis.idioms.algebra import Expansion, TooLarge, linear_part, symbol
-from blasify.lift.analysis.idioms.loop import data_in
 from blasify.lift.analysis.idioms.ordering import Order, deciding
 from blasify.lift.analysis.idioms.reduction import NAN_NOTE, extremum
 from blasify.lift.analysis.shuffles import ABSENT_LANE, Step
@@ -28,6 +27,7 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     Unknown,
+    data_in,
     variable,
 )
 from blasify.problems.dtypes import BOOL, INT64, SUPPORTED

@@ -177,7 +177,7 @@ class Races:
         """The remedy, if the two threads must differ along an axis that the kernel ignores."""
         name, part = ("threadIdx", "block") if is_in_block else ("blockIdx", "grid")
         axes = self._threads.within if is_in_block else self._threads.blocks
-        nodes = (node for statement in ir.walk(self._kernel.body) for node in ir.nodes(statement))
+        nodes = ir.every_node(self._kernel.body)
         used = {x.axis for x in nodes if isinstance(x, ir.Builtin) and x.name == name}
         idle = [n for n, v in enumerate(axes) if n not in used and example(v.high)]
         alike = (indices.same(of(axes[n]), twin(of(axes[n]))) for n in idle)

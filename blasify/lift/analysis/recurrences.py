@@ -22,13 +22,13 @@ from blasify.lift.analysis.idioms import (
 from blasify.lift.analysis.idioms import extremum as extrema
 from blasify.lift.analysis.idioms.loop import MOST_UNROLLED as MOST_UNROLLED
 from blasify.lift.analysis.idioms.loop import Cell as Cell
-from blasify.lift.analysis.idioms.loop import Idiom, Loop, Span, data_in, mentions
+from blasify.lift.analysis.idioms.loop import Idiom, Loop, Span, mentions
 from blasify.lift.analysis.idioms.reduction import NAN_NOTE as NAN_NOTE
 from blasify.lift.analysis.idioms.reduction import PRODUCT_NOTE as PRODUCT_NOTE
 from blasify.lift.analysis.idioms.reduction import extremum as extremum
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import TRUE, both, conjuncts, copies, number, of
-from blasify.lift.symbolic.terms import Term, Unknown
+from blasify.lift.symbolic.terms import Term, Unknown, data_in
 
 # With any of these, NaNs and infinities may give other results than in the loop.
 SPECIAL_VALUE_NOTES = frozenset(

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from blasify.lift.analysis.dataflow import Location, Recurrent, Write
 from blasify.lift.analysis.idioms.algebra import constant_part, linear_part
-from blasify.lift.analysis.idioms.loop import data_in
 from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import TRUE, below, both, conjuncts, number, of
@@ -24,6 +23,7 @@ from blasify.lift.symbolic.terms import (
     System,
     Term,
     Unknown,
+    data_in,
     extent,
     variable,
 )

@@ -32,7 +32,7 @@ from blasify.lift.effects.assignments import may_meet
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import assumptions, indices, sizes, values
 from blasify.lift.symbolic.assumptions import example, proves, quotient
-from blasify.lift.symbolic.indices import coefficients, of, offset, ranked
+from blasify.lift.symbolic.indices import coefficients, has_only_variables, of, offset, ranked
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     TRUE,
@@ -78,16 +78,12 @@ class Destination(NamedTuple):
 
     def given(self, value: Term) -> "Destination":
         """The same, where the total is `value`, a function of `result_of` some type."""
-        root = replaced(self.root, self.total, value)
+        root = values.replace(self.root, {self.total: value})
         return Destination(self.target, root, next(x for x in find([value], Stored) if x.array < 0))
 
     def flipped(self, axes: Iterable[Term]) -> "Destination":
         flip = flipping(axes)
         return Destination(flip(self.target), flip(self.root), self.total)
-
-
-def replaced(root: Term, old: Term, new: Term) -> Term:
-    return values.rewriting({old: new}.get)(root)
 
 
 def result_of(dtype: DType) -> Term:
@@ -143,7 +139,7 @@ class Builder:
 
     def finish(self) -> Calls:
         parameters: list[Array | Value] = []
-        nodes = (node for statement in ir.walk(self.kernel.body) for node in ir.nodes(statement))
+        nodes = ir.every_node(self.kernel.body)
         tests = any(
             isinstance(x, ir.Apply) and x.arguments[0].dtype == ir.POINTER != x.dtype for x in nodes
         )
@@ -225,7 +221,7 @@ class Builder:
         if isinstance(leaf, Stored):
             array = self._temporaries[leaf.array - len(self.kernel.parameters)]
             element = leaf.element
-            if not all(isinstance(atom, Variable) for atom in element.args):
+            if not has_only_variables(element):
                 whole = Window(leaf.dtype, leaf.array, (sizes.product(array.shape),), (1,))
                 return self.window(self._gather(whole, element), axes, is_full=is_full)
             margins = element.low, sizes.product(array.shape) - 1 - element.high
@@ -237,7 +233,7 @@ class Builder:
         buffer = self.launch.buffers[number]
         source = self._snapshots.get(number, number) if isinstance(leaf, Load) else number
         place = indices.floor(indices.minus(leaf.address, buffer.start), size)
-        if not all(isinstance(atom, Variable) for atom in place.args):
+        if not has_only_variables(place):
             whole = Window(leaf.dtype, source, (quotient(self.launch.nbytes(number), size),), (1,))
             smaller, meanings = sliding.compact(place)
             gathered = values.substitute(self._gather(whole, smaller), meanings)

@@ -28,8 +28,9 @@ from blasify.lift.symbolic import indices, rerolling, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example, is_worthwhile
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.terms import Apply, Current, Load, Reduce, Select, Term
+from blasify.operations.frame import precision
 from blasify.problems import dtypes
-from blasify.problems.dtypes import FLOAT32, FLOAT64, DType
+from blasify.problems.dtypes import FLOAT32, FLOAT64
 
 NOTE = "a complex sum that meets an infinity may give NaN where the original gives an infinity"
 
@@ -46,10 +47,6 @@ class _Product(NamedTuple):
     is_conjugated: bool
     part: str
     sign: int
-
-
-def _complex_type(dtype: DType) -> DType:
-    return dtypes.promote([dtype, dtypes.COMPLEX64])
 
 
 def _core(term: Term) -> Term:
@@ -149,7 +146,7 @@ class ComplexSums:
 
     def _number(self, real: Term, imag: Term) -> Term:
         whole = self.pair(real, imag, False)
-        return whole or Apply(_complex_type(real.dtype), "complex", (real, imag))
+        return whole or Apply(precision(real.dtype), "complex", (real, imag))
 
     def parts(self, sums: Sequence[Reduce]) -> dict[Term, Term]:
         """Gives, for those of `sums` that are best taken so, the parts of complex sums."""
@@ -227,7 +224,7 @@ class ComplexSums:
         starts = (x.start for x in self._launch.buffers.values() if x.group == real.memory.group)
         steps = *indices.coefficients(address).values(), indices.offset(address), *starts
         is_aligned = sizes.content(*steps) % (2 * size) == 0
-        return type(real)(_complex_type(real.dtype), real.memory, address) if is_aligned else None
+        return type(real)(precision(real.dtype), real.memory, address) if is_aligned else None
 
     def pair(self, real: Term, imag: Term, may_scale: bool) -> Term | None:
         """Gives real + i * imag with no step that joins them, since a formula has none.
@@ -237,7 +234,7 @@ class ComplexSums:
         terms.spend(1)
         if real.dtype not in (FLOAT32, FLOAT64) or real.dtype != imag.dtype:
             return None
-        dtype, op = _complex_type(real.dtype), real.op
+        dtype, op = precision(real.dtype), real.op
         if found := self._adjacent(real, imag):
             return found
         if real is imag:

@@ -34,6 +34,7 @@ from blasify.lift.symbolic.terms import (
     variable,
     volume,
 )
+from blasify.operations.frame import precision
 from blasify.problems import dtypes
 
 if TYPE_CHECKING:
@@ -233,7 +234,7 @@ def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
     into, batch = into.flipped(found.backwards), in_order(total.free - set(outputs))
     axes = [*batch, *outputs]
     if is_filter and is_real:
-        spectral = result_of(dtypes.promote([total.dtype, dtypes.COMPLEX64]))
+        spectral = result_of(precision(total.dtype))
         into = into.given(Apply(total.dtype, "real", (spectral,)))
     fields = (
         builder.window(signal, [*batch, *samples], [into.target]),

@@ -4,8 +4,8 @@ sum(1 for k < 5 if 0 <= i + k - 2 < n)    ->    max(min(4, n + 1 - i) - max(0, 2
 """
 
 from blasify.lift.symbolic import assumptions, indices, values
-from blasify.lift.symbolic.indices import coefficients, conjuncts, number
-from blasify.lift.symbolic.terms import Nonneg, Reduce, Term, Variable, volume
+from blasify.lift.symbolic.indices import coefficients, conjuncts, has_only_variables, number
+from blasify.lift.symbolic.terms import Nonneg, Reduce, Term, volume
 from blasify.problems.dtypes import HALVES, INT32
 
 _MOST_TERMS = 1 << 24  # past this a float that counts stands still
@@ -20,7 +20,7 @@ def closed_form(total: Reduce) -> Term | None:
         if len(own) != 1 or not isinstance(test, Nonneg):
             return None
         (v,), weights = own, coefficients(test.gap)
-        if weights.get(v) not in (1, -1) or not all(isinstance(x, Variable) for x in weights):
+        if weights.get(v) not in (1, -1) or not has_only_variables(test.gap):
             return None
         rest, (low, high) = indices.plus(test.gap, v, -weights[v]), ranges[v]
         if weights[v] == 1:

@@ -75,7 +75,7 @@ def _value(source: Source, launch: Launch) -> int:
 def _assumptions(kernel: ir.Kernel, launch: Launch) -> Assumptions:
     """A negative integer, a bool, and an axis of the grid that the kernel ignores stay numbers."""
     found = Assumptions()
-    nodes = (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
+    nodes = ir.every_node(kernel.body)
     axes = {
         x.axis for x in nodes if isinstance(x, ir.Builtin) and x.name in ("blockIdx", "gridDim")
     }

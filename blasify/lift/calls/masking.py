@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 from blasify.lift.calls.products import has_reuse, split
 from blasify.lift.symbolic import assumptions, indices, values
-from blasify.lift.symbolic.indices import both, coefficients, conjuncts
+from blasify.lift.symbolic.indices import both, coefficients, conjuncts, has_only_variables
 from blasify.lift.symbolic.parametric import largest
-from blasify.lift.symbolic.terms import TRUE, Nonneg, Reduce, Term, Variable
+from blasify.lift.symbolic.terms import TRUE, Nonneg, Reduce, Term
 
 if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
@@ -55,7 +55,7 @@ def _projected(test: Term, kept: frozenset[Term]) -> Term:
     """Gives a condition on `kept` alone, which holds wherever `test` can."""
     if test.free <= kept:
         return test
-    if not isinstance(test, Nonneg) or not all(isinstance(x, Variable) for x in test.gap.args):
+    if not isinstance(test, Nonneg) or not has_only_variables(test.gap):
         return TRUE
     weights = coefficients(test.gap)
     slack = sum(largest(a, 0, v.high) for v, a in weights.items() if v not in kept)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from enum import IntEnum
 
 from blasify.lift.symbolic import values
-from blasify.lift.symbolic.terms import Reduce, Select, Term, subterms
+from blasify.lift.symbolic.terms import Reduce, Select, Term, data_in
 
 # A small change in an argument makes a small change in the result, at 0 as elsewhere.
 _SMOOTH_OPERATORS = """add subtract multiply negative fma fabs fmax fmin hypot exp exp2 expm1 sin
@@ -26,7 +26,7 @@ def sensitivity(roots: Iterable[Term]) -> Sensitivity:
     """Of `roots`, to noise in their floating sums."""
     noisy, powers, magnitudes = set[Term](), set[Term](), set[Term]()
     worst = Sensitivity.SMOOTH
-    for term in subterms(roots, lambda term: not term.is_index):
+    for term in data_in(*roots):
         op, inputs = term.op, [argument for argument in term.args if argument in noisy]
         is_float, is_total = values.is_float(term.dtype), isinstance(term, Reduce)
         if inputs or (values.is_reduction(term, "add") and is_float):

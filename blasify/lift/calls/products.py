@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from blasify.lift.symbolic import assumptions, indices, values
 from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import has_only_variables
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     TRUE,
@@ -13,8 +14,7 @@ from blasify.lift.symbolic.terms import (
     Reduce,
     Stored,
     Term,
-    Variable,
-    subterms,
+    data_in,
     volume,
 )
 from blasify.problems import dtypes
@@ -58,7 +58,7 @@ def _is_small_product(term: Term) -> bool:
 def is_view(term: Term) -> bool:
     term = unconjugated(term)
     if isinstance(term, Load | Current):
-        return all(isinstance(atom, Variable) for atom in term.address.args)
+        return has_only_variables(term.address)
     return isinstance(term, Stored)
 
 
@@ -136,4 +136,4 @@ def needs_regrouping(total: Reduce) -> bool:
 
 def sums_in(roots: Sequence[Term]) -> list[Reduce]:
     """The reductions in `roots`, inner ones first."""
-    return [x for x in subterms(roots, lambda term: not term.is_index) if isinstance(x, Reduce)]
+    return [x for x in data_in(*roots) if isinstance(x, Reduce)]

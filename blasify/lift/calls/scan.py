@@ -5,7 +5,7 @@ y[i, t] = sum(x[i, k] for k <= t) / (t + 1)    ->    fused(lambda x, t: x.cumsum
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from blasify.lift.calls.builder import Destination, flipping, replaced
+from blasify.lift.calls.builder import Destination, flipping
 from blasify.lift.calls.formulas import Scan
 from blasify.lift.symbolic import assumptions, indices, terms, values
 from blasify.lift.symbolic.indices import both, coefficients, conjuncts, of
@@ -73,5 +73,5 @@ def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
         early = variable("sum", assumptions.least(lead, extent(k)), terms.place_of(k))
         head = values.reduce(operator, [early], TRUE, values.substitute(step, {k: of(early)}))
         result = values.combine(operator, (schedule.in_memory(head), result), dtype)
-    root = replaced(into.root, into.total, result)
+    root = values.replace(into.root, {into.total: result})
     schedule.builder.compute([(into.target, root)], [*in_order(total.free - {t}), t])

@@ -21,7 +21,7 @@ from blasify.lift.calls import (
     sliding,
     substitution,
 )
-from blasify.lift.calls.builder import Builder, Destination, NoRoom, replaced, result_of, stored
+from blasify.lift.calls.builder import Builder, Destination, NoRoom, result_of, stored
 from blasify.lift.calls.formulas import leaves_of
 from blasify.lift.calls.model import Calls
 from blasify.lift.calls.products import factors_of, sums_in
@@ -234,7 +234,7 @@ class Schedule:
             for routine in (*routines.ROUTINES, contraction) if is_single else ():
                 if routine.match(self, total := sums[0]):
                     value = result_of(total.dtype)
-                    root = replaced(roots[0], total, value)
+                    root = values.replace(roots[0], {total: value})
                     routine.store(self, total, Destination(targets[0], root, value))
                     return None
             heavy = [total for total in sums if routines.is_heavy(self, total)]
@@ -265,7 +265,7 @@ def _as_factor(total: Reduce, heavy: Sequence[Reduce], roots: Sequence[Term]) ->
     factor has to be stored anyway, and can be made by the epilogue."""
     for factor in (x for outer in heavy for x in factors_of(outer)):
         if factor.free == total.free and sums_in([factor]) == [total]:
-            rest = [replaced(root, factor, result_of(factor.dtype)) for root in roots]
+            rest = [values.replace(root, {factor: result_of(factor.dtype)}) for root in roots]
             if total not in sums_in(rest):
                 return factor
     return total

@@ -9,8 +9,8 @@ from blasify.errors import CannotRewrite
 from blasify.lift.calls.model import Solve
 from blasify.lift.calls.products import is_view
 from blasify.lift.symbolic import indices, values
-from blasify.lift.symbolic.indices import of
-from blasify.lift.symbolic.terms import Place, Solved, Term, Variable, extent, in_order, variable
+from blasify.lift.symbolic.indices import has_only_variables, of
+from blasify.lift.symbolic.terms import Place, Solved, Term, extent, in_order, variable
 
 if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
@@ -28,7 +28,7 @@ def is_whole(solved: Solved, target: Term) -> bool:
 
 def stored(schedule: "Schedule", solved: Solved) -> Term:
     """Gives the element, of a temporary that holds the whole solution."""
-    if not all(isinstance(atom, Variable) for atom in solved.position.args):
+    if not has_only_variables(solved.position):
         raise CannotRewrite("it reads a solution at places that no strided view describes")
     row = variable("row", extent(solved.system.variables[0]), Place(-1))
     whole = schedule.in_memory(Solved(solved.dtype, solved.system, of(row)))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from blasify.lift.calls.angles import Monomial, monomials
-from blasify.lift.calls.builder import Destination, replaced
+from blasify.lift.calls.builder import Destination
 from blasify.lift.calls.model import Fft
 from blasify.lift.calls.noise import Sensitivity
 from blasify.lift.calls.products import factors_of, is_view, signed, unconjugated, with_sign
@@ -19,7 +19,7 @@ from blasify.lift.symbolic.assumptions import example, quotient
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import TRUE, Apply, Reduce, Term, extent, extents, in_order
-from blasify.problems import dtypes
+from blasify.operations.frame import precision
 from blasify.problems.dtypes import DType
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def read(total: Reduce) -> Transform | None:
                 sign, turn = -sign * turn if part == "imag" else sign, -1
             else:
                 sign, turn = 1, sign * turn
-            dtype = dtypes.promote([total.dtype, dtypes.COMPLEX64])
+            dtype = precision(total.dtype)
             frequencies, times, lengths, _ = zip(*axes, strict=True)
             twiddle = Twiddle(dtype, turn, frequencies, times, lengths)
             return Transform(signal, twiddle, part, sign)
@@ -180,8 +180,8 @@ def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
         and all(map(is_equal, extents(times), lengths))
     ):
         name, counts = "rfft", (*lengths[:-1], half)
-    if signal.op == "cast" and is_view(inner := signal.args[0]):
-        signal = inner if _precision(inner) == total.dtype else signal  # converted as it is loaded
+    if signal.op == "cast" and is_view(inner := signal.args[0]):  # it is converted as it is loaded
+        signal = inner if precision(inner.dtype) == total.dtype else signal
     window = builder.window(schedule.in_memory(signal), [*batch, *times], [into.target])
     schedule.note(NOTE)
     axes, middles = [*batch, *frequencies], (-quotient(length, 2) for length in lengths)
@@ -199,7 +199,7 @@ def store(schedule: "Schedule", total: Reduce, into: Destination) -> None:
             values.substitute(spectrum, {v: indices.plus(wanted, x)}) for x in (0, extent(v))
         )
         spectrum = values.select(indices.nonneg(wanted), above, below)
-    builder.compute([(into.target, replaced(into.root, into.total, spectrum))], axes)
+    builder.compute([(into.target, values.replace(into.root, {into.total: spectrum}))], axes)
 
 
 def _from_zero(signal: Term, time: Term, new: Term) -> Term:
@@ -212,7 +212,3 @@ def _from_zero(signal: Term, time: Term, new: Term) -> Term:
         exists = indices.both(indices.nonneg(place), indices.below(place, extent(old)))
         result = values.select(exists, values.substitute(signal, {old: place}), result)
     return result
-
-
-def _precision(samples: Term) -> DType:
-    return dtypes.promote([samples.dtype, dtypes.COMPLEX64])

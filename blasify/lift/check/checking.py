@@ -99,7 +99,7 @@ def suits_gpu(rewrite: Rewrite, original: Original, device: int) -> bool:
 
 def _overflows_a_stack(kernel: ir.Kernel) -> bool:
     """A plain function's local arrays may be larger than a GPU allows a thread."""
-    nodes = (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
+    nodes = ir.every_node(kernel.body)
     arrays = {x for x in nodes if isinstance(x, ir.Array) and x.space == "local"}
     return sum(x.nbytes or 0 for x in arrays) > _MOST_LOCAL_BYTES
 

@@ -21,6 +21,7 @@ from blasify.lift.symbolic.terms import (
     Scalar,
     Select,
     Term,
+    data_in,
     subterms,
 )
 from blasify.problems import dtypes
@@ -47,7 +48,7 @@ def _input(term: Term) -> object:
 def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
     """The exponent of each input: for the largest part of a product, for the smallest, and for the
     furthest that a term of a sum goes without its constant factors."""
-    parts = [x for x in subterms(roots, lambda x: not x.is_index) if values.is_float(x.dtype)]
+    parts = [x for x in data_in(*roots) if values.is_float(x.dtype)]
     if not any(part.op in ("multiply", "divide", "fma") for part in parts):
         return []
     rng, scales = np.random.default_rng(0), dict[object, Any]()

@@ -139,7 +139,7 @@ def _shrink(launch: Launch) -> Launch:
 
 def _second_rewrite(rewrite: Rewrite, launch: Launch, sizes: str) -> Part:
     kernel, blocks = rewrite.kernel, math.prod(launch.grid)
-    nodes = (node for statement in ir.walk(kernel.body) for node in ir.nodes(statement))
+    nodes = ir.every_node(kernel.body)
     if launch.arguments != rewrite.launch.arguments or any(
         isinstance(x, ir.Builtin) and x.name == "gridDim" for x in nodes
     ):  # its loops have other lengths, and a grid-stride loop is longer

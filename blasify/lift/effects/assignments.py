@@ -34,6 +34,7 @@ from blasify.lift.symbolic.indices import (
     TRUE,
     both,
     coefficients,
+    has_only_variables,
     number,
 )
 from blasify.lift.symbolic.regions import Region, is_one_to_one
@@ -47,7 +48,6 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     Unknown,
-    Variable,
     extent,
     variable,
     volume,
@@ -139,7 +139,7 @@ def _boxes(
     is_sum = operator is None and values.is_reduction(region.terms[1], "add")
     for piece in map(packing.flatten, Boxes(is_whole).of_store(region)):
         address, value = piece.terms
-        if any(not isinstance(atom, Variable) for atom in address.args):
+        if not has_only_variables(address):
             raise CannotRewrite("it stores in a pattern that no few strided views describe", line)
         idle = [v for v in piece.variables if v not in address.free]
         axes = [v for v in piece.variables if v in address.free]

@@ -6,9 +6,17 @@ for r < n, c <= r: y[T(r) + c] = f(r, c)    ->    for p < T(n): y[p] = f(row(p),
 import itertools
 
 from blasify.lift.symbolic import facts, indices, triangular
-from blasify.lift.symbolic.indices import both, coefficients, conjuncts, linear, number, of
+from blasify.lift.symbolic.indices import (
+    both,
+    coefficients,
+    conjuncts,
+    has_only_variables,
+    linear,
+    number,
+    of,
+)
 from blasify.lift.symbolic.regions import Region, normalise
-from blasify.lift.symbolic.terms import Nonneg, Term, Variable, extent, find, variable
+from blasify.lift.symbolic.terms import Nonneg, Term, extent, find, variable
 
 
 def unflatten(region: Region) -> Region:
@@ -42,7 +50,7 @@ def flatten(region: Region) -> Region:
             rest = both(*(x for x in conjuncts(region.guard) if x is not test))
             for rows, is_reversed in itertools.product(atom.free & test.free, (False, True)):
                 found = _along_rows(region._replace(guard=rest), test.gap, rows, is_reversed)
-                if found and all(isinstance(x, Variable) for x in found.terms[0].args):
+                if found and has_only_variables(found.terms[0]):
                     return found
     return region
 

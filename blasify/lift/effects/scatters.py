@@ -9,9 +9,9 @@ from collections.abc import Iterator
 from blasify.lift.symbolic import assumptions, indices, sizes, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.boxes import Boxes
-from blasify.lift.symbolic.indices import both, coefficients, conjuncts, linear
+from blasify.lift.symbolic.indices import both, coefficients, conjuncts, has_only_variables, linear
 from blasify.lift.symbolic.regions import Region, normalise, tighten
-from blasify.lift.symbolic.terms import Nonneg, Term, Variable, extent, variable
+from blasify.lift.symbolic.terms import Nonneg, Term, extent, variable
 
 
 def gathered(region: Region, operator: str) -> Iterator[Region]:
@@ -19,7 +19,7 @@ def gathered(region: Region, operator: str) -> Iterator[Region]:
     found = normalise(region)
     if found is None:
         return
-    is_plain = all(isinstance(atom, Variable) for atom in found.terms[0].args)
+    is_plain = has_only_variables(found.terms[0])
     for piece in [found] if is_plain else Boxes().of_store(found):
         while (merged := _merge_overlap(piece)) is not None:
             piece = merged
@@ -34,7 +34,7 @@ def gathered(region: Region, operator: str) -> Iterator[Region]:
 def _merge_overlap(region: Region) -> Region | None:
     """Two indices that reach the same elements become the element, and the shorter of the two."""
     weights = coefficients(region.terms[0])
-    if not all(isinstance(atom, Variable) for atom in weights):
+    if not has_only_variables(region.terms[0]):
         return None
     steps = {v: a if example(a) > 0 else -a for v, a in weights.items()}
     for low, high in itertools.pairwise(sorted(steps, key=lambda v: example(steps[v]))):

@@ -113,7 +113,7 @@ class _Splitter:
 
     def split(self) -> TimeLoop:
         loop = self._loop
-        nodes = [node for x in ir.walk(loop.body) for node in ir.nodes(x)]
+        nodes = list(ir.every_node(loop.body))
         inner = [x for x in nodes if isinstance(x, ir.While)]
         indices = {x.variable for each in inner for x in each.body if isinstance(x, ir.Assign)}
         trace = self._flow.tracer(
@@ -149,7 +149,7 @@ class _Splitter:
         trace = self._flow.tracer(
             lambda x: [x] if isinstance(x, ir.Variable) and x in self._counters else ()
         )
-        for node in (node for x in ir.walk(self._loop.body) for node in ir.nodes(x)):
+        for node in ir.every_node(self._loop.body):
             match node:
                 case ir.Apply("fmod", _, (x, ir.Constant(2 | 3 | 4 as count))) if trace(x):
                     yield int(count)

@@ -306,9 +306,8 @@ class Function:
                 if call.operation != "rfft" and lengths != call.signal.shape[-call.rank :]:
                     yield self.size.shape(lengths) if call.rank > 1 else self.size(lengths[0])
                 yield from [f"axis={tuple(range(-call.rank, 0))}"] * (call.rank > 1)
-                yield from ['norm="forward"'] * (call.operation == "ifft") + [
-                    "shift=True"
-                ] * call.shift
+                yield from ['norm="forward"'] * (call.operation == "ifft")
+                yield from ["shift=True"] * call.shift
             case Solve():
                 yield from map(self._array, (call.matrix, call.right))
                 yield from ["lower=True"] * call.lower + ["unit_diagonal=True"] * call.unit_diagonal

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from blasify.lift.symbolic import assumptions, facts, indices, skews, values
 from blasify.lift.symbolic.assumptions import example, proves
 from blasify.lift.symbolic.frames import frame, is_strided, without_gathers
-from blasify.lift.symbolic.indices import coefficients, conjuncts, count_of
+from blasify.lift.symbolic.indices import coefficients, conjuncts, count_of, has_only_variables
 from blasify.lift.symbolic.regions import MOST_PHASES, Region, normalise
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
@@ -22,7 +22,6 @@ from blasify.lift.symbolic.terms import (
     Nonneg,
     Reduce,
     Term,
-    Variable,
     extent,
     find,
     subterms,
@@ -146,7 +145,7 @@ def _framed(
     is_many = max(counts) > _MOST_ALONG or math.prod(counts) > _MOST_ALONG**2
     if first.is_guard or not (has_frame or is_open or is_many):
         return None
-    is_plain = all(isinstance(atom, Variable) for atom in region.terms[0].args)
+    is_plain = has_only_variables(region.terms[0])
     return frame(region, region.variables[first.position], own) if is_plain else None
 
 

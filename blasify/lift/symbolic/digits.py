@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 from blasify.lift.symbolic import indices, sizes, values
 from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import has_only_variables
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     Floor,
     Term,
-    Variable,
     extent,
     find,
     memoised,
@@ -69,7 +69,7 @@ def _as_quotient(atom: Floor, whole: Term) -> tuple[Size, Term] | None:
 def decode(condition: Term) -> Term:
     """Gives a condition that can hold just if this one can, in the digits of its flat indices."""
     for _ in range(_MOST_CHANGES):
-        floors = [x for x in find([condition], Floor) if _has_only_variables(x.numerator)]
+        floors = [x for x in find([condition], Floor) if has_only_variables(x.numerator)]
         if digits := max(map(_radix, floors), key=len, default=None):
             whole = indices.of(variable("whole", volume(digits)))
             changes = {
@@ -87,10 +87,6 @@ def decode(condition: Term) -> Term:
         else:
             break
     return condition
-
-
-def _has_only_variables(term: Term) -> bool:
-    return all(isinstance(x, Variable) for x in term.args)
 
 
 def _is_split_by(atom: Floor) -> bool:

@@ -11,6 +11,7 @@ from functools import reduce
 
 from blasify.lift.symbolic import assumptions, indices, values
 from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import has_only_variables
 from blasify.lift.symbolic.regions import Region
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
@@ -91,5 +92,4 @@ def _cases(atom: Term) -> list[tuple[Term, Term]]:
 
 @memoised
 def is_strided(term: Term) -> bool:
-    atoms = (atom for load in find([term], Load) for atom in load.address.args)
-    return all(isinstance(atom, Variable) for atom in atoms)
+    return all(has_only_variables(load.address) for load in find([term], Load))

@@ -17,6 +17,7 @@ from blasify.lift.symbolic.terms import (
     Or,
     Select,
     Term,
+    Variable,
     extent,
     memoised,
     spend,
@@ -59,6 +60,11 @@ def of(atom: Term) -> Term:
 def coefficients(term: Term) -> dict[Term, Size]:
     assert isinstance(term, Affine)
     return dict(zip(term.atoms, term.factors, strict=True))
+
+
+def has_only_variables(term: Term) -> bool:
+    """Whether an affine has no quotient or choice, so that as an address it is a strided view."""
+    return all(isinstance(atom, Variable) for atom in term.args)
 
 
 def weights_of(term: Term) -> dict[Term, int]:

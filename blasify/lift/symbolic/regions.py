@@ -13,7 +13,16 @@ from typing import NamedTuple
 
 from blasify.lift.symbolic import assumptions, facts, indices, sizes, values
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
-from blasify.lift.symbolic.indices import FALSE, TRUE, both, coefficients, conjuncts, linear, of
+from blasify.lift.symbolic.indices import (
+    FALSE,
+    TRUE,
+    both,
+    coefficients,
+    conjuncts,
+    has_only_variables,
+    linear,
+    of,
+)
 from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     INDEX,
@@ -22,7 +31,6 @@ from blasify.lift.symbolic.terms import (
     Nonneg,
     Select,
     Term,
-    Variable,
     extent,
     find,
     memoised,
@@ -222,9 +230,7 @@ def _solve(region: Region) -> Region | None:
     """An equality in the guard gives one variable in terms of the others."""
     sides = [part.gap for part in conjuncts(region.guard) if isinstance(part, Nonneg)]
     for side in sides:
-        if indices.scaled(side, -1) not in sides or any(
-            not isinstance(x, Variable) for x in side.args
-        ):
+        if indices.scaled(side, -1) not in sides or not has_only_variables(side):
             continue
         for v, a in coefficients(side).items():
             if v in region.variables and a in (1, -1):

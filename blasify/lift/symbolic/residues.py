@@ -12,7 +12,7 @@ import numpy as np
 
 from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import Apply, Constant, Index, Term, spend, subterms
+from blasify.lift.symbolic.terms import Apply, Constant, Index, Term, data_in, spend
 
 
 class Residue(Term):
@@ -63,7 +63,7 @@ def restored(value: Term) -> Term:
 
 
 def _is_of_indices(term: Term) -> bool:
-    parts = subterms([term], lambda x: not x.is_index)
+    parts = data_in(term)
     return all(isinstance(x, Apply | Index | Constant) and x.dtype.kind in "iu" for x in parts)
 
 

@@ -377,6 +377,11 @@ def subterms(roots: Iterable[Term], enter: Callable[[Term], object] = bool) -> l
     return list(seen)
 
 
+def data_in(*roots: Term) -> list[Term]:
+    """Gives the parts that depend on data, arguments first."""
+    return subterms(roots, lambda part: not part.is_index)
+
+
 def find(roots: Iterable[Term], kind: type[Kind]) -> list[Kind]:
     return [term for term in subterms(roots) if isinstance(term, kind)]
 

@@ -11,9 +11,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from fractions import Fraction
 from typing import NamedTuple, TypeAlias
 
-from blasify.lift.analysis.idioms.loop import data_in
 from blasify.lift.symbolic import values
-from blasify.lift.symbolic.terms import Reduce, Select, Term, spend
+from blasify.lift.symbolic.terms import Reduce, Select, Term, data_in, spend
 from blasify.problems.dtypes import FLOAT32, FLOAT64
 
 _MOST_MONOMIALS = 64

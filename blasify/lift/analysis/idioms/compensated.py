@@ -11,9 +11,9 @@ from typing import NamedTuple
 from blasify.lift.analysis.dataflow import Carried
 from blasify.lift.analysis.idioms import algebra
 from blasify.lift.analysis.idioms.algebra import Expansion, TooLarge, number, symbol
-from blasify.lift.analysis.idioms.loop import Loop, Span, data_in
+from blasify.lift.analysis.idioms.loop import Loop, Span
 from blasify.lift.symbolic import values
-from blasify.lift.symbolic.terms import Term, memoised
+from blasify.lift.symbolic.terms import Term, data_in, memoised
 from blasify.problems.dtypes import FLOAT32, FLOAT64
 
 NOTE = (

@@ -5,10 +5,10 @@ for (i = 7; i > 0; i--) z[i] = z[i - 1];  z[0] = x[k];
 """
 
 from blasify.lift.analysis.dataflow import Carried, Recurrent
-from blasify.lift.analysis.idioms.loop import Loop, Span, data_in
+from blasify.lift.analysis.idioms.loop import Loop, Span
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, conjuncts, either, negation, of
-from blasify.lift.symbolic.terms import Nonneg, Select, Term, Unknown
+from blasify.lift.symbolic.terms import Nonneg, Select, Term, Unknown, data_in
 
 
 def closed_form(loop: Loop, carried: Carried, span: Span) -> Term | None:

@@ -11,12 +11,12 @@ from collections.abc import Callable
 
 from blasify.lift.analysis.dataflow import Carried
 from blasify.lift.analysis.idioms import ordering, positions
-from blasify.lift.analysis.idioms.loop import Loop, Span, data_in, index_part, mentions
+from blasify.lift.analysis.idioms.loop import Loop, Span, index_part, mentions
 from blasify.lift.analysis.idioms.ordering import Extremum, Order
 from blasify.lift.analysis.idioms.reduction import NAN_NOTE
 from blasify.lift.symbolic import indices, values
 from blasify.lift.symbolic.indices import FALSE, both, conjuncts, either, negation
-from blasify.lift.symbolic.terms import Reduce, Term
+from blasify.lift.symbolic.terms import Reduce, Term, data_in
 from blasify.problems.dtypes import BOOL
 
 _NANS = Order.NEW_NAN, Order.HELD_NAN, Order.BOTH_NAN

@@ -14,10 +14,10 @@ from blasify.lift.symbolic.terms import (
     Select,
     Term,
     Unknown,
+    data_in,
     extent,
     memoised,
     spend,
-    subterms,
 )
 from blasify.problems.dtypes import BOOL, INT64, SUPPORTED
 
@@ -165,11 +165,6 @@ def index_part(condition: Term) -> Term:
 
 def is_equivalent(a: Term, b: Term, given: Term) -> bool:
     return a is b or (facts.implies(both(given, a), b) and facts.implies(both(given, b), a))
-
-
-def data_in(*roots: Term) -> list[Term]:
-    """Gives the parts that depend on data, arguments first."""
-    return subterms(roots, lambda part: not part.is_index)
 
 
 def mentions(term: Term, *cells: Carried) -> bool:

@@ -12,10 +12,10 @@ from typing import NamedTuple
 import numpy as np
 
 from blasify.lift.analysis.dataflow import Carried
-from blasify.lift.analysis.idioms.loop import Loop, data_in, is_equivalent, mentions
+from blasify.lift.analysis.idioms.loop import Loop, is_equivalent, mentions
 from blasify.lift.symbolic import values
 from blasify.lift.symbolic.indices import FALSE
-from blasify.lift.symbolic.terms import Term, memoised
+from blasify.lift.symbolic.terms import Term, data_in, memoised
 from blasify.problems.dtypes import BOOL, DType
 
 _TESTS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "isnan"

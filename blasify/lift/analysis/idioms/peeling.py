@@ -7,10 +7,19 @@ if (at < 0 || x[k] < low) at = k;        ->    the same, since only the first pa
 import numpy as np
 
 from blasify.lift.analysis.dataflow import Carried, Recurrent
-from blasify.lift.analysis.idioms.loop import Loop, Span, data_in, update_in
+from blasify.lift.analysis.idioms.loop import Loop, Span, update_in
 from blasify.lift.symbolic import assumptions, facts, indices, values
 from blasify.lift.symbolic.indices import TRUE, both, number, of
-from blasify.lift.symbolic.terms import Constant, Index, Nonneg, Term, Unknown, memoised, subterms
+from blasify.lift.symbolic.terms import (
+    Constant,
+    Index,
+    Nonneg,
+    Term,
+    Unknown,
+    data_in,
+    memoised,
+    subterms,
+)
 from blasify.problems.dtypes import BOOL
 
 _TESTS = "less", "less_equal", "greater", "greater_equal", "equal", "not_equal"

@@ -7,11 +7,11 @@ A value that is not arithmetic on the counter takes one more reduction, which pi
 
 from collections.abc import Sequence
 
-from blasify.lift.analysis.idioms.loop import COUNT, data_in
+from blasify.lift.analysis.idioms.loop import COUNT
 from blasify.lift.symbolic import assumptions, indices, values
 from blasify.lift.symbolic.indices import both, coefficients, number, of
 from blasify.lift.symbolic.sizes import Size
-from blasify.lift.symbolic.terms import Index, Reduce, Select, Term, volume
+from blasify.lift.symbolic.terms import Index, Reduce, Select, Term, data_in, volume
 from blasify.problems.dtypes import BOOL, INT64, DType
 
 

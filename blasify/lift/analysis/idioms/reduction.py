@@ -7,7 +7,7 @@ from blasify.lift.analysis.dataflow import Carried
 from blasify.lift.analysis.idioms.loop import Loop, Span
 from blasify.lift.symbolic import assumptions, values
 from blasify.lift.symbolic.indices import both
-from blasify.lift.symbolic.terms import And, Select, Term, spend, subterms, volume
+from blasify.lift.symbolic.terms import And, Select, Term, data_in, spend, volume
 from blasify.problems.dtypes import BOOL, FLOAT64
 
 NAN_NOTE = (
@@ -38,7 +38,7 @@ class _Increment:
     def __init__(self, start: Term, end: Term, operator: str) -> None:
         self.start, self.operator = start, operator
         self.users: set[Term] = set()
-        for term in subterms([end], lambda term: not term.is_index):
+        for term in data_in(end):
             if term is start or self.users.intersection(term.args):
                 self.users.add(term)
         self.compares = self.keeps_nan = False

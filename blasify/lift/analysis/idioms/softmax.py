@@ -22,11 +22,11 @@ from blasify.lift.analysis.idioms.algebra import (
     number,
     symbol,
 )
-from blasify.lift.analysis.idioms.loop import Loop, Span, data_in, mentions
+from blasify.lift.analysis.idioms.loop import Loop, Span, mentions
 from blasify.lift.analysis.idioms.ordering import Extremum, Order
 from blasify.lift.symbolic import facts, values
 from blasify.lift.symbolic.indices import both
-from blasify.lift.symbolic.terms import Reduce, Term, Unknown, find, subterms
+from blasify.lift.symbolic.terms import Reduce, Term, Unknown, data_in, find, subterms
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64
 
 NOTE = (

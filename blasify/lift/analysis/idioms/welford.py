@@ -13,9 +13,9 @@ from typing import NamedTuple
 from blasify.lift.analysis.dataflow import Carried
 from blasify.lift.analysis.idioms import algebra
 from blasify.lift.analysis.idioms.algebra import Expansion, Polynomial, TooLarge, number, symbol
-from blasify.lift.analysis.idioms.loop import Loop, Span, data_in, mentions
+from blasify.lift.analysis.idioms.loop import Loop, Span, mentions
 from blasify.lift.symbolic import indices, values
-from blasify.lift.symbolic.terms import Index, Term, memoised
+from blasify.lift.symbolic.terms import Index, Term, data_in, memoised
 from blasify.problems.dtypes import FLOAT32, FLOAT64
 
 NOTE = (

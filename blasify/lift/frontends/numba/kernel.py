@@ -85,7 +85,7 @@ def lower(dispatcher: Any, declared: Declared) -> ir.Kernel:
 
 def _fill_tables(builder: Builder) -> ir.Body:
     statements = tuple(builder.statements)
-    used = {x for one in ir.walk(statements) for x in ir.nodes(one) if isinstance(x, ir.Array)}
+    used = {x for x in ir.every_node(statements) if isinstance(x, ir.Array)}
     stores = []
     for memory, table in builder.tables.items():
         part = part_of(table.dtype)
@@ -98,7 +98,7 @@ def _fill_tables(builder: Builder) -> ir.Body:
 def digest(kernel: ir.Kernel) -> str:
     """Stands for all that it does, and so for every constant that it took from a global."""
     serials: dict[object, int] = {}
-    nodes = [node for statement in ir.walk(kernel.body) for node in ir.nodes(statement)]
+    nodes = list(ir.every_node(kernel.body))
     named = (node for node in nodes if isinstance(node, ir.Variable | ir.Array))
     fields = (field.variable for parameter in kernel.parameters for field in parameter.fields)
     order = [serials.setdefault(node, len(serials)) for node in (*fields, *named)]
