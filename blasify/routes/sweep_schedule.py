@@ -28,6 +28,8 @@ REDUCING_BYTES = 64
 RESIDENT_BYTES = 128
 # The totals that a thread keeps where its rows share their inputs.
 TILE_TOTALS = 32
+# A last kept axis of up to this many rows is too short for a warp's lanes.
+MOST_PHASES = 8
 # A window of up to this many terms is unrolled whole, which leaves no index to decode.
 WINDOW_TERMS = 32
 # Each number of loads up to this has its own kernel, and larger ones share by powers of two.
@@ -266,6 +268,10 @@ def _narrow(step: Sweep) -> Sweep:
 
 def _tiled(work: Fusion, wanted: int) -> Sweep:
     """A thread takes several rows, and loads once what they have in common."""
+    last = work.kept[-1]
+    has_phases = last > 0 and work.shape[last] <= MOST_PHASES and work.shape[last - 1] >= THREADS
+    if has_phases := has_phases and not guide_of(work).strides[last]:
+        work = _with_row_axis(work, last)  # a thread takes them all, as in a polyphase filter
     long = [view for view in work.inputs if work.is_long(view) and view.load_bytes]
     lanes, room = work.kept[-1], max(TILE_TOTALS // _total_words(work), 1)
     moving = [view for view in long if view.strides[lanes]]
@@ -282,7 +288,7 @@ def _tiled(work: Fusion, wanted: int) -> Sweep:
         return sum(1 + 3 * (view in moving) for view in long if not view.strides[axis])
 
     axes = [axis for axis in work.kept[:-1] if work.shape[axis] >= 4 and saving(axis)]
-    axis = max(reversed(axes), key=saving, default=None)
+    axis = 0 if has_phases else max(reversed(axes), key=saving, default=None)
     if axis is None or not moving or any(view.strides[axis] for view in moving):
         rows = min(rows, 4)  # each further row costs loads of its own
     step = Sweep(work, False, along_terms, vector, rows=rows)

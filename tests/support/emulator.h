@@ -36,6 +36,7 @@ ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh
 TWO(fmax) TWO(fmin) TWO(fmod) TWO(pow) TWO(atan2) TWO(hypot) TWO(copysign)
 float frexpf(float, int*), ldexpf(float, int);
 double frexp(double, int*), ldexp(double, int);
+void sincosf(float, float*, float*), sincos(double, double*, double*);
 float fmaf(float, float, float);
 double fma(double, double, double);
 }

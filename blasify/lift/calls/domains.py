@@ -5,6 +5,7 @@ a symbol becomes the number that it is in this launch, and it runs again.
 """
 
 import dataclasses
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar
@@ -14,7 +15,21 @@ import numpy as np
 from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.analysis.arithmetic import Nonlinear
-from blasify.lift.calls.model import Calls, Correlate, Domain, Einsum, Fft, Filter, Take, outs_of
+from blasify.lift.calls.model import (
+    Call,
+    Calls,
+    Correlate,
+    Domain,
+    Einsum,
+    Fft,
+    Filter,
+    Iota,
+    Operation,
+    Pass,
+    Take,
+    Window,
+    outs_of,
+)
 from blasify.lift.calls.scheduling import Rewrite, rewrite_for
 from blasify.lift.launch.arguments import MOST_GRID
 from blasify.lift.launch.shape import Buffer, Launch
@@ -37,6 +52,7 @@ from blasify.lift.symbolic.sizes import Polynomial, Size
 _MOST_RESTARTS, _MOST_FAILURES, _MOST_STEPS = 12, 3, 40_000
 _MOST_BYTES = 1 << 56
 _MOST_EXTRA, _LITTLE_WORK = 2, 1 << 16  # calls, and elements
+_LITTLE_ARITHMETIC = 1 << 29  # about 20 us
 
 Values = TypeVar("Values", dict[int, int], list[int])  # by the symbols' numbers
 
@@ -162,7 +178,21 @@ def _is_as_good(general: Rewrite, concrete: Rewrite) -> bool:
     if concrete.work < _LITTLE_WORK and not concrete.calls.has(Einsum):
         return keeps_routines and new.total() <= old.total() + _MOST_EXTRA
     is_as_short = new.total() <= old.total() + _MOST_EXTRA and new[Take] <= old[Take]
-    return keeps_routines and is_as_short and general.work <= 1.03 * concrete.work + _LITTLE_WORK
+    is_as_lean = _arithmetic(live) <= 1.25 * _arithmetic(concrete.calls.calls) + _LITTLE_ARITHMETIC
+    is_as_quick = is_as_lean and general.work <= 1.03 * concrete.work + _LITTLE_WORK
+    return keeps_routines and is_as_short and is_as_quick
+
+
+def _arithmetic(calls: Sequence[Call]) -> int:
+    """Counts the operations of the passes that reduce, where tests of indices take time."""
+    total = 0
+    for call in calls:
+        if isinstance(call, Pass) and call.reduced:
+            nodes = call.formula.nodes
+            shapes = (map(example, x.shape) for x in nodes if isinstance(x, Window | Iota))
+            count = math.prod(map(max, zip(*shapes, strict=True)))
+            total += count * sum(isinstance(x, Operation) for x in nodes)
+    return total
 
 
 def sizes_in(part: object) -> Iterator[Polynomial]:

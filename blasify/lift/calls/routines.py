@@ -18,17 +18,20 @@ from blasify.lift.calls import (
     transform,
 )
 from blasify.lift.calls.complex_sums import ComplexSums, has_routine
-from blasify.lift.calls.products import factors_of, has_reuse, sums_in
+from blasify.lift.calls.products import by_stride, factors_of, has_reuse, sums_in
 from blasify.lift.effects.assignments import Assignment
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import terms, values, zeros
-from blasify.lift.symbolic.terms import TRUE, Reduce, Select, Term
+from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.indices import number
+from blasify.lift.symbolic.terms import TRUE, Load, Reduce, Select, Term
 
 if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
 
 # Each has `match(schedule, total)`, and `store(schedule, total, into)`, which adds its calls.
 ROUTINES = transform, correlation, scan
+_MOST_FIELDS = 4
 
 
 def is_whole(launch: Launch, total: Reduce) -> bool:
@@ -48,7 +51,7 @@ def is_heavy(schedule: "Schedule", total: Reduce) -> bool:
 
 def simplified(schedule: "Schedule", total: Reduce) -> Term | None:
     """Gives `total` a step nearer to a routine that computes it, if there is one."""
-    found = packed.gathered(schedule, total) or _separate(total)
+    found = packed.gathered(schedule, total) or _separate(total) or _unrolled(total)
     found = found or transform.with_twiddle(schedule, total) or counting.closed_form(total)
     if not found and not correlation.match(schedule, total) and not scan.match(schedule, total):
         found = masking.unguarded(schedule, total) or correlation.padded(schedule, total)
@@ -78,6 +81,25 @@ def as_complex(schedule: "Schedule", assignments: Sequence[Assignment]) -> list[
         if changes.keys() & {*sums_in([assignment.value])}:
             schedule.note(complex_sums.NOTE)
     return finder.joined(changed, is_noisy)
+
+
+def _unrolled(total: Reduce) -> Term | None:
+    """Writes out a sum's few fields, such as the parts of a complex number, where they lie across
+    its results, or where each is then a routine's."""
+    guard, body, *variables = total.args
+    short = [v for v in variables if isinstance(v.high, int) and v.high < _MOST_FIELDS]
+    if total.operator != "add" or len(short) != 1 or has_routine(total):
+        return None
+    (field,), rest = short, [v for v in variables if v not in short]
+    if not rest or field in guard.free or not (loads := terms.find([body], Load)):
+        return None
+    copies = (values.substitute(body, {field: number(n)}) for n in range(example(field.high) + 1))
+    found = values.reduce("add", rest, guard, values.combine("add", copies, total.dtype))
+    if not isinstance(found, Reduce):
+        return None
+    order = by_stride(max(loads, key=products.footprint))
+    is_across = len(order) > 2 and order[-1] is field and order[-2] in total.free
+    return _separate(found) or (found if is_across and not total.guard.free else None)
 
 
 def _separate(total: Reduce) -> Term | None:

@@ -20,15 +20,17 @@ from blasify.lift.calls import (
     routines,
     sliding,
     substitution,
+    swapping,
 )
 from blasify.lift.calls.builder import Builder, Destination, NoRoom, result_of, stored
+from blasify.lift.calls.complex_sums import has_routine
 from blasify.lift.calls.formulas import leaves_of
 from blasify.lift.calls.model import Calls
 from blasify.lift.calls.products import factors_of, sums_in
 from blasify.lift.calls.recall import Results
 from blasify.lift.effects.assignments import Assignment, Effect, collide, effect_of, may_meet
 from blasify.lift.launch.shape import Launch
-from blasify.lift.symbolic import assumptions, sizes, terms, values
+from blasify.lift.symbolic import assumptions, indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import GridAxis, example, size_for
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.terms import (
@@ -202,13 +204,15 @@ class Schedule:
         """Gives a temporary that holds `value`."""
         now = self.known(value)
         if not isinstance(now, Stored | Current) and now not in self._computed:
-            axes = in_order(now.free)
+            flat, meanings = _flattened(now)
+            axes = _layout(flat)
             if (form := _form(now)) not in self._shared:
                 name = {Reduce: "sums", Solved: "solution"}.get(type(now), "factor")
                 target = self.builder.temporary(name, now.dtype, axes)
-                self._store([(target, now)], axes)
+                self._store([(target, flat)], in_order(axes))
                 self._shared[form] = target.array
-            self._computed[now] = stored(self._shared[form], now.dtype, axes)
+            held = stored(self._shared[form], now.dtype, axes)
+            self._computed[now] = values.substitute(held, meanings)
         self._computed[value] = self.known(now)
         return self._computed[value]
 
@@ -252,6 +256,8 @@ class Schedule:
                 return None
             else:
                 results = list(zip(targets, map(grouping.along(summed), roots), strict=True))
+                if not sums:
+                    return self.builder.compute(*swapping.in_pairs(results, order))
                 return self.builder.compute(results, order, summed)
 
     def _simplify(self, total: Reduce) -> bool:
@@ -272,8 +278,26 @@ def _as_factor(total: Reduce, heavy: Sequence[Reduce], roots: Sequence[Term]) ->
 
 
 @terms.memoised
+def _flattened(value: Term) -> tuple[Term, dict[Term, Term]]:
+    """A sum that is used by block and by thread is the same as one that has their flat index."""
+    return sliding.compact(value, 1) if isinstance(value, Reduce) else (value, {})
+
+
+def _layout(value: Term) -> list[Term]:
+    """Gives a temporary's axes, slowest first. Those of a sum that is no routine's lie as the
+    largest input's do, so that a thread can load vectors of it."""
+    axes, loads = in_order(value.free), terms.find([value], Load)
+    if not (loads and isinstance(value, Reduce)) or has_routine(value):
+        return axes
+    largest = max(loads, key=products.footprint)
+    steps = indices.coefficients(largest.address)
+    return sorted(axes, key=lambda v: steps.get(v) == largest.dtype.itemsize)
+
+
+@terms.memoised
 def _form(value: Term) -> Term:
     """Two loops over one array have counters of their own, and may share a temporary."""
+    value = _flattened(value)[0]
     axes = enumerate(in_order(value.free))
     return values.substitute(
         value, {v: of(variable("place", extent(v), Place(n))) for n, v in axes}

@@ -16,20 +16,21 @@ from blasify.lift.symbolic.terms import Affine, Term, in_order, place_of, variab
 _LEAST_SAVING = 1.25
 
 
-def compact(value: Term) -> tuple[Term, dict[Term, Term]]:
-    """Gives `value` in fewer variables if it can, and what each new variable stands for."""
+def compact(value: Term, saving: float = _LEAST_SAVING) -> tuple[Term, dict[Term, Term]]:
+    """Gives `value` in fewer variables if that divides its elements by `saving`, and what each new
+    variable stands for."""
     for pair in itertools.combinations(in_order(value.free), 2):
         if (steps := steps_of(value, *pair)) is None:
             continue
         strides = [x if example(x) > 0 else -x for x in steps]
         count = 1 + sum(x * v.high for x, v in zip(strides, pair, strict=True))
-        if _LEAST_SAVING * example(count) <= example(terms.volume(pair)):
+        if saving * example(count) <= example(terms.volume(pair)):
             for size in (*(v.high for v in pair), *(x - 1 for x in strides)):
                 assumptions.assume(size)
             position = linear(zip(steps, pair, strict=True))
             position = indices.minus(position, position.low)
             new = variable("sample", position.high + 1, place_of(pair[0]))
-            smaller, meanings = compact(along(value, position, new))
+            smaller, meanings = compact(along(value, position, new), saving)
             return smaller, {new: position} | {
                 v: values.substitute(x, {new: position}) for v, x in meanings.items()
             }

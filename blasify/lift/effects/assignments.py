@@ -56,6 +56,7 @@ from blasify.problems.layout import VECTOR_BYTES
 
 _MOST_ROUNDS = 4
 _MOST_FIELDS = 4
+_LEAST_MIDDLE = 1 << 16  # elements that are worth a call of their own
 
 IsWhole = Callable[[Reduce], bool]
 
@@ -126,7 +127,8 @@ def _effect(kernel: ir.Kernel, is_whole: IsWhole, execution: Execution) -> Effec
 def _boxes_of(write: Write, threads: Sequence[Term], is_whole: IsWhole) -> Iterator[Assignment]:
     if isinstance(write.value, Unknown):
         raise write.value.error
-    region = Region((*threads, *write.counters), write.guard, (write.address, write.value))
+    value = mirrors.join_loads(write.value)
+    region = Region((*threads, *write.counters), write.guard, (write.address, value))
     region = packing.unflatten(region)
     for part in [region] if write.operator is None else scatters.gathered(region, write.operator):
         part = part._replace(terms=(part.terms[0], rerolling.reroll_reductions(part.terms[1])))
@@ -315,8 +317,8 @@ def _reroll(assignments: list[Assignment], is_whole: IsWhole) -> Iterator[Assign
 
 def _abut(assignments: list[Assignment]) -> list[Assignment]:
     for a, b in itertools.permutations(assignments, 2):
-        if _reads(a) > _reads(b):
-            continue  # a clamped edge's formula holds for the middle too, but is far slower
+        if _reads(a) > _reads(b) or _would_mask(a, b):
+            continue  # an edge's formula holds for the middle too, but is far slower
         for axis, weight in coefficients(a.address).items() if a.memory is b.memory else ():
             more, left = sizes.divide(volume(b.axes) * extent(axis), volume(a.axes))
             gap = indices.offset(b.address) - indices.offset(a.address)
@@ -327,6 +329,13 @@ def _abut(assignments: list[Assignment]) -> list[Assignment]:
                 whole = _stretch(a, axis, start, extent(axis) + more)
                 return _abut([whole if s is a else s for s in assignments if s is not b])
     return assignments
+
+
+def _would_mask(edge: Assignment, middle: Assignment) -> bool:
+    """Whether the sums of a large box would gain a test for each term."""
+    masks = [any(x.guard.free for x in terms.find([s.value], Reduce)) for s in (edge, middle)]
+    least = max(example(volume(edge.axes)) * 8, _LEAST_MIDDLE)
+    return masks == [True, False] and example(volume(middle.axes)) >= least
 
 
 @terms.memoised

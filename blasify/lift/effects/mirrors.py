@@ -3,10 +3,10 @@
 select(i >= j, sum(x[j, k] * x[i, k]), sum(x[i, k] * x[j, k]))    ->    sum(x[j, k] * x[i, k])
 """
 
-from blasify.lift.symbolic import facts, values
+from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.equality import equal_where
 from blasify.lift.symbolic.indices import TRUE, both, either, negation
-from blasify.lift.symbolic.terms import Reduce, Select, Term, find, spend
+from blasify.lift.symbolic.terms import Load, Reduce, Select, Term, find, spend
 
 
 def join_branches(value: Term) -> Term:
@@ -25,6 +25,25 @@ def join_branches(value: Term) -> Term:
         condition = facts.decide(either(*ways[leaf]), TRUE)
         joined = values.select(facts.as_conjunction(condition, TRUE) or condition, leaf, joined)
     return joined
+
+
+def join_loads(value: Term) -> Term:
+    """Drops each choice between two loads where one of them is right on both sides of the test, as
+    when the first passes of a loop use registers that were filled before it."""
+
+    def rule(term: Term) -> Term | None:
+        if not _is_branch(term):
+            return None
+        test, a, b = map(change, term.args)
+        if isinstance(a, Load) and isinstance(b, Load) and a.memory is b.memory:
+            same = indices.same(a.address, b.address)
+            for case, other in ((test, b), (negation(test), a)):
+                if facts.implies(case, same):
+                    return other
+        return values.select(test, a, b)
+
+    change = values.rewriting(rule)
+    return change(value) if find([value], Reduce) else value
 
 
 def _is_branch(value: Term) -> bool:

@@ -80,6 +80,8 @@ UNARY(ceil, ceil) UNARY(floor, floor) UNARY(trunc, trunc) UNARY(rint, rint)
 UNARY(exp, exp) UNARY(exp2, exp2) UNARY(expm1, expm1) UNARY(erf, erf) UNARY(erfc, erfc)
 UNARY(log, log) UNARY(log2, log2) UNARY(log10, log10) UNARY(log1p, log1p)
 UNARY(sin, sin) UNARY(cos, cos) UNARY(tan, tan)
+FUNCTION complex64 cis(float a) { complex64 z; ::sincosf(a, &z.imag, &z.real); return z; }
+FUNCTION complex128 cis(double a) { complex128 z; ::sincos(a, &z.imag, &z.real); return z; }
 UNARY(arcsin, asin) UNARY(arccos, acos) UNARY(arctan, atan)
 UNARY(sinh, sinh) UNARY(cosh, cosh) UNARY(tanh, tanh)
 UNARY(arcsinh, asinh) UNARY(arccosh, acosh) UNARY(arctanh, atanh)

@@ -80,7 +80,7 @@ class Passes:
 
     def _computed(self, roots: Sequence[int]) -> list[str]:
         terms = self.work.terms(roots, self.work.scans)
-        return [f"const {self._type(p)} v{p} = {self._value(p)};" for p in terms]
+        return self.source.statements({p: self._value(p) for p in terms}, self._name)
 
     def _scan(self, scan: int) -> list[str]:
         (term,) = self.nodes[scan].arguments

@@ -6,7 +6,7 @@ small integers.
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from importlib.resources import files
@@ -21,6 +21,7 @@ from blasify.problems.layout import IotaView, PaddedView, Scalar, View, reach
 _NARROW_LIMIT = 1 << 30
 # A source with this line is compiled with -ftz=true.
 FTZ = "// Subnormal floats are flushed to zero."
+_PARTS = {"cos": "real", "sin": "imag"}
 # Operators whose result needs no rounding to be a half type again.
 _EXACT = frozenset(
     (
@@ -254,6 +255,22 @@ class Source:
                 return arguments
         return f"held(convert<{c_type(node.dtype)}>({arguments}))"
 
+    def statements(self, values: Mapping[int, str], name: Callable[[int], str]) -> list[str]:
+        """Declares each node with its text. A sine and a cosine of one angle are made together."""
+        nodes, lines, turned = self.expression.nodes, [], set[int]()
+        waves = [nodes[p].arguments for p in values if nodes[p].operator in _PARTS]
+        for position, value in values.items():
+            node = nodes[position]
+            is_twin = node.operator in _PARTS and waves.count(node.arguments) > 1
+            if is_twin and node.dtype in (dtypes.FLOAT32, dtypes.FLOAT64):
+                (angle,) = node.arguments
+                if angle not in turned:
+                    lines.append(f"const auto cis{angle} = op::cis({name(angle)});")
+                turned.add(angle)
+                value = f"cis{angle}.{_PARTS[node.operator]}"
+            lines.append(f"const {c_type(dtypes.widened(node.dtype))} v{position} = {value};")
+        return lines
+
     def _function(self) -> str:
         views = self.expression.views
 
@@ -264,10 +281,8 @@ class Source:
 
         nodes = self.expression.nodes
         parameters = "".join(f", {c_type(v.dtype)} x{i}" for i, v in enumerate(views, 1))
-        body = [
-            f"  const {c_type(dtypes.widened(node.dtype))} v{position} = {text(node)};"
-            for position, node in enumerate(nodes)
-        ]
+        values = dict(enumerate(map(text, nodes)))
+        body = [f"  {line}" for line in self.statements(values, "v{}".format)]
         source = nodes[-1].source
         if isinstance(source, View) and source.dtype == self.arrays[0].dtype:
             body = ["  return x1;"]  # a copy keeps the bits
