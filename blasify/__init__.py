@@ -15,7 +15,7 @@ from blasify.operations.contraction import einsum, leaky_contract, tensordot, tr
 from blasify.operations.correlation import correlate
 from blasify.operations.elementwise import abs, add, ceil, elementwise, fma, ftz, multiply
 from blasify.operations.filtering import fft_filter, lags, pulse_compress
-from blasify.operations.fused import fused
+from blasify.operations.fused import fused, recurrence
 from blasify.operations.planned import clear_caches, plan
 from blasify.operations.transforms import fft, ifft, irfft, rfft
 from blasify.operations.triangular import solve_triangular
@@ -54,6 +54,7 @@ __all__ = [
     "multiply",
     "plan",
     "pulse_compress",
+    "recurrence",
     "reference",
     "rewrite",
     "rfft",

@@ -15,7 +15,7 @@ from .dropin import (
     unpack_pulse_compress_transpose,
 )
 from .filtering import fft_filter, iq, lags, pulse_compress
-from .fusion import fused
+from .fusion import fused, recurrence
 from .pointwise import abs, add, ceil, elementwise, fma, multiply
 from .transforms import fft, ifft, irfft, rfft
 from .triangular import solve_triangular
@@ -44,6 +44,7 @@ __all__ = [
     "leaky_triple_loop",
     "multiply",
     "pulse_compress",
+    "recurrence",
     "rfft",
     "solve_triangular",
     "tensordot",

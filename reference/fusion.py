@@ -57,3 +57,18 @@ def fused(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     results = [np.array(result) for result in returned]
     outs = [None] * len(results) if out is None else out
     return tuple(deliver(result, each) for result, each in zip(results, outs, strict=True))
+
+
+def recurrence(a: Any, b: Any, initial: Any = 0, axis: int = -1, *, out: Any = None) -> Any:
+    """One step after another, in double precision."""
+    given = [x if type(x) in (bool, int, float) else np.asarray(x) for x in (a, b, initial)]
+    every, own = np.result_type(*given), np.result_type(*given[1:])
+    is_typed = any(isinstance(x, np.ndarray) for x in given[1:]) and is_inexact(own)
+    held = np.result_type(every, np.float32)
+    wide = np.broadcast_arrays(*(np.asarray(x).astype(held).astype(np.float64) for x in given))
+    gains, terms, starts = (np.moveaxis(x, axis, 0) for x in wide)
+    states = np.empty_like(terms)
+    with np.errstate(all="ignore"):
+        for t in range(len(terms)):
+            states[t] = gains[t] * (states[t - 1] if t else starts[0]) + terms[t]
+        return deliver(np.moveaxis(states, 0, axis).astype(own if is_typed else every, "C"), out)

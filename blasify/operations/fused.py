@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from blasify.errors import ArgumentError, ArgumentTypeError
@@ -36,6 +36,20 @@ def fused(function: Callable[..., Any], *operands: Any, out: Any = None) -> Any:
     over the same axes.
     """
     return adapters.outside_graph(_fused, function, operands, out)
+
+
+def recurrence(a: Any, b: Any, initial: Any = 0, axis: int = -1, *, out: Any = None) -> Any:
+    """`y[t] = a[t] * y[t - 1] + b[t]` along `axis`, where `initial` comes before `y[0]`.
+
+    The three broadcast together, and `initial` has size 1 along `axis`. A function that is given to
+    `fused` may call it too.
+    """
+    if not isinstance(whole := shapes.checked_axis(axis), int):
+        raise ArgumentTypeError(f"recurrence takes one axis, not axis={axis}; pass an integer")
+    function = partial(tracing.recurrence, axis=whole)
+    if out is None and any(type(x) is tracing.Traced for x in (a, b, initial)):
+        return function(a, b, initial)
+    return fused(function, a, b, initial, out=out)
 
 
 def _fused(function: Callable[..., Any], operands: tuple[Any, ...], out: Any) -> Any:

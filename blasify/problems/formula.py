@@ -13,8 +13,8 @@ from blasify.problems.layout import Scalar, View
 
 # Instructions in order, the last being the result: ("operand", number), ("value",),
 # ("astype", position, dtype), ("reduce", position, name, axis, keepdims, dtype's name) with ddof
-# after it for var and std, ("scan", position, name, axis, dtype's name), or an operator's name and
-# the positions of its arguments.
+# after it for var and std, ("scan", position, name, axis, dtype's name), ("recurrence", three
+# positions, axis), or an operator's name and the positions of its arguments.
 Formula: TypeAlias = tuple[tuple[Any, ...], ...]
 
 

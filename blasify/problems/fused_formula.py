@@ -35,6 +35,9 @@ def type_results(
         elif instruction[0] == "scan":
             _, position, name, _, named = instruction
             typer.terms.append(typer.scan(name, typer.terms[position], named, counts[number]))
+        elif instruction[0] == operators.RECURRENCE:
+            gain, term, initial = (typer.terms[position] for position in instruction[1:4])
+            typer.terms.append(typer.recurrence(gain, term, initial, counts[number]))
         elif instruction[0] == "imag":
             typer.terms.append(typer.shaped_imag(typer.terms[instruction[1]]))
         else:
@@ -78,6 +81,25 @@ class _FusedTyper(Typer):
             if named not in (None, dtype.name):
                 raise ArgumentTypeError(f"{name} is not supported in {named}; leave dtype out")
         return Term(self.builder.cast(self.total(operator, term, dtype, count), dtype), dtype)
+
+    def recurrence(self, gain: Term, term: Term, initial: Term, count: int) -> Term:
+        """The terms set the results' type. A wider gain keeps its own, and the states have that."""
+        every = dtypes.promote([gain.type, term.type, initial.type])
+        own = dtypes.promote([term.type, initial.type])
+        if dtypes.kind(every) != "f":
+            raise ArgumentTypeError(
+                f"recurrence is not supported on {every}; convert b to real floats with .astype()"
+            )
+        is_weak = isinstance(term.type, type) and isinstance(initial.type, type)
+        dtype = every if is_weak or dtypes.kind(own) != "f" else own
+        wide, state, cast = dtypes.widened(dtype), dtypes.widened(every), self.builder.cast
+        a = cast(gain.position, state)
+        b, first = (cast(x.position, wide) for x in (term, initial))
+        if count == 1:
+            states = self.builder.apply("fma", state, a, first, b)
+        else:
+            states = self.builder.add(Node(operators.RECURRENCE, wide, (a, b, first)))
+        return Term(cast(states, dtype), dtype)
 
     def arg_reduction(self, name: str, term: Term, count: int, index: View) -> Term:
         dtype, builder = _total_dtype(name, term, None), self.builder

@@ -11,10 +11,12 @@ import numpy as np
 from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
-from blasify.problems.operators import ARG_REDUCTIONS, SCANS, TOTALS
+from blasify.problems.operators import ARG_REDUCTIONS, RECURRENCE, RUNNING, TOTALS
 
 # The position of a node, and where its value goes.
 Result: TypeAlias = tuple[int, View]
+# What a run of a recurrence does to a state: a factor, its exponent and an offset.
+_AFFINE_MAP_BYTES = 24
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,12 @@ class Fusion:
     @cached_property
     def scans(self) -> list[int]:
         """The positions of the scans. Each is made within the pass that needs it."""
-        return [p for p, node in enumerate(self.expression.nodes) if node.operator in SCANS]
+        return [p for p, node in enumerate(self.expression.nodes) if node.operator in RUNNING]
+
+    @property
+    def recurrences(self) -> list[int]:
+        """The scans that are recurrences."""
+        return [p for p in self.scans if self.expression.nodes[p].operator == RECURRENCE]
 
     @property
     def is_plain(self) -> bool:
@@ -114,8 +121,8 @@ class Fusion:
         for node in self.expression.nodes:
             if isinstance(node.source, View):
                 varies.append(self.is_long(node.source))
-            elif node.operator in TOTALS or node.operator in SCANS:
-                varies.append(node.operator in SCANS)
+            elif node.operator in TOTALS or node.operator in RUNNING:
+                varies.append(node.operator in RUNNING)
             else:
                 varies.append(any(varies[a] for a in node.arguments))
         return varies
@@ -153,9 +160,19 @@ class Fusion:
         """
         nodes = self.expression.nodes
         node = nodes[total]
+        if node.operator == RECURRENCE:
+            return _AFFINE_MAP_BYTES
         is_scaled = node.operator == "cumprod" and node.dtype.kind == "f"
         size = max(dtypes.widened(nodes[p].dtype).itemsize for p in (total, *node.arguments))
         return 2 * size if is_scaled or node.operator in ARG_REDUCTIONS else size
+
+    def held_bytes(self, scan: int) -> int:
+        """The size of what a scan holds for each term."""
+        nodes = self.expression.nodes
+        if nodes[scan].operator != RECURRENCE:
+            return self.total_bytes(scan)
+        gain = nodes[scan].arguments[0]
+        return nodes[scan].dtype.itemsize + self.varies[gain] * nodes[gain].dtype.itemsize
 
     def is_long(self, view: View) -> bool:
         """Whether `view` moves along the reduced axes."""

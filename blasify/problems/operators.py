@@ -29,6 +29,9 @@ SCANS = {
     "nancummin": "fmin",
     "logcumsumexp": "logaddexp",
 }
+# The scan of a gain, a term and an initial state: state = gain * state + term.
+RECURRENCE = "recurrence"
+RUNNING = frozenset((*SCANS, RECURRENCE))
 # The scan that each of NumPy's functions is.
 SCAN_FUNCTIONS = {
     **{f"{ufunc}.accumulate": name for name, ufunc in SCANS.items()},

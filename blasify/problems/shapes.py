@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 from blasify.errors import ArgumentError, ArgumentTypeError
 from blasify.problems.formula import Formula
 from blasify.problems.layout import Scalar, Shape, View
-from blasify.problems.operators import ARG_REDUCTIONS
+from blasify.problems.operators import ARG_REDUCTIONS, RECURRENCE
 
 # For each axis of a value, the axes of the common shape that it is: none where its extent is 1, and
 # several where a scan has flattened them.
@@ -36,9 +36,12 @@ def place(formula: Formula, operands: Sequence[View | Scalar], shape: Shape) -> 
             values.append(tuple(() if n == 1 else (axis,) for axis, n in enumerate(own, first)))
         elif name == "astype":
             values.append(values[arguments[0]])
-        elif name in ("reduce", "scan"):
-            follow = _reduced if name == "reduce" else _scanned
-            value, axes = follow(values[arguments[0]], shape, *arguments[1:])
+        elif name in ("reduce", "scan", RECURRENCE):
+            if name == RECURRENCE:
+                value, axes = _recurred([values[x] for x in arguments[:3]], shape, arguments[3])
+            else:
+                follow = _reduced if name == "reduce" else _scanned
+                value, axes = follow(values[arguments[0]], shape, *arguments[1:])
             if axes and reduced and axes != reduced:
                 raise ArgumentError(
                     f"one reduction or scan runs over the axes {tuple(reduced)} of the shape "
@@ -90,6 +93,18 @@ def _scanned(
             f"shape {shape_of(value, shape)}; pass an integer"
         )
     return value, _in_order(name, list(value[chosen.pop()]))
+
+
+def _recurred(values: list[Placement], shape: Shape, axis: int) -> tuple[Placement, list[int]]:
+    """The same for a recurrence, of its gain, its term and its initial state."""
+    value, initial = _broadcast(values, shape), values[-1]
+    (chosen,) = _chosen(axis, len(value))
+    if any(each and each == value[chosen] for each in initial):
+        raise ArgumentError(
+            f"initial has the shape {shape_of(initial, shape)}, which runs along axis {axis} of "
+            f"{shape_of(value, shape)}; it is one state for each line, so give that axis size 1"
+        )
+    return value, _in_order(RECURRENCE, list(value[chosen]))
 
 
 def _in_order(name: str, axes: list[int]) -> list[int]:

@@ -259,6 +259,20 @@ def _reduce(name: str, /, a: Any, *rest: Any, **options: Any) -> Traced:
     return a.tape.record(*reductions.instruction(name, a.tape.position(a), rest, options))
 
 
+def recurrence(a: Any, b: Any, initial: Any, axis: int) -> Traced:
+    """Records a recurrence."""
+    tape = next((x.tape for x in (a, b, initial) if type(x) is Traced), None)
+    if tape is None:
+        raise ArgumentTypeError(
+            f"recurrence needs an axis, and a={a!r} and b={b!r} are numbers; pass an array"
+        )
+    if not tape.reduces:
+        raise ArgumentTypeError(
+            "recurrence is a scan, which elementwise and epilogues do not take; call it in fused"
+        )
+    return tape.record(operators.RECURRENCE, *map(tape.position, (a, b, initial)), axis)
+
+
 def _clip(
     tape: _Tape, a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None
 ) -> Any:

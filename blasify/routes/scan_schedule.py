@@ -47,10 +47,10 @@ def schedule(work: Fusion, target: Target, is_lean: bool) -> Sweep:
     if is_lean or is_enough or walking.loads <= WALKING_TRIPS * walking.unroll:
         return walking
     splits = ceil_div(chained.loads, chained.unroll)
-    return replace(chained, splits=splits, lookahead=_lookahead(work, splits, target))
+    return replace(chained, splits=splits, lookahead=lookahead(work, splits, target))
 
 
-def _lookahead(work: Fusion, trips: int, target: Target) -> int:
+def lookahead(work: Fusion, trips: int, target: Target) -> int:
     """A block waits for the slowest load of all before it, so those had better hit the cache."""
     read, written = (sum(view.nbytes for view in views) for views in (work.inputs, work.outs))
     ahead = int(LOOKAHEAD_SHARE * target.cache_bytes * trips / max(read, (read + written) // 2, 1))
@@ -69,7 +69,7 @@ def _whole_width(work: Fusion) -> int:
     return width * ceil_div(WARP, width) if is_large and width <= THREADS else 0
 
 
-def _across(work: Fusion, vector: int, across: int, most_threads: int, unroll: int) -> Sweep:
+def block_across(work: Fusion, vector: int, across: int, most_threads: int, unroll: int) -> Sweep:
     """With a power of two of threads each way, no more of them along the terms than have some."""
     columns = power_of_two_above(work.rows // vector)
     across = min(across, columns)
@@ -82,7 +82,7 @@ def _walking_across(step: Sweep) -> Sweep:
     work = step.work
     if _is_aligned(step):
         across = min(power_of_two_above(work.shape[work.kept[-1]] // step.kept_vector), 16)
-        return _across(
+        return block_across(
             work, step.kept_vector, across, BLOCK_THREADS, loads_at_once(work, step.kept_vector)[0]
         )
     unroll = loads_at_once(work, 1)[0]
@@ -94,7 +94,7 @@ def _walking_across(step: Sweep) -> Sweep:
         )
     if along <= 4 and work.rows >= THREADS:
         return Sweep(work, False, False, 1, THREADS // 2, along, unroll=unroll)
-    return _across(work, 1, THREADS, BLOCK_THREADS, unroll)
+    return block_across(work, 1, THREADS, BLOCK_THREADS, unroll)
 
 
 def _chained_across(step: Sweep) -> Sweep:
@@ -105,9 +105,11 @@ def _chained_across(step: Sweep) -> Sweep:
         vector = min(max(4 // element_bytes, 1), step.kept_vector)
         across = min(power_of_two_above(width // vector), WARP)
         threads = min(64 * across, BLOCK_THREADS)
-        return _across(work, vector, across, max(threads, THREADS), loads_at_once(work, vector)[1])
+        return block_across(
+            work, vector, across, max(threads, THREADS), loads_at_once(work, vector)[1]
+        )
     unroll, across = loads_at_once(work, 1)[1], _whole_width(work)
     if across and (work.kept_rank > 1 or WARP < width < 0.75 * power_of_two_above(width)):
         return Sweep(work, False, False, 1, across, BLOCK_THREADS // across, unroll=unroll)
     across = THREADS if work.rows >= MANY_ROWS else THREADS // 2
-    return _across(work, 1, across, THREADS if work.rows <= WARP else BLOCK_THREADS, unroll)
+    return block_across(work, 1, across, THREADS if work.rows <= WARP else BLOCK_THREADS, unroll)

@@ -16,7 +16,7 @@ from blasify.problems.fusion import Fusion, Result
 from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, round_up
 from blasify.problems.operators import ARG_REDUCTIONS
 from blasify.problems.problem import Map
-from blasify.routes import scan_schedule, sweep_schedule
+from blasify.routes import recurrence_schedule, scan_schedule, sweep_schedule
 from blasify.routes.draft import Draft, Search
 from blasify.steps import Refusal
 from blasify.steps.sweeps import TICKET_LINKS, Sweep
@@ -68,6 +68,8 @@ def _add(draft: Draft, work: Fusion, is_lean: bool) -> None:
 
 
 def _scheduled(work: Fusion, target: Target, is_lean: bool) -> Sweep:
+    if work.recurrences:
+        return recurrence_schedule.schedule(work, target, is_lean)
     if work.scans:
         return scan_schedule.schedule(work, target, is_lean)
     step = sweep_schedule.schedule(work, target)

@@ -95,7 +95,7 @@ def splits(step: Sweep, target: Target, is_lean: bool) -> int:
     return max(ceil_div(trips, max(ceil_div(trips, max(int(wanted), 1)), 2)), least)
 
 
-def _floor_power(value: int) -> int:
+def floor_power(value: int) -> int:
     return 1 << max(value, 1).bit_length() - 1
 
 
@@ -106,7 +106,7 @@ def _leading(work: Fusion) -> list[View]:
     return [view for view in views if 4 * view.nbytes >= most]
 
 
-def _vector(work: Fusion, axis: int) -> int:
+def vector_along(work: Fusion, axis: int) -> int:
     """Vectors of an array that is not aligned and dense would scatter a warp's accesses."""
     moving = [view for view in _leading(work) if view.strides[axis]]
     most = min(VECTOR_BYTES // max((v.dtype.itemsize for v in moving), default=VECTOR_BYTES), 8)
@@ -117,10 +117,10 @@ def _vector(work: Fusion, axis: int) -> int:
 
 
 def scan_bytes(work: Fusion) -> list[int]:
-    return [max(work.total_bytes(scan), 4) for scan in work.scans]
+    return [max(work.held_bytes(scan), 4) for scan in work.scans]
 
 
-def _term_bytes(work: Fusion, is_held: bool = False) -> int:
+def term_bytes(work: Fusion, is_held: bool = False) -> int:
     """What is loaded or scanned for each term, or with `is_held` the registers that this takes."""
     least = 4 if is_held else 2
     views = [view for view in _leading(work) if view in work.inputs]
@@ -156,8 +156,8 @@ def _map(work: Fusion) -> Sweep:
             rows = min(max(SECTOR_BYTES // view.dtype.itemsize, 4), 8)
             rows = min(rows, work.shape[view.varying[-1]])
             return Sweep(_with_row_axis(work, view.varying[-1]), rows=rows, row_axis=True)
-    vector = _vector(work, last)
-    rows = min(power_of_two_above(ceil_div(MAP_BYTES, vector * _term_bytes(work))), 8)
+    vector = vector_along(work, last)
+    rows = min(power_of_two_above(ceil_div(MAP_BYTES, vector * term_bytes(work))), 8)
     return Sweep(work, vector=vector, rows=rows if work.rows >= 1 << 14 else 1)
 
 
@@ -166,7 +166,7 @@ def _along(work: Fusion) -> Sweep:
 
     The threads of a row are counted at run time, so that a dozen kernels serve all lengths.
     """
-    vector, element_bytes = _vector(work, len(work.shape) - 1), guide_of(work).dtype.itemsize
+    vector, element_bytes = vector_along(work, len(work.shape) - 1), guide_of(work).dtype.itemsize
     each, most = loads_at_once(work, vector)
     longest = most * MOST_THREADS if work.holds else each * THREADS
     if vector == 2 and element_bytes == 4 and work.depth <= longest * vector:
@@ -182,11 +182,11 @@ def _along(work: Fusion) -> Sweep:
     if loads <= few * WARP // 2:
         threads = power_of_two_above(ceil_div(loads, min(each, 4)))
         # The threads of a short row still read whole sectors.
-        threads = max(threads, min(_floor_power(loads), 4 if vector > 1 else 8))
+        threads = max(threads, min(floor_power(loads), 4 if vector > 1 else 8))
         most_rows = 4
         if any(map(work.is_long, work.outs)) and vector * element_bytes < VECTOR_BYTES:
             # Narrow stores that start anywhere leave fewer sectors part full if they are long.
-            threads, most_rows = max(threads, min(_floor_power(loads // 2), WARP)), 2
+            threads, most_rows = max(threads, min(floor_power(loads // 2), WARP)), 2
         unroll = min(max(power_of_two_above(ceil_div(loads, threads)), 2), each)
         return resident(threads, WARP, unroll, unroll // 2, min(each // unroll, most_rows))
     # Whole warps leave a smaller share of their loads spare, the more of them there are.
@@ -202,24 +202,24 @@ def _along(work: Fusion) -> Sweep:
 
 def loads_at_once(work: Fusion, vector: int) -> tuple[int, int]:
     """The loads that a thread should make at once, and the most that it can keep."""
-    each = min(_floor_power(REDUCING_BYTES // (vector * _term_bytes(work))), 16)
-    most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
+    each = min(floor_power(REDUCING_BYTES // (vector * term_bytes(work))), 16)
+    most = max(RESIDENT_BYTES // (vector * term_bytes(work, True)), 1)
     return min(each, most) if work.holds else each, most
 
 
 def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
     """Neighbouring threads take neighbouring rows; with `takes_runs`, a short last axis at once."""
-    vector = work.shape[-1] if takes_runs else _vector(work, work.kept[-1])
+    vector = work.shape[-1] if takes_runs else vector_along(work, work.kept[-1])
     while not takes_runs and vector > 1 and vector * _total_words(work) > TILE_TOTALS:
         vector //= 2
     columns, loads = (
         (work.rows, work.depth // vector) if takes_runs else (work.rows // vector, work.depth)
     )
-    each = min(_floor_power(2 * REDUCING_BYTES // (vector * _term_bytes(work))), 16)
-    most = max(RESIDENT_BYTES // (vector * _term_bytes(work, True)), 1)
+    each = min(floor_power(2 * REDUCING_BYTES // (vector * term_bytes(work))), 16)
+    most = max(RESIDENT_BYTES // (vector * term_bytes(work, True)), 1)
     each = min(each, most) if work.scans else each
     across = min(power_of_two_above(columns), THREADS)
-    narrowest = min(max(_floor_power(128 // (vector * guide_of(work).dtype.itemsize)), 8), 32)
+    narrowest = min(max(floor_power(128 // (vector * guide_of(work).dtype.itemsize)), 8), 32)
     if work.rereads and loads <= most * (MOST_THREADS // min(narrowest, across)):
         threads = power_of_two_above(ceil_div(loads, most))
         across = max(min(across, THREADS // threads), min(narrowest, across), 32 // threads)
@@ -231,14 +231,14 @@ def _across(work: Fusion, wanted: int, takes_runs: bool) -> Sweep:
             and across > 2 * narrowest
         ):
             across //= 2
-        threads = min(THREADS // across, _floor_power(loads))
+        threads = min(THREADS // across, floor_power(loads))
         across, longest = THREADS // threads, each
     unroll, spare = min(longest, ceil_div(loads, threads)), 0
     if threads > 1 or unroll > EXACT_LOADS:
         unroll = min(longest, power_of_two_above(unroll))
         spare = ceil_div(unroll, 2)
     is_short = threads == 1 and columns >= 4 * wanted
-    rows = min(_floor_power(each // (2 * unroll)), 4) if is_short else 1
+    rows = min(floor_power(each // (2 * unroll)), 4) if is_short else 1
     return Sweep(work, False, takes_runs, vector, across, threads, rows, unroll=unroll, spare=spare)
 
 
@@ -253,8 +253,8 @@ def _narrow(step: Sweep) -> Sweep:
         is_worthwhile = work.depth >= (64 if width <= 3 else 1024)
     if is_run and is_worthwhile and width * _total_words(work) <= TILE_TOTALS:
         # A thread takes the whole of that axis, and its neighbours the next terms.
-        most = min(_floor_power(loads_at_once(work, width)[1]), 8)
-        least = min(_floor_power(work.depth), WARP if work.scans else 8)
+        most = min(floor_power(loads_at_once(work, width)[1]), 8)
+        least = min(floor_power(work.depth), WARP if work.scans else 8)
         threads = min(max(power_of_two_above(ceil_div(work.depth, most)), least), THREADS)
         unroll = min(most, power_of_two_above(ceil_div(work.depth, threads)))
         return Sweep(
@@ -276,13 +276,13 @@ def _tiled(work: Fusion, wanted: int) -> Sweep:
     lanes, room = work.kept[-1], max(TILE_TOTALS // _total_words(work), 1)
     moving = [view for view in long if view.strides[lanes]]
     vector = min(
-        (view.widest_vector(lanes, min(_floor_power(room), 4)) for view in moving), default=1
+        (view.widest_vector(lanes, min(floor_power(room), 4)) for view in moving), default=1
     )
     along_terms = vector == 1
     if along_terms:
         extent = work.shape[-1]
         vector = extent if extent <= 8 else math.gcd(extent, 4)
-    rows = min(_floor_power(room // (1 if along_terms else vector)), 8)
+    rows = min(floor_power(room // (1 if along_terms else vector)), 8)
 
     def saving(axis: int) -> int:
         return sum(1 + 3 * (view in moving) for view in long if not view.strides[axis])

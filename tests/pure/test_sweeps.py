@@ -106,6 +106,26 @@ def test_scans_and_argmax_read_their_input_once(shape, axis):
         assert not reading.rereads and plan.workspace_bytes < 4 * np.prod(shape) / 20
 
 
+def test_recurrences_can_be_launched_and_read_their_inputs_once():
+    rng = np.random.default_rng(2)
+    for _ in range(300):
+        shape = rng.choice([2, 3, 7, 33, 96, 200, 4097, 50000], rng.integers(1, 4)).tolist()
+        a, b = (hollow(shape, rng.choice(["float16", "float32", "float64"])) for _ in range(2))
+        if np.prod(shape, dtype=float) > 2**36:
+            continue
+        gain, axis = (a if rng.random() < 0.5 else 0.5), int(rng.integers(len(shape)))
+        *_, step = plans_of(blasify.recurrence, gain, b, axis=axis)[0].steps
+        kernel = kernel_for(step)
+        assert np.prod(kernel.threads) in (32, 64, 128, 256) and 0 < kernel.blocks < 2**31
+        assert not step.work.rereads and 0 in [view.buffer for view in step.work.inputs]
+        assert step.reduced_threads == 1 or step.unroll * step.vector * b.itemsize <= 128
+
+
+def test_a_recurrence_down_many_columns_has_a_thread_for_each():
+    (step,) = plans_of(blasify.recurrence, 0.5, hollow((1024, 65536)), axis=0)[0].steps
+    assert (step.reduced_threads, step.threads_along_terms) == (1, False)
+
+
 @pytest.mark.parametrize("capability", [75, 90, 100])
 def test_scans_compile(capability):
     pytest.importorskip("cuda.bindings.nvrtc", reason="install blasify[compile]")
@@ -114,6 +134,8 @@ def test_scans_compile(capability):
     for function, x in [
         (lambda x: (np.logaddexp.accumulate(x) > 0).argmax(), hollow((1 << 33,), "bfloat16")),
         (lambda x: x.cumprod(0) * x.real.cumprod(0), hollow((1 << 20, 33), "complex128")),
+        (lambda x: blasify.recurrence(np.float64(0.5), x), hollow((1 << 26,))),
+        (lambda x: blasify.recurrence(x, x, axis=0).sum(0), hollow((9999, 8), "float64")),
         (lambda x: np.maximum.accumulate(x, 1) - x.std(1, keepdims=True), hollow((9, 99), "int8")),
     ]:
         for step in plans_of(blasify.fused, function, x)[0].steps:

@@ -29,6 +29,7 @@ void __syncthreads();
 int __shfl_xor_sync(unsigned, int value, int mask);
 int __shfl_up_sync(unsigned, int value, unsigned lanes);
 int __shfl_sync(unsigned, int value, int lane);
+inline void __syncwarp() { __shfl_sync(0xffffffff, 0, 0); }
 void emulated_fft(void* points, int size, int per_thread, bool is_double);
 ONE(fabs) ONE(sqrt) ONE(cbrt) ONE(ceil) ONE(floor) ONE(trunc) ONE(rint) ONE(exp) ONE(exp2)
 ONE(expm1) ONE(erf) ONE(erfc) ONE(log) ONE(log2) ONE(log10) ONE(log1p) ONE(sin) ONE(cos) ONE(tan)

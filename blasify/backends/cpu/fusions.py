@@ -80,7 +80,9 @@ class _Rows:
         for part in blocks(work.shape[work.kept_rank :], self.block[work.kept_rank :]):
             values = dict(self.known)
             for position in terms:
-                if position in work.scans:
+                if position in work.recurrences:
+                    values[position] = self._recur(position, values, self.rows + part, carries)
+                elif position in work.scans:
                     values[position] = self._scan(position, values, self.rows + part, carries)
                 else:
                     values[position] = self._value(position, values, self.rows + part)
@@ -103,6 +105,17 @@ class _Rows:
         ufunc.accumulate(lines, -1, wide, lines)
         carries[position] = lines[..., -1]
         return lines.reshape(terms.shape).astype(node.dtype, copy=False)
+
+    def _recur(
+        self, position: int, values: dict[int, Any], part: Block, carries: dict[int, Any]
+    ) -> NDArray[Any]:
+        node, rows = self.work.expression.nodes[position], math.prod(map(len, self.rows))
+        gains, terms, initial = (
+            self._terms(values[a], part).reshape(rows, -1) for a in node.arguments
+        )
+        states = _states(gains, terms, carries.get(position, initial[:, 0]))
+        carries[position] = states[:, -1]
+        return self._terms(states.astype(node.dtype).reshape(*map(len, part)), part)
 
     def _reduce(self, totals: list[int]) -> None:
         work, so_far, extremes = self.work, dict[int, Any](), dict[int, Any]()
@@ -147,6 +160,25 @@ class _Rows:
     def _write(self, pairs: list[tuple[int, View]], values: dict[int, Any], part: Block) -> None:
         for result, out in pairs:
             self._piece(out, part)[...] = values[result]
+
+
+def _states(gains: NDArray[Any], terms: NDArray[Any], initial: NDArray[Any]) -> NDArray[Any]:
+    """Runs a recurrence along each row, one step after another, in the type of the gains."""
+    rows, length = terms.shape
+    states = np.empty((rows, length + 1), gains.dtype, "F" if rows >= length else "C")
+    states[:, 0], states[:, 1:] = initial, terms
+    if rows >= length:
+        for step in range(length):
+            states[:, step + 1] += gains[:, step] * states[:, step]
+        return states[:, 1:]
+    from scipy.linalg import get_blas_funcs
+
+    # It is a bidiagonal system. Solved by dot products, no zero is skipped beside a NaN.
+    solve, bands = get_blas_funcs("tbsv", (states,)), np.zeros((2, length + 1), gains.dtype, "F")
+    for row in range(rows):
+        bands[0, 1:] = -gains[row]
+        states[row] = solve(1, bands, states[row], trans=1, diag=1)
+    return states[:, 1:]
 
 
 def _locate(node: Node, terms: NDArray[Any], indices: NDArray[Any], axes: Shape) -> tuple[Any, Any]:

@@ -83,12 +83,12 @@ class Passes:
         return self.source.statements({p: self._value(p) for p in terms}, self._name)
 
     def _scan(self, scan: int) -> list[str]:
-        (term,) = self.nodes[scan].arguments
+        arguments = self.nodes[scan].arguments
         return [
             "EACH(u, UNROLL) EACH(row, ROWS) EACH(lane, VECTOR) {",
             "  const Row& r = rows[row][lane % KEPT_VECTOR];",
-            *(f"  {line}" for line in self._computed([term])),
-            f"  a.s{scan}.put(row, u, lane, {self._name(term)});",
+            *(f"  {line}" for line in self._computed(arguments)),
+            f"  a.s{scan}.put(row, u, lane, {', '.join(map(self._name, arguments))});",
             "}",
             f"a.s{scan}.scan(team);",
         ]

@@ -48,10 +48,7 @@ def sweep_kernel(step: Sweep) -> Kernel:
         PASSES=work.passes,
         HAS_LONG=any(map(work.is_long, work.outs)),
         HAS_SHORT=not all(map(work.is_long, work.outs)),
-        # Two large blocks hide each other's barriers. 0 leaves the choice to the compiler.
-        BLOCKS=1024 // threads
-        if work.scans or threads > (512 if step.most_threads else 256)
-        else 0,
+        BLOCKS=_blocks(step, threads),
     )
     totals = [work.total_bytes(t) for stage in range(work.passes) for t in work.totals(stage + 1)]
     source.define(TOTAL_BYTES=max([1, *totals, *(4 * words for words in step.scan_words)]))
@@ -61,8 +58,29 @@ def sweep_kernel(step: Sweep) -> Kernel:
         source.define(LINKS_ARRAY=f"FIRST{len(source.arrays) - 1}", TICKET_LINKS=TICKET_LINKS)
     code = [template(name) for name in ("shares", "reductions", "totals")]
     code += [template("scans")] * bool(work.scans)
+    if work.recurrences:
+        source.define(RUN_BYTES=_run_bytes(step))
+        code.append(template("recurrences"))
     code += [_arrays(step, source), Passes(step, source).text()]
     return source.assemble("sweep", code, step.tiles * step.splits, block)
+
+
+def _blocks(step: Sweep, threads: int) -> int:
+    """Those that a multiprocessor has to hold at once. 0 leaves the choice to the compiler."""
+    if scans := step.work.recurrences:  # they take more registers, and most with wide states
+        nodes = step.work.expression.nodes
+        is_wide = any(nodes[nodes[scan].arguments[0]].dtype != nodes[scan].dtype for scan in scans)
+        return (512 if is_wide and step.loads > step.unroll else 768) // threads
+    is_large = threads > (512 if step.most_threads else 256)  # two hide each other's barriers
+    return 1024 // threads if step.work.scans or is_large else 0
+
+
+def _run_bytes(step: Sweep) -> int:
+    """The most that a thread trades with the others of its warp at once, for a recurrence."""
+    work, nodes = step.work, step.work.expression.nodes
+    gains = [nodes[scan].arguments[0] for scan in work.recurrences]
+    traded = [*work.recurrences, *(gain for gain in gains if work.varies[gain])]
+    return round_up(step.unroll * step.vector * max(nodes[p].dtype.itemsize for p in traded), 16)
 
 
 def _define_block(step: Sweep, source: Source) -> tuple[tuple[int, int], int]:
@@ -101,8 +119,7 @@ def _arrays(step: Sweep, source: Source) -> str:
         elif number in outs:
             short.append(f"x{number}.save(p, row, 0, 0);")
     for number, scan in enumerate(step.work.scans):
-        node, link = step.work.expression.nodes[scan], sum(step.scan_words[:number])
-        members.append(f"  Running<{node.operator.title()}<{c_type(node.dtype)}>, {link}> s{scan};")
+        members.append(f"  {_running(step, scan, sum(step.scan_words[:number]))} s{scan};")
     functions = [
         function("FUNCTION void prefetch(const Parameters& p, index_t k)", ahead),
         function("FUNCTION void restart_scans()", [f"s{s}.restart();" for s in step.work.scans]),
@@ -114,6 +131,17 @@ def _arrays(step: Sweep, source: Source) -> str:
         function("FUNCTION void save_short(const Parameters& p, int row)", short),
     ]
     return "\n".join(["struct Arrays {", *members, *functions, "};"])
+
+
+def _running(step: Sweep, scan: int, link: int) -> str:
+    """The type of what a thread holds of a scan."""
+    nodes = step.work.expression.nodes
+    node, element = nodes[scan], c_type(nodes[scan].dtype)
+    if scan not in step.work.recurrences:
+        return f"Running<{node.operator.title()}<{element}>, {link}>"
+    gain = node.arguments[0]
+    is_steady = int(not step.work.varies[gain])
+    return f"Recurrence<{element}, {c_type(nodes[gain].dtype)}, {is_steady}, {link}>"
 
 
 def _share(step: Sweep, number: int, view: View, is_out: bool) -> str:
