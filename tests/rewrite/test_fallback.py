@@ -60,7 +60,7 @@ KERNEL = 'extern "C" __global__ void k(float *y, float g) {{ int i = threadIdx.x
 # What RawKernel runs and the front end does not read or lower.
 BEYOND = {
     "curand": "#include <curand_kernel.h>\n" + KERNEL.format("curandState s; curand_init(1, i, 0, &s); y[i] = g * curand_uniform(&s);"),
-    "cub": "#include <cub/block/block_reduce.cuh>\n" + KERNEL.format("typedef cub::BlockReduce<float, 32> R; __shared__ R::TempStorage t; float s = R(t).Sum(g * i); if (!i) *y = s;"),
+    "cub": "#include <cub/block/block_scan.cuh>\n" + KERNEL.format("typedef cub::BlockScan<float, 32> R; __shared__ R::TempStorage t; R(t).InclusiveSum(g * i, y[i]);"),
     "intrinsic": KERNEL.format("y[i] = g * __byte_perm(i, 7, 0x0040) + __dp4a(i, i, 1);"),
     "assembly": KERNEL.format('unsigned lane; asm("mov.u32 %0, %%laneid;" : "=r"(lane)); y[i] = g * lane;'),
     "groups": "#include <cooperative_groups.h>\n#include <cooperative_groups/scan.h>\nnamespace cg = cooperative_groups;\n" + KERNEL.format("y[i] = cg::inclusive_scan(cg::tiled_partition<32>(cg::this_thread_block()), g * i);"),

@@ -26,6 +26,22 @@ MEANINGS = {
         "o[0] = -7 / n; o[1] = -7 % n; o[2] = 7 / -n; o[3] = -n >> 1;",
         [-2, -1, -2, -2],
     ),
+    "system_types": (
+        "#include <sys/types.h>",
+        "off_t at = -n; u_char c = at; o[0] = at, o[1] = c;",
+        [-3, 253],
+    ),
+    "variable_templates": (
+        "#include <cuda/std/type_traits>\ntemplate <class T> constexpr T third = T(1) / 3;",
+        "if constexpr (cuda::std::is_same_v<int, float>) o[0] = 1; else o[0] = 2;"
+        "o[1] = third<float>, o[2] = third<int>;",
+        [2, np.float32(1) / 3, 0],
+    ),
+    "mask_of_the_block": (
+        "",
+        "unsigned m = (1ull << blockDim.x) - 1; __syncwarp(m); o[0] = n;",
+        [3],
+    ),
     "narrowing": (
         "",
         "int i = n; i *= 1.5; unsigned char c = 250; c += n * 3; short s = 1; s <<= 15L;"
@@ -231,6 +247,8 @@ def test_meaning(name):
         ("struct S { int* p; __device__ ~S() { *p = 1; } };", "S s;", "destructor"),
         ("struct S { int a : 3; };", "S s;", "bit field"),
         ("", "o[0] = __shfl_down_sync(0xffff, n, 1);", "mask"),
+        ("", "__syncwarp(3u << (threadIdx.x & 30));", "mask"),
+        ("template <class T> __device__ T shift = 1;", "o[0] = shift<int>;", "shift"),
         ("", "unsigned m = ~0u; if (n) m = 1; __syncwarp(m);", "mask"),
         ("", "o[0] = __ballot_sync(~0u, n);", "which threads"),
         ("", "o[0] = (size_t)o % 16;", "addresses are not numbers"),

@@ -46,7 +46,7 @@ class Builder:
         self.statics: dict[Node, Place] = {}
         self.filled: frozenset[str] = frozenset()  # variables whose initializers do not hold
         self.frames: list[Frame] = []
-        self.masks: list[tuple[ir.Expression, int]] = []
+        self.masks: list[tuple[ir.Expression, int, bool]] = []  # lines, and if for a barrier
         self.inputs: list[ir.Variable] = []
         self.dynamic_shared = ir.Array("shared", "shared", None)
         self.labels = count(1)

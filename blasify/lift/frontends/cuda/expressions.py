@@ -219,7 +219,8 @@ def _name(builder: Builder, node: Node) -> Result:
     declaration = node.referenced
     if declaration is None:  # a template's argument, in the place of its parameter
         return evaluate(builder, node.operands[0]) if node.operands else literal(builder, node)
-    if declaration.kind == "EnumConstantDecl":
+    is_template = declaration.kind == "UnexposedDecl" and declaration not in builder.frame.places
+    if declaration.kind == "EnumConstantDecl" or (is_template and node.constant is not None):
         return literal(builder, node)
     if declaration.kind in ("FunctionDecl", "CXXMethod"):
         return Value(builder.type_of(node), Closure(declaration, {}))

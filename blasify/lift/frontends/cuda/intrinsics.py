@@ -25,7 +25,7 @@ def lower(builder: Builder, node: Node, function: Node, given: Sequence[Node]) -
     type, line = builder.type_of(node), builder.line
     if family == "barrier":
         for mask in given:
-            _require_whole_warp(builder, mask)
+            _require_whole_warp(builder, mask, is_barrier=True)
         builder.emit(ir.Barrier(detail, line))  # type: ignore[arg-type]
         return Value(type, arithmetic.FALSE)
     if family == "masked_shuffle":
@@ -71,10 +71,10 @@ def _applied(name: str, values: list[ir.Expression], dtype: DType) -> ir.Express
     return arithmetic.apply(name, *values)
 
 
-def _require_whole_warp(builder: Builder, mask: Node) -> None:
+def _require_whole_warp(builder: Builder, mask: Node, is_barrier: bool = False) -> None:
     """The threads that are running are the ones that take part, which is all that the IR has."""
     if not (mask.kind == "CallExpr" and mask.name == "__activemask"):
-        builder.masks.append((expressions.number(builder, mask), builder.line))
+        builder.masks.append((expressions.number(builder, mask), builder.line, is_barrier))
 
 
 def check_masks(builder: Builder, body: ir.Body) -> None:
@@ -83,7 +83,22 @@ def check_masks(builder: Builder, body: ir.Body) -> None:
     for statement in ir.walk(body) if builder.masks else ():
         if isinstance(statement, ir.Assign):
             given.setdefault(statement.variable, set()).add(statement.value)
-    for mask, line in builder.masks:
+
+    def is_of_block(mask: ir.Expression, seen: frozenset[ir.Variable]) -> bool:
+        """Whether it follows from the block's size alone."""
+        if isinstance(mask, ir.Variable):
+            values = () if mask in seen else given.get(mask, ())
+            return len(values) == 1 and all(is_of_block(x, seen | {mask}) for x in values)
+        if isinstance(mask, ir.Apply):
+            return all(is_of_block(x, seen) for x in mask.arguments)
+        return (
+            mask.name == "blockDim" if isinstance(mask, ir.Builtin) else type(mask) is ir.Constant
+        )
+
+    for mask, line, is_barrier in builder.masks:
+        # A mask that all the threads share must name those that are running.
+        if is_barrier and is_of_block(mask, frozenset(builder.inputs)):
+            continue
         seen = set(builder.inputs)
         while isinstance(mask, ir.Variable) and mask not in seen and len(given.get(mask, ())) == 1:
             seen.add(mask)

@@ -16,6 +16,7 @@ _HALVES = r"^half2?$|^__\w*half|^make_half2$|bfloat16|^__h(?:add|sub|mul|div|fma
 _COMPLEX = r"^complex$|^thrust$"
 _CU_COMPLEX = r"cu\w*Complex|^cuC|^cufft"
 _GROUPS = r"^cooperative_groups$"
+_CUB = r"^cub$"
 _STANDARD = r"^(?:std|cuda)$"
 _ROWS = r"^blasify_rows$"
 _WITH_TORCH = r"\A(?=(?s:.*)^(?:at|torch|c10)$)(?s:.*)"
@@ -34,6 +35,7 @@ _FOR_CLANG = {
     "complex": _COMPLEX,
     "halves": _HALVES,
     "groups": _GROUPS,
+    "cub": _CUB,
     "bytes": r"^mem(?:cpy|set)$",
     "rows": _ROWS,
 }
@@ -56,6 +58,7 @@ _IMPLIED = {
     _COMPLEX: "std",
     _HALVES: "float2 atomicAdd",
     _GROUPS: "atomicAdd",
+    _CUB: "atomicAdd",
 }
 
 

@@ -43,6 +43,9 @@ constexpr bool is_integral_v =
 template <class T> struct is_floating_point : integral_constant<bool, is_floating_point_v<T>> {};
 template <class T> struct is_integral : integral_constant<bool, is_integral_v<T>> {};
 
+template <class T = void> struct plus { FUNCTION T operator()(T a, T b) const { return a + b; } };
+template <> struct plus<void> { template <class T> FUNCTION T operator()(T a, T b) const { return a + b; } };
+
 template <class T> struct numeric_limits;
 #define LIMITS(T, least, smallest, largest, step, infinite, not_a_number) \
     template <> struct numeric_limits<T> { \
