@@ -76,6 +76,16 @@ class Expression:
         builder = Builder()
         return builder.finish(builder.splice(self, builder.splice(first)))
 
+    def after_scaling(self, dtype: DType, factor: float) -> "Expression":
+        """This epilogue applied to its value, of `dtype`, times a real number."""
+        if dtype.kind != "c":
+            return self.after(product([factor], dtype, start=True))
+        builder = Builder()
+        value = builder.add(Node("value", dtype))
+        return self.after(
+            builder.finish(builder.scale(value, builder.load(factor, dtypes.FLOAT64)))
+        )
+
     def reading(self, view: View) -> "Expression":
         """This epilogue applied to the elements of `view`."""
         return self.after(Expression.of(view, dtypes.value_dtype(view.dtype)))

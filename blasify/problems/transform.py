@@ -7,7 +7,7 @@ from typing import Self
 
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-from blasify.problems.expression import Builder, Expression, Node, product
+from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.layout import Axis, Shape, View, by_stride, merge
 
 
@@ -79,14 +79,9 @@ class Transform:
     @property
     def epilogue(self) -> Expression:
         """The expression, with the scale."""
-        builder, dtype = Builder(), self.side(True)[1]
         if self.scale == 1:
             return self.expression
-        if dtype.kind != "c":
-            return self.expression.after(product([self.scale], dtype, start=True))
-        factor = builder.load(self.scale, dtypes.FLOAT64)
-        scaled = builder.scale(builder.add(Node("value", dtype)), factor)
-        return self.expression.after(builder.finish(scaled))
+        return self.expression.after_scaling(self.side(True)[1], self.scale)
 
     def with_views(self, change: Callable[[View], View]) -> Self:
         return replace(

@@ -5,7 +5,16 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from blasify.problems.dtypes import DType
-from blasify.problems.layout import ALIGNMENT_BYTES, WORKSPACE, Shape, View, dense_strides, round_up
+from blasify.problems.fusion import Fusion
+from blasify.problems.layout import (
+    ALIGNMENT_BYTES,
+    WORKSPACE,
+    Shape,
+    View,
+    by_stride,
+    dense_strides,
+    round_up,
+)
 from blasify.problems.problem import Map, Problem
 from blasify.routes import costs
 from blasify.steps import Plan, Step
@@ -48,6 +57,18 @@ class Draft:
         copy = self.temporary(source.shape, view.dtype if dtype is None else dtype, strides)
         self.add(Map.copy(source, copy))
         return copy.broadcast(view.shape)
+
+    @contextmanager
+    def staging(self, problem: Fusion) -> Iterator[Fusion]:
+        """Gives `problem` with a temporary for each staged out, and copies those afterwards."""
+        outs = list(problem.outs)
+        for number in sorted(problem.staged):
+            out = outs[number]
+            strides = dense_strides(out.shape, by_stride(out, range(out.rank)))
+            outs[number] = self.temporary(out.shape, out.dtype, strides)
+        yield replace(problem, outs=tuple(outs))
+        for number in sorted(problem.staged):
+            self.add(Map.copy(outs[number], problem.outs[number]))
 
     @contextmanager
     def scope(self) -> Iterator[None]:

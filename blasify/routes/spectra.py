@@ -108,10 +108,7 @@ def _from_replica(draft: Draft, work: Filter, response: View) -> Expression:
 
 def normalised(work: Filter, length: int) -> Expression:
     """The epilogue, after the division that the libraries' inverse transforms leave out."""
-    builder = Builder()
-    value = builder.add(Node("value", work.dtype))
-    divided = builder.scale(value, builder.load(1 / length, dtypes.FLOAT64))
-    return work.expression.after(builder.finish(divided))
+    return work.expression.after_scaling(work.dtype, 1 / length)
 
 
 def as_rows(dense: View) -> View:

@@ -8,7 +8,6 @@ Fusion or a Contraction wherever there is enough work to be worth a kernel for t
 
 import math
 from collections.abc import Iterator
-from dataclasses import replace
 
 from blasify.problems import dtypes
 from blasify.problems.correlation import Correlation
@@ -103,23 +102,18 @@ def propose_fusion(problem: Fusion, search: Search) -> Iterator[Proposal]:
     target = search.target
     if not _is_promising(problem.inputs, problem.kept_rank, target):
         return
-    draft, outs = Draft(search), list(problem.outs)
-    for number in sorted(problem.staged):
-        outs[number] = draft.temporary(outs[number].shape, outs[number].dtype)
-    parts, limit = replace(problem, outs=tuple(outs)).parts(), search.workspace_limit
-    if len(parts) != 1 or (limit is not None and draft.peak_bytes > limit):
-        return
-    step = _of_fusion(parts[0], target)
-    if step is None:
-        return
-    each = _SWEEP_LOAD_FLOPS * len(step.views(ELEMENT)) + 2 * workload(step, target).operations
-    sweep = floors.of_map(least_bytes(problem), target)
-    sweep += math.prod(parts[0].shape) * each / target.float32_flops
-    if costs.plan_seconds([step], target) > sweep:
-        return
-    draft.add(step)
-    for number in sorted(problem.staged):
-        draft.add(Map.copy(outs[number], problem.outs[number]))
+    draft, limit = Draft(search), search.workspace_limit
+    with draft.staging(problem) as work:
+        parts = work.parts()
+        fits = len(parts) == 1 and (limit is None or draft.peak_bytes <= limit)
+        if not fits or (step := _of_fusion(parts[0], target)) is None:
+            return
+        each = _SWEEP_LOAD_FLOPS * len(step.views(ELEMENT)) + 2 * workload(step, target).operations
+        sweep = floors.of_map(least_bytes(problem), target)
+        sweep += math.prod(parts[0].shape) * each / target.float32_flops
+        if costs.plan_seconds([step], target) > sweep:
+            return
+        draft.add(step)
     yield draft
 
 

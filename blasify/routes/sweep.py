@@ -13,7 +13,7 @@ from dataclasses import replace
 from blasify.problems import dtypes
 from blasify.problems.expression import Builder, Expression, Node
 from blasify.problems.fusion import Fusion, Result
-from blasify.problems.layout import WORKSPACE, View, by_stride, dense_strides, round_up
+from blasify.problems.layout import WORKSPACE, View, dense_strides, round_up
 from blasify.problems.operators import ARG_REDUCTIONS
 from blasify.problems.problem import Map
 from blasify.routes import recurrence_schedule, scan_schedule, sweep_schedule
@@ -37,16 +37,10 @@ def propose(problem: Fusion, search: Search) -> Iterator[Draft | Refusal]:
 
 
 def _solved(problem: Fusion, draft: Draft, is_lean: bool) -> Draft:
-    outs = list(problem.outs)
-    for number in sorted(problem.staged):
-        out = outs[number]
-        strides = dense_strides(out.shape, by_stride(out, range(out.rank)))
-        outs[number] = draft.temporary(out.shape, out.dtype, strides)
-    for part in replace(problem, outs=tuple(outs)).parts():
-        with draft.scope():
-            _add(draft, part, is_lean)
-    for number in sorted(problem.staged):
-        draft.add(Map.copy(outs[number], problem.outs[number]))
+    with draft.staging(problem) as work:
+        for part in work.parts():
+            with draft.scope():
+                _add(draft, part, is_lean)
     return draft
 
 

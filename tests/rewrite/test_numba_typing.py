@@ -18,6 +18,7 @@ from blasify.lift.frontends.numba import library, operators, promotion
 from blasify.lift.frontends.numba.builder import Builder
 from blasify.lift.frontends.numba.dispatchers import Type
 from blasify.lift.frontends.numba.values import Group, Number
+from blasify.problems.dtypes import real_part
 
 numba = pytest.importorskip("numba")
 cuda = pytest.importorskip("numba.cuda")
@@ -40,7 +41,7 @@ def builder():
 
 
 def unknown(dtype):
-    part = promotion.part_of(dtype)
+    part = real_part(dtype)
     return Number(dtype, (ir.Variable("x", part),) * (dtype.itemsize // part.itemsize))
 
 

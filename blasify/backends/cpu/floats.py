@@ -7,6 +7,7 @@ import numpy as np
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
+SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _SPLITTER = 2.0**27 + 1
 # An addend this many binary places above a product is the sum, whatever the product.

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from blasify.backends.cpu import expressions, floats
 from blasify.backends.cpu.memory import Memory
-from blasify.problems import dtypes, operators
+from blasify.problems import operators
 from blasify.problems.expression import Node
 from blasify.problems.fusion import Fusion, identity
 from blasify.problems.layout import Block, Scalar, Shape, View, block_shape, blocks
 from blasify.steps.sweeps import Sweep
 
 # NumPy adds along a strided axis one term after another, which float32 is too short for.
-_SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
 
 def run_sweep(step: Sweep, memory: Memory) -> None:
@@ -97,7 +96,7 @@ class _Rows:
     ) -> NDArray[Any]:
         node = self.work.expression.nodes[position]
         ufunc = operators.ufunc_named(operators.SCANS[node.operator])
-        wide = _SUMMED_AS.get(node.dtype, node.dtype)
+        wide = floats.SUMMED_AS.get(node.dtype, node.dtype)
         terms = self._terms(values[node.arguments[0]], part)
         lines = terms.astype(wide).reshape(*map(len, self.rows), -1)
         if position in carries:
@@ -133,7 +132,7 @@ class _Rows:
                     extremes[position], so_far[position] = pair
                     continue
                 ufunc = operators.ufunc_named(operators.REDUCTIONS[node.operator])
-                wide = _SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
+                wide = floats.SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
                 total = ufunc.reduce(terms, axes, wide or node.dtype, keepdims=True)
                 so_far[position] = ufunc(so_far[position], total) if position in so_far else total
         self.known |= {p: total.astype(nodes[p].dtype) for p, total in so_far.items()}

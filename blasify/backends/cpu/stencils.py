@@ -17,7 +17,6 @@ _BLOCK_OUTPUTS = 1 << 16
 _BLOCK_TERMS = 1 << 20
 # NumPy adds along the taps one term after another, so only this many are added in their own type.
 _BLOCK_TAPS = 256
-_SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 
 
 def run(step: Stencil, memory: Memory) -> None:
@@ -60,7 +59,7 @@ def _totals(step: Stencil, part: Block, memory: Memory) -> dict[int, Any]:
             terms = values[node.arguments[0]]
             terms = floats.flushed(terms) if step.expression.ftz else terms
             total = ufunc.reduce(terms, (0, 1, 2), node.dtype)
-            wide = _SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
+            wide = floats.SUMMED_AS.get(node.dtype) if node.operator == "sum" else None
             is_first = position not in totals
             totals[position] = total if is_first else ufunc(totals[position], total, dtype=wide)
     return {position: total.astype(nodes[position].dtype) for position, total in totals.items()}

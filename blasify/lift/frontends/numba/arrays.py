@@ -11,7 +11,6 @@ from blasify.lift import ir
 from blasify.lift.frontends import arithmetic
 from blasify.lift.frontends.arithmetic import apply, choose
 from blasify.lift.frontends.numba.builder import Builder
-from blasify.lift.frontends.numba.promotion import part_of
 from blasify.lift.frontends.numba.values import (
     Array,
     Group,
@@ -24,7 +23,7 @@ from blasify.lift.frontends.numba.values import (
     literal,
     scalar,
 )
-from blasify.problems.dtypes import INT64, DType
+from blasify.problems.dtypes import INT64, DType, real_part
 
 ZERO, ONE = ir.Constant(0, INT64), ir.Constant(1, INT64)
 UNREACHED = 1 << 40  # as a size, it puts a negative index out of bounds
@@ -121,7 +120,7 @@ def subscript(builder: Builder, array: Array, given: Sequence[Value | Slice]) ->
 
 def _addresses(element: Array) -> list[ir.Expression]:
     """Of its real part, and of any imaginary one."""
-    step = part_of(element.dtype).itemsize
+    step = real_part(element.dtype).itemsize
     offsets = range(0, element.dtype.itemsize, step)
     return [arithmetic.offset(element.parts[0], ir.Constant(n, INT64)) for n in offsets]
 
@@ -129,7 +128,7 @@ def _addresses(element: Array) -> list[ir.Expression]:
 def load(builder: Builder, element: Array) -> Number:
     if (known := _table_entry(builder, element)) is not None:
         return known
-    loads = (ir.Load(at, part_of(element.dtype), builder.line) for at in _addresses(element))
+    loads = (ir.Load(at, real_part(element.dtype), builder.line) for at in _addresses(element))
     parts = tuple(map(builder.copy, loads))  # now, since a call may store before it is used
     return Number(element.dtype, parts, element.dtype.kind in "bu")
 
@@ -197,5 +196,5 @@ def attribute(array: Array, name: str) -> Value:
         case "real" | "imag" if array.dtype.kind == "c":
             strides = (times(stride, ir.Constant(2, INT64)) for stride in array.strides)
             parts = _addresses(array)[name == "imag"], *array.shape, *strides
-            return replace(array, dtype=part_of(array.dtype), parts=parts)
+            return replace(array, dtype=real_part(array.dtype), parts=parts)
     raise CannotRewrite(f"an array's `{name}` is not understood; use subscripts, shape and size")

@@ -13,7 +13,6 @@ from blasify.lift.frontends import arithmetic
 from blasify.lift.frontends.numba import arrays, calls, intrinsics, names, operators
 from blasify.lift.frontends.numba.arrays import Slice
 from blasify.lift.frontends.numba.builder import Builder
-from blasify.lift.frontends.numba.promotion import part_of
 from blasify.lift.frontends.numba.values import (
     NONE,
     Array,
@@ -36,7 +35,7 @@ from blasify.lift.frontends.numba.values import (
     unified,
     with_parts,
 )
-from blasify.problems.dtypes import BOOL
+from blasify.problems.dtypes import BOOL, real_part
 
 _PYTHONS: dict[type, Callable[..., Any]] = {
     ast.Add: operator.add,
@@ -163,7 +162,7 @@ def _attribute(builder: Builder, owner: Value, name: str) -> Value:
     if isinstance(owner, Number) and name in ("real", "imag"):
         if owner.dtype.kind == "c":
             return scalar(owner.parts[name == "imag"])
-        return owner if name == "real" else constant(0, part_of(owner.dtype))
+        return owner if name == "real" else constant(0, real_part(owner.dtype))
     if not isinstance(owner, Static):
         raise CannotRewrite(f"`{name}` of {describe(owner)} is not understood; use plain numbers")
     found = names.attribute(builder, owner.thing, name)

@@ -12,9 +12,8 @@ from blasify.lift.frontends import arithmetic, strided
 from blasify.lift.frontends.numba import calls, dispatchers
 from blasify.lift.frontends.numba.builder import Builder
 from blasify.lift.frontends.numba.dispatchers import Argument, Type
-from blasify.lift.frontends.numba.promotion import part_of
 from blasify.lift.frontends.numba.values import Array, Group, Number, Value, parts_of
-from blasify.problems.dtypes import INT64, DType
+from blasify.problems.dtypes import INT64, DType, real_part
 
 
 class Declared(NamedTuple):
@@ -44,7 +43,7 @@ def declare(names: Sequence[str], signature: Sequence[Argument]) -> Declared:
         else:
             dtype, layout = given.dtype, given.layout
             array = strided.declare(
-                number, name, str(given), part_of(dtype), dtype.itemsize, layout
+                number, name, str(given), real_part(dtype), dtype.itemsize, layout
             )
             values[name] = Array(dtype, (array.first, *array.shape, *array.strides))
             parameters.append(array.parameter)
@@ -53,7 +52,7 @@ def declare(names: Sequence[str], signature: Sequence[Argument]) -> Declared:
 
 
 def _number(name: str, dtype: DType, offset: int, fields: list[ir.Field]) -> Number:
-    part = part_of(dtype)
+    part = real_part(dtype)
     offsets = range(offset, offset + dtype.itemsize, part.itemsize)
     fields += (own := [ir.Field(ir.Variable(name, part), at) for at in offsets])
     return Number(dtype, tuple(field.variable for field in own), dtype.kind in "bu")
@@ -88,7 +87,7 @@ def _fill_tables(builder: Builder) -> ir.Body:
     used = {x for x in ir.every_node(statements) if isinstance(x, ir.Array)}
     stores = []
     for memory, table in builder.tables.items():
-        part = part_of(table.dtype)
+        part = real_part(table.dtype)
         for n, x in enumerate(table.reshape(-1).view(part).tolist() if memory in used else ()):
             address = arithmetic.offset(memory, ir.Constant(n * part.itemsize, INT64))
             stores.append(ir.Store(address, ir.Constant(x, part), 0))

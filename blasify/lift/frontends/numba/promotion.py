@@ -31,10 +31,6 @@ class Conversion(IntEnum):
     NONE = 4
 
 
-def part_of(dtype: DType) -> DType:
-    return np.dtype(f"f{dtype.itemsize // 2}") if dtype.kind == "c" else dtype
-
-
 def conversion(given: DType, wanted: DType) -> Conversion:
     if given == wanted:
         return Conversion.EXACT

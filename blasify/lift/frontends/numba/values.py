@@ -8,8 +8,8 @@ from blasify.errors import CannotRewrite
 from blasify.lift import ir
 from blasify.lift.frontends import arithmetic
 from blasify.lift.frontends.numba import floats
-from blasify.lift.frontends.numba.promotion import part_of, unify
-from blasify.problems.dtypes import BOOL, INT64, DType
+from blasify.lift.frontends.numba.promotion import unify
+from blasify.problems.dtypes import BOOL, INT64, DType, real_part
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ def scalar(expression: ir.Expression, is_natural: bool = False) -> Number:
 def constant(value: Any, dtype: DType = INT64) -> Number:
     if dtype.kind != "c":
         return scalar(arithmetic.constant(value, dtype))
-    parts = (arithmetic.constant(x, part_of(dtype)) for x in (value.real, value.imag))
+    parts = (arithmetic.constant(x, real_part(dtype)) for x in (value.real, value.imag))
     return Number(dtype, tuple(parts))
 
 
@@ -113,9 +113,9 @@ def convert(number: Number, dtype: DType) -> Number:
         raise CannotRewrite(f"a complex number is used as {dtype}; take its .real or its abs()")
     if number.dtype.kind == "f" and dtype.kind in "iu" and dtype.itemsize < 4:
         return scalar(floats.truncated(number.real, dtype))
-    parts = tuple(arithmetic.cast(part, part_of(dtype)) for part in number.parts)
+    parts = tuple(arithmetic.cast(part, real_part(dtype)) for part in number.parts)
     if dtype.kind == "c":
-        return Number(dtype, (*parts, arithmetic.constant(0, part_of(dtype)))[:2])
+        return Number(dtype, (*parts, arithmetic.constant(0, real_part(dtype)))[:2])
     return scalar(parts[0], number.is_natural and dtype.itemsize > number.dtype.itemsize)
 
 
