@@ -152,3 +152,10 @@ __global__ void running_sums(const float* x, float* y, int rows, int n) {
   float sum = 0;
   for (int t = 0; t < n; t++) y[row * n + t] = sum += x[row * n + t];
 }
+
+__global__ void one_pole(const float* x, float* y, float keep, int rows, int n) {
+  int row = ID;
+  if (row >= rows) return;
+  float state = 0;
+  for (int t = 0; t < n; t++) y[row * n + t] = state = keep * state + x[row * n + t];
+}

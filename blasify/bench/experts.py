@@ -123,3 +123,8 @@ def experts(scale: int = 1) -> Iterator[Expert]:
         "torch.cumsum",
         lambda x, *_: x.cumsum(1),
     )
+    yield Expert(
+        line("one_pole", n, 1, real(n, 4 * n), out(n, 4 * n), 0.875, n, 4 * n),
+        "recurrence",
+        lambda x, _, keep, *__: blasify.recurrence(keep, x),
+    )

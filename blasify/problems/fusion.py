@@ -95,6 +95,12 @@ class Fusion:
         return [p for p in self.scans if self.expression.nodes[p].operator == RECURRENCE]
 
     @property
+    def has_wide_states(self) -> bool:
+        """Whether the gains of a recurrence are wider than its results."""
+        nodes = self.expression.nodes
+        return any(nodes[nodes[p].arguments[0]].dtype != nodes[p].dtype for p in self.recurrences)
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has no scan, and no reductions but those of `operators.REDUCTIONS`."""
         nodes = self.expression.nodes
@@ -129,13 +135,27 @@ class Fusion:
 
     @property
     def passes(self) -> int:
-        """Those that reduce. One more writes the results that have the reduced axes."""
+        """Those that reduce."""
         return max(self.stages)
+
+    @property
+    def writing_pass(self) -> int:
+        """The one that writes the results that have the reduced axes. It follows those that reduce,
+        but a recurrence's states are written by the pass that picks out the last of them."""
+        pairs = zip(self.results, self.outs, strict=True)
+        stages = [self.stages[result] for result, out in pairs if self.is_long(out)]
+        is_early = bool(stages and self.recurrences) and max(stages) < self.passes
+        return self.passes + (not is_early)
 
     @property
     def rereads(self) -> bool:
         """Whether more than one pass goes over the terms."""
-        return self.passes + any(map(self.is_long, self.outs)) > 1
+        return self.walks > 1
+
+    @property
+    def walks(self) -> int:
+        """The passes that go over the terms."""
+        return self.writing_pass if any(map(self.is_long, self.outs)) else self.passes
 
     @property
     def holds(self) -> bool:

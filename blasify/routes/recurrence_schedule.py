@@ -45,7 +45,8 @@ def _loaded_bytes(work: Fusion) -> int:
 
 def _most_loads(work: Fusion, vector: int) -> int:
     held = max(sweep_schedule.term_bytes(work, True), _loaded_bytes(work))
-    return floor_power(RESIDENT_BYTES // (vector * held))
+    room = RESIDENT_BYTES * 3 // 2 if work.has_wide_states else RESIDENT_BYTES  # in fewer threads
+    return floor_power(room // (vector * held))
 
 
 def _along(work: Fusion, target: Target) -> Sweep:

@@ -116,6 +116,24 @@ def test_it_composes_with_scans_and_reductions(place, rng, shape, axis):
         assert_agrees(actual, wanted, rtol=0)
 
 
+@pytest.mark.parametrize(("shape", "axis"), [LINES[1], ((3, 2051), 1), LINES[3], LINES[5]])
+def test_states_and_their_peak_replace_the_terms_and_the_start(
+    place, rng, shape, axis, monkeypatch
+):
+    def function(a, x, start, recurrence=blasify.recurrence):
+        states = recurrence(a, x, start, axis)
+        return states + x, states.max(axis, keepdims=True)
+
+    monkeypatch.setattr(recurrence_schedule, "WALKING_BLOCKS", len(shape) == 1)
+    a, x, start = signs(rng, shape), whole(rng, shape), starts(rng, shape, axis)
+    wanted, given = (
+        function(a, x, start, reference.recurrence),
+        tuple(map(place.put, (a, x, start))),
+    )
+    for actual, each in zip(blasify.fused(function, *given, out=given[1:]), wanted, strict=True):
+        assert_agrees(actual, each, rtol=0)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_any_layout(place, seed, monkeypatch):
     if seed % 2:  # small arrays then get the schedules of large ones

@@ -28,6 +28,7 @@ OPERATIONS = {
     "substitution": "solve_triangular",
     "nearest": "fused fused",
     "running_sums": "fused",
+    "one_pole": "fused",
 }
 
 

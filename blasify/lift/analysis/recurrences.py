@@ -14,6 +14,7 @@ from blasify.lift.analysis.idioms import (
     compensated,
     delay,
     latch,
+    linear,
     peeling,
     reduction,
     softmax,
@@ -28,12 +29,12 @@ from blasify.lift.analysis.idioms.reduction import PRODUCT_NOTE as PRODUCT_NOTE
 from blasify.lift.analysis.idioms.reduction import extremum as extremum
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.indices import TRUE, both, conjuncts, copies, number, of
-from blasify.lift.symbolic.terms import Term, Unknown, data_in
+from blasify.lift.symbolic.terms import Iterate, Term, Unknown, data_in, find
 
 # With any of these, NaNs and infinities may give other results than in the loop.
 SPECIAL_VALUE_NOTES = frozenset(
     (NAN_NOTE, PRODUCT_NOTE, compensated.NOTE, softmax.NOTE, welford.NOTE, triangular.NOTE)
-)
+) | {linear.NOTE}
 _IDIOMS: tuple[Idiom, ...] = (
     compensated.closed_form,
     welford.closed_form,
@@ -44,6 +45,7 @@ _IDIOMS: tuple[Idiom, ...] = (
     peeling.closed_form,
     latch.closed_form,
     delay.closed_form,
+    linear.closed_form,
 )
 
 
@@ -58,6 +60,9 @@ class Recurrences(Loop):
         position = log.entries.index(start)
         self.writes = [entry for entry in log.entries[position:] if isinstance(entry, Write)]
         del log.entries[position:]
+        self.has_outputs = any(
+            x.memory.space == "global" and self.counter in x.address.free for x in self.writes
+        )
         self.earlier = Log(log.threads)  # as it stands where the loop starts
         self.earlier.entries, self.earlier.epoch = list(log.entries), log.epoch
         self._before: dict[Carried, Term] = {}
@@ -226,6 +231,8 @@ class Recurrences(Loop):
 
     def _after_loop(self, write: Write) -> Write:
         k, value = self.counter, self.resolved(write.value)
+        if find([value], Iterate):  # only by now is it known whether the value is a cell's own
+            value = values.rewriting(self._resolve)(write.value)
         if write.operator is None and k not in write.address.free:
             at_last = values.substitution({k: self.last})
             guard = both(indices.nonneg(self.last), at_last(write.guard))

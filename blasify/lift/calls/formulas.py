@@ -37,6 +37,7 @@ from blasify.lift.symbolic.terms import (
 from blasify.lift.symbolic.triangular import Row, Triangular
 from blasify.problems import dtypes
 from blasify.problems.dtypes import BOOL, DType
+from blasify.problems.operators import RECURRENCE
 
 ARRAYS = Load | Current | Stored
 
@@ -47,6 +48,15 @@ class Scan(Term):
     dtype: DType
     operator: str
     body: Term
+
+
+class States(Term):
+    """The states of a first-order recurrence along the last axis of a pass."""
+
+    dtype: DType
+    gain: Term
+    term: Term
+    initial: Term
 
 
 def leaves_of(roots: Sequence[Term]) -> list[Term]:
@@ -177,6 +187,9 @@ class _Lowering:
                 return self._add(Operation(dtype, term.operator, (at(body),), True))
             case Scan():
                 return self._add(Operation(dtype, term.operator, (at(term.body),), is_scan=True))
+            case States():
+                arguments = tuple(map(at, term.args))
+                return self._add(Operation(dtype, RECURRENCE, arguments, is_scan=True))
             case Apply(op="cast") if values.is_float(term.args[0].dtype) and dtype.kind in "iu":
                 wide = np.dtype(f"{dtype.kind}{max(dtype.itemsize, 4)}")
                 real = values.cast(term.args[0], dtypes.widened(term.args[0].dtype))

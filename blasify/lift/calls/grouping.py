@@ -5,7 +5,7 @@ m[i] = max(x[i, k] for k);  y[i, j] = x[i, j] - max(x[i, k] for k)    ->    one 
 
 from collections.abc import Callable, Sequence
 
-from blasify.lift.calls import scan
+from blasify.lift.calls import recurrence, scan
 from blasify.lift.calls.complex_sums import has_routine
 from blasify.lift.calls.products import sums_in
 from blasify.lift.effects.assignments import Assignment, collide
@@ -49,7 +49,7 @@ def groups_of(assignments: Sequence[Assignment]) -> list[list[Assignment]]:
                 break
         else:
             groups[assignment] = [assignment]
-    return [groups[assignment] for assignment in assignments if assignment in groups]
+    return recurrence.with_last_states([groups[x] for x in assignments if x in groups])
 
 
 def rows(

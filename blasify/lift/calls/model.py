@@ -99,7 +99,8 @@ class Total:
 class Operation:
     """A ufunc, one of `functions.OWN`, "astype", "where" or "fma". With `is_reduction` it is a
     ufunc that is repeated along the reduced axes, and with `is_scan` one that is accumulated along
-    the last axis. `arguments` are positions in the formula."""
+    the last axis. The scan "recurrence" has the first three arguments of `blasify.recurrence`.
+    `arguments` are positions in the formula."""
 
     dtype: DType
     operator: str

@@ -33,6 +33,8 @@ from blasify.problems import operators, tracing
 def _apply(node: Operation, args: list[Any], formula: Formula, reduced: int = 0) -> Any:
     name, dtype = node.operator, node.dtype
     wide = dtype if name in ("add", "multiply") and dtype.kind in "iu" else None
+    if name == operators.RECURRENCE:
+        return tracing.recurrence(args[0], args[1], args[2], -1)
     if node.is_scan:
         return operators.ufunc_named(name).accumulate(args[0], axis=-1, dtype=wide)
     if node.is_reduction:

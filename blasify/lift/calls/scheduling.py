@@ -17,6 +17,7 @@ from blasify.lift.calls import (
     grouping,
     noise,
     products,
+    recurrence,
     routines,
     sliding,
     substitution,
@@ -35,6 +36,7 @@ from blasify.lift.symbolic.assumptions import GridAxis, example, size_for
 from blasify.lift.symbolic.indices import of
 from blasify.lift.symbolic.terms import (
     Current,
+    Iterate,
     Load,
     Place,
     Reduce,
@@ -109,7 +111,7 @@ def _schedule(
 
 
 def _is_costly(value: Term) -> bool:
-    return any(isinstance(x, Reduce | Solved) for x in subterms([value]))
+    return any(isinstance(x, Reduce | Solved | Iterate) for x in subterms([value]))
 
 
 class Schedule:
@@ -207,7 +209,9 @@ class Schedule:
             flat, meanings = _flattened(now)
             axes = _layout(flat)
             if (form := _form(now)) not in self._shared:
-                name = {Reduce: "sums", Solved: "solution"}.get(type(now), "factor")
+                name = {Reduce: "sums", Solved: "solution", Iterate: "states"}.get(
+                    type(now), "factor"
+                )
                 target = self.builder.temporary(name, now.dtype, axes)
                 self._store([(target, flat)], in_order(axes))
                 self._shared[form] = target.array
@@ -226,6 +230,13 @@ class Schedule:
                 if roots == solutions[-1:] and substitution.is_whole(solutions[-1], targets[0]):
                     return substitution.store(self, solutions[-1], targets[0])
                 self._computed[solutions[-1]] = substitution.stored(self, solutions[-1])
+                continue
+            if terms.find(roots, Iterate):
+                simpler = recurrence.store(self, list(zip(targets, roots, strict=True)), axes)
+                if not simpler:
+                    return None
+                terms.spend(_STEPS_PER_SUM)
+                roots = [values.replace(root, simpler) for root in roots]
                 continue
             sums = sums_in(roots)
             terms.spend(_STEPS_PER_SUM * len(sums))  # each round looks at them all again

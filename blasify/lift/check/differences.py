@@ -15,7 +15,7 @@ from blasify.lift.check.trials import Copies, box_in
 from blasify.lift.effects.assignments import Assignment
 from blasify.lift.symbolic import terms, values
 from blasify.lift.symbolic.indices import count_of
-from blasify.lift.symbolic.terms import Constant, Load, Reduce, Scalar
+from blasify.lift.symbolic.terms import Constant, FirstOrder, Load, Reduce, Scalar
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
@@ -35,9 +35,8 @@ def tolerance(rewrite: Rewrite, assignment: Assignment) -> float:
     sums = terms.find([assignment.value], Reduce)
     # The angles of its DFT are rounded, by more the longer it is.
     lengths = [count_of(x.variables) for x in sums if rewrite.calls.has(Fft)]
-    coarsest, in_sums = (
-        max(map(_epsilon, group), default=0.0) for group in (used, {x.dtype for x in sums} & used)
-    )
+    running = {x.dtype for x in (*sums, *terms.find([assignment.value], FirstOrder))}
+    coarsest, in_sums = (max(map(_epsilon, group), default=0.0) for group in (used, running & used))
     return (
         coarsest * ((8 if coarsest > 1e-4 else 64) + 8 * max(lengths, default=0))
         + in_sums * trials.depth([assignment.value]) / 4
@@ -118,6 +117,8 @@ def _compare(
         if adds or complex_sums.NOTE in got.rewrite.notes:
             # A product that overflows gives NaN beside an infinity, and fused with it does not.
             wrong &= xp.isfinite(a) | xp.isfinite(b)
+        if terms.find([assignment.value], FirstOrder):
+            wrong &= xp.isfinite(b)  # a scan may bring back a state that has overflowed
     for seed in range(1, _PERTURBATIONS + 1):
         if allowed and bool(wrong.any()):
             other = select(perturbed(seed, min(allowed, 1e-2) / 8 if is_float else 1e-6))

@@ -40,7 +40,7 @@ def _limit(dtype: DType) -> float:
     return _USABLE * int(dtypes.limits_of(dtype).maxexp)
 
 
-def _input(term: Term) -> object:
+def input_of(term: Term) -> object:
     """The group of a buffer, or the parameter and field of a number."""
     return term.memory.group if isinstance(term, Load) else tuple(term.fields[1:])
 
@@ -55,7 +55,7 @@ def extremes(roots: Sequence[Term]) -> list[dict[object, int]]:
     share = rng.random(_CANDIDATES)  # of the inputs that are scaled at all
     for leaf in (part for part in parts if isinstance(part, Load | Scalar)):
         drawn = rng.uniform(-1, 1, _CANDIDATES) * _limit(leaf.dtype)
-        scales.setdefault(_input(leaf), np.trunc(drawn) * (rng.random(_CANDIDATES) < share))
+        scales.setdefault(input_of(leaf), np.trunc(drawn) * (rng.random(_CANDIDATES) < share))
     sizes: dict[Term, Any] = {}
     fits, reaches = np.ones(_CANDIDATES, np.bool_), np.zeros((3, _CANDIDATES))
     for part in parts:
@@ -95,7 +95,7 @@ def _exponent(term: Term, sizes: dict[Term, Any], scales: dict[object, Any]) -> 
     """About the log2 of its size, and whether its function is tame for arguments of that size."""
     op, given = term.op, [sizes[argument] for argument in term.args if argument in sizes]
     if isinstance(term, Load | Scalar):
-        return scales[_input(term)], True
+        return scales[input_of(term)], True
     if isinstance(term, Constant):
         size = abs(values.value_of(term))
         return (math.log2(size) if 0 < size < 1e30 else -math.inf), True  # others are sentinels

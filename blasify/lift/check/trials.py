@@ -15,7 +15,7 @@ from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import indices, terms, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import count_of
-from blasify.lift.symbolic.terms import Load, Reduce, System, Term, extents
+from blasify.lift.symbolic.terms import FirstOrder, Load, Reduce, Scalar, System, Term, extents
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 from blasify.problems.layout import VECTOR_BYTES, round_up
@@ -23,6 +23,7 @@ from blasify.problems.layout import VECTOR_BYTES, round_up
 PERIOD = 100_003  # a prime, so that no stride meets the same value twice in a row
 _KINDS = "signed", "positive", "sparse", "special", "wide"
 _ADDING = "add", "subtract", "fma"
+_GROWING = *_ADDING, "exp", "exp2", "expm1", "cosh", "power"
 _SPECIAL = np.nan, np.inf, -np.inf, -0.0
 # Just past the range of each integer type up to 32 bits.
 _LARGE = 300.75, -300.75, 7e4, -7e4, 3e9, -3e9, 5e9
@@ -109,7 +110,7 @@ def trials_of(rewrite: Rewrite) -> list[Trial]:
     notes = {*SPECIAL_VALUE_NOTES, MASK_NOTE}
     is_declared = rewrite.calls.has_fft or not notes.isdisjoint(rewrite.notes)
     found += [] if is_declared else [Trial("special")]
-    if terms.find(rewrite.effect.as_written, System):
+    if any(isinstance(x, System | FirstOrder) for x in terms.subterms(rewrite.effect.as_written)):
         return found  # scaling its inputs would undo what keeps it well conditioned
     return found + [Trial("wide", each) for each in magnitudes.extremes(rewrite.effect.as_written)]
 
@@ -118,7 +119,7 @@ def depth(roots: Iterable[Term]) -> int:
     """How many terms their sums and products have."""
     parts = terms.subterms(roots)
     totals = [x for x in parts if isinstance(x, Reduce) and x.operator in ("add", "multiply")]
-    rows = (count_of(x.variables[:1]) for x in parts if isinstance(x, System))
+    rows = (count_of(x.variables[:1]) for x in parts if isinstance(x, System | FirstOrder))
     return sum(rows) + sum(count_of(x.variables) for x in totals)
 
 
@@ -135,6 +136,20 @@ def _conditioning(parts: Iterable[Term]) -> tuple[dict[object, int], list[Load]]
             diagonal = values.substitute(system.matrix, {column: indices.of(row)})
             diagonals += terms.find([diagonal], Load)
     return exponents, diagonals
+
+
+def _damping(parts: Iterable[Term]) -> dict[object, int]:
+    """A product of random gains decays, but one of `exp(x)` or `1 + x` overflows. Gives the
+    exponents that make such an x small."""
+    exponents: dict[object, int] = {}
+    for recurrence in (x for x in parts if isinstance(x, FirstOrder)):
+        growing = [x for x in terms.data_in(recurrence.gain) if x.op in _GROWING]
+        for x in terms.data_in(*growing):
+            if isinstance(x, Load | Scalar) and values.is_float(x.dtype):
+                exponents[magnitudes.input_of(x)] = (
+                    -count_of(recurrence.variables).bit_length() // 2
+                )
+    return exponents
 
 
 def _fill_diagonal(content: Any, load: Load, xp: Any) -> None:
@@ -154,7 +169,7 @@ class _Sampler:
         roots = [assignment.value for assignment in rewrite.effect.assignments]
         self.parts = terms.subterms(roots)
         small, self.diagonals = _conditioning(self.parts)
-        self._exponents = {**trial.exponents, **small}
+        self._exponents = {**trial.exponents, **small, **_damping(self.parts)}
         operators = {part.op for part in self.parts}
         divides = not operators.isdisjoint(("quotient", "fmod"))
         self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides

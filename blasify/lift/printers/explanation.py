@@ -19,15 +19,16 @@ from blasify.lift.printers.python import Function
 from blasify.lift.symbolic import indices, terms
 from blasify.lift.symbolic.indices import count_of
 from blasify.lift.symbolic.terms import (
+    BINDERS,
     TRUE,
     Apply,
     Current,
+    Iterate,
     Load,
     Reduce,
     Scalar,
     Select,
     Solved,
-    System,
     Term,
     extent,
     in_order,
@@ -59,7 +60,7 @@ class _Elements:
             function,
             Names(function.names.taken),
         )
-        binders = (x for x in subterms([assignment.value]) if isinstance(x, Reduce | System))
+        binders = (x for x in subterms([assignment.value]) if isinstance(x, BINDERS))
         summed = {v for binder in binders for v in binder.variables}
         letters = [
             *zip(assignment.axes, itertools.cycle("ijabcdefgh")),
@@ -124,6 +125,11 @@ class _Elements:
             sides = ", ".join(map(self.text, (system.matrix, system.right)))
             over = ", ".join(self.ranges(system.variables))
             return f"{name}({sides} for {over})[{self.text(term.position)}]"
+        if isinstance(term, Iterate):
+            gain, added, initial = map(self.text, term.recurrence.args[:3])
+            (over,) = self.ranges(term.recurrence.variables)
+            step = self.text(term.position) if term.position.args else indices.offset(term.position)
+            return f"recurrence({gain}, {added} for {over}; from {initial})[{step}]"
         if isinstance(term, Scalar):
             return self._function.field(term.parameter, term.field)
         return self._letters.get(term)
@@ -161,7 +167,8 @@ def least_bytes(rewrite: Rewrite) -> int:
 def _speed(rewrite: Rewrite, times: Times | None) -> str:
     promotion = literals.find(rewrite.kernel)
     if times is None:
-        sums = terms.find((assignment.value for assignment in rewrite.effect.assignments), Reduce)
+        parts = subterms(assignment.value for assignment in rewrite.effect.assignments)
+        sums = any(isinstance(x, Reduce | Iterate) for x in parts)
         if promotion and (promotion.is_costly or sums):
             return f"Not timed on a GPU.\n{_doubles(promotion)}"
         if rewrite.effect.is_coalesced and not sums and math.prod(rewrite.launch.block) >= 32:

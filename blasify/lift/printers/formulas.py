@@ -122,6 +122,8 @@ class Printer:
     def _operation(self, node: Operation) -> tuple[str, int]:
         op, args, dtype = node.operator, node.arguments, dtype_name(node.dtype)
         wide = f", dtype={dtype}" * (op in ("add", "multiply") and node.dtype.kind in "iu")
+        if op == operators.RECURRENCE:
+            return f"blasify.{op}({', '.join(map(self._typed, args))})", ATOM
         if node.is_scan:
             function = _SCANS.get(op, f"np.{op}.accumulate")
             return f"{function}({self._text(args[0])}, axis=-1{wide})", ATOM

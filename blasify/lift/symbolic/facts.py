@@ -22,6 +22,7 @@ from blasify.lift.symbolic.terms import (
     Affine,
     And,
     Constant,
+    FirstOrder,
     Floor,
     Nonneg,
     Or,
@@ -320,6 +321,9 @@ class _Simplifier:
     def fresh(self, term: Term, facts: Term) -> Term:
         if isinstance(term, Select):
             return self.select(term, facts)
+        if isinstance(term, FirstOrder):
+            outer = both(*(x for x in conjuncts(facts) if x.free.isdisjoint(term.variables)))
+            return term.with_args([self.term(argument, outer) for argument in term.args])
         if isinstance(term, Reduce):
             variables = term.variables
             outer = both(*(part for part in conjuncts(facts) if part.free.isdisjoint(variables)))

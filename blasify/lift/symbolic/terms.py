@@ -73,7 +73,7 @@ class Term(metaclass=_Interned):
             has_choice |= argument.has_choice
             has_sizes |= argument.has_sizes
             depth = max(depth, argument.depth)
-        bound = self.variables if isinstance(self, Reduce | System) else ()
+        bound = self.variables if isinstance(self, BINDERS) else ()
         self.free: frozenset[Term] = free.difference(bound) if bound else free
         self.is_index: bool = is_index  # it depends on no data
         self.has_choice: bool = has_choice  # a known condition might simplify it
@@ -271,6 +271,30 @@ class Solved(Term):
     dtype: DType
     system: System
     position: Term
+
+
+class FirstOrder(Term):
+    """The recurrence state = `gain` * state + `term`, for each value of its one variable in turn.
+
+    The gain may have a type of its own.
+    """
+
+    dtype: DType
+    gain: Term
+    term: Term
+    initial: Term
+    variables: tuple[Term, ...]
+
+
+class Iterate(Term):
+    """The state of a recurrence after the step at `position`."""
+
+    dtype: DType
+    recurrence: FirstOrder
+    position: Term
+
+
+BINDERS = Reduce, System, FirstOrder  # their `variables` are their own
 
 
 class Apply(Term):

@@ -10,6 +10,7 @@ from blasify.errors import CannotRewrite
 from blasify.lift.symbolic import assumptions, indices
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, either, negation
 from blasify.lift.symbolic.terms import (
+    BINDERS,
     INDEX,
     Affine,
     And,
@@ -22,7 +23,6 @@ from blasify.lift.symbolic.terms import (
     Pointer,
     Reduce,
     Select,
-    System,
     Term,
     Unknown,
     volume,
@@ -280,7 +280,7 @@ def substitution(changes: Mapping[Term, Term]) -> Callable[[Term], Term]:
         if keys.isdisjoint(term.free):
             return term
         if term not in done:
-            if isinstance(term, Reduce | System) and not keys.isdisjoint(term.variables):
+            if isinstance(term, BINDERS) and not keys.isdisjoint(term.variables):
                 done[term] = substitution({v: changes[v] for v in keys & term.free})(term)
             else:
                 done[term] = rebuild(term, [change(argument) for argument in term.args])

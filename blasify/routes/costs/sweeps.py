@@ -14,7 +14,7 @@ from blasify.target import Target
 
 def gpu_seconds(step: Sweep, target: Target) -> float:
     work = step.work
-    reads = 1 if step.resident else work.passes + any(map(work.is_long, work.outs))
+    reads = 1 if step.resident else work.walks
     terms = math.prod(map(float, work.shape))
     return LAUNCH_SECONDS + max(
         least_bytes(work) * reads / target.bytes_per_second,

@@ -40,7 +40,7 @@ class Passes:
         work = self.work
         totals = work.totals(number)
         pairs = list(zip(work.results, work.outs, strict=True))
-        written = [pair for pair in pairs if number > work.passes and work.is_long(pair[1])]
+        written = [pair for pair in pairs if number == work.writing_pass and work.is_long(pair[1])]
         roots = [a for total in totals for a in self.nodes[total].arguments]
         roots += [result for result, _ in written]
         terms = work.terms(roots, self.scanned)

@@ -1,9 +1,10 @@
 // A Fusion in one kernel; `Sweep` in steps/sweeps.py describes how threads share it.
 //
 // `Arrays` has a Share of each array, and `Row` the values that do not vary along the reduced axes.
-// Pass<0> works out those that need no reduction, Pass<1> to Pass<PASSES> reduce, and the one after
-// writes the long results. A thread reads all that it needs of an element before it writes there,
-// so an out may be an input. A pass makes the scans that it needs before it visits the terms.
+// Pass<0> works out those that need no reduction, Pass<1> to Pass<PASSES> reduce, and WRITING_PASS, which
+// is the last of those or the one after, writes the long results. A thread reads all that it needs of
+// an element before it writes there, so an out may be an input. A pass makes the scans that it needs
+// before it visits the terms.
 
 #define EACH_ROW EACH(row, ROWS) EACH(lane, KEPT_VECTOR)
 
@@ -48,7 +49,7 @@ template <int PASS, int KNOWN> FUNCTION void trip(const Parameters& p, Thread& t
     if (!inside(u)) continue;
     EACH(row, ROWS) {
       EACH(lane, VECTOR) Pass<PASS>::visit(p, arrays, rows[row][VECTOR_ALONG_TERMS ? 0 : lane], row, u, lane);
-      if (PASS > PASSES && thread.present[row]) arrays.save_long(p, row, k, u);
+      if (PASS == WRITING_PASS && thread.present[row]) arrays.save_long(p, row, k, u);
     }
   }
 }
@@ -136,7 +137,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) sweep(const Parame
 #endif
   Rows rows;
   passes_from<0>(p, thread, rows);
-  if constexpr (HAS_LONG) walk<PASSES + 1>(p, thread, rows);
+  if constexpr (HAS_LONG && WRITING_PASS > PASSES) walk<PASSES + 1>(p, thread, rows);
   if constexpr (HAS_SHORT) {
     if (REDUCED_THREADS > 1) quick::warp_barrier();  // the row's other threads have read it
     EACH(row, ROWS) {

@@ -46,6 +46,7 @@ def sweep_kernel(step: Sweep) -> Kernel:
         LINKS=sum(step.scan_words),
         CHUNK=ceil_div(CHUNK_TERMS, step.unroll * each) if chunks else 0,
         PASSES=work.passes,
+        WRITING_PASS=work.writing_pass,
         HAS_LONG=any(map(work.is_long, work.outs)),
         HAS_SHORT=not all(map(work.is_long, work.outs)),
         BLOCKS=_blocks(step, threads),
@@ -67,12 +68,12 @@ def sweep_kernel(step: Sweep) -> Kernel:
 
 def _blocks(step: Sweep, threads: int) -> int:
     """Those that a multiprocessor has to hold at once. 0 leaves the choice to the compiler."""
-    if scans := step.work.recurrences:  # they take more registers, and most with wide states
-        nodes = step.work.expression.nodes
-        is_wide = any(nodes[nodes[scan].arguments[0]].dtype != nodes[scan].dtype for scan in scans)
-        return (512 if is_wide and step.loads > step.unroll else 768) // threads
+    if (work := step.work).recurrences:  # they take more registers, and most with wide states
+        is_light = step.loads <= step.unroll and max(map(work.held_bytes, work.scans)) <= 8
+        is_light |= step.reduced_threads == 1
+        return (512 if work.has_wide_states and not is_light else 768) // threads
     is_large = threads > (512 if step.most_threads else 256)  # two hide each other's barriers
-    return 1024 // threads if step.work.scans or is_large else 0
+    return 1024 // threads if work.scans or is_large else 0
 
 
 def _run_bytes(step: Sweep) -> int:

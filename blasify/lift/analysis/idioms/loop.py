@@ -65,6 +65,7 @@ class Loop:
         self.counter, self.last, self.idioms = counter, last, idioms
         self.note, self.elsewhere = note, elsewhere
         self.runs = TRUE  # which passes there are
+        self.has_outputs = False  # whether each pass stores in other elements of a buffer
         self.cells: dict[Carried, Cell] = {}
         self.ends: dict[Term, Carried] = {}  # of the cells that every pass updates
         self._values: dict[tuple[Carried, Span], Term | None] = {}
