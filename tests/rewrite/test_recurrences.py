@@ -77,6 +77,10 @@ SCANS = {
     "the peak": ("real top = 0; UP { s = a * s + x[I]; top = fmax(top, fabs(s)); } h[c] = top;", 1),
     "after a warm-up": ("UP { s = a * s + x[I]; if (t >= 5) y[I] = s; }", 2),
     "decimated": ("UP { s = a * s + x[I]; if (t % 4 == 3) y[AT(t / 4)] = s; }", 2),
+    "in chunks": (
+        "for (int u = 0; u < n; u += 16) for (int t = u; t < u + 16; t++) if (t < n) y[I] = s = a * s + x[I];",
+        1,
+    ),
     "ragged": ("for (int t = 0; t < n - c; t++) y[I] = s = a * s + x[I];", 3),
     "pointers": (
         "real *p = x + AT(0), *q = y + AT(0); for (int t = n; t--; p += AT(1) - AT(0), q += AT(1) - AT(0)) *q = s = a * s + *p;",
@@ -153,6 +157,14 @@ def test_a_short_loop_is_unrolled_unless_it_stores_many_states(rng):
         kernel, call = rewritten(SCANS[name][0]), launch(rng, n)
         assert_as_original(kernel, call)
         assert ("recurrence" in kernel.explain(*call)) == is_scan
+
+
+def test_a_state_may_run_on_from_row_to_row(rng):
+    body = "if (c) return; for (c = 0; c < m; c++) UP y[I] = s = g[I] * s + x[I];"
+    for layout in ROWS, COLUMNS:
+        kernel, call = rewritten(body, layout), launch(rng, 20, 70)
+        assert_as_original(kernel, call)
+        assert layout == COLUMNS or calls_in(kernel.to_python(*call)) == 1
 
 
 def test_explain_says_what_may_differ(rng):

@@ -46,6 +46,7 @@ _IDIOMS: tuple[Idiom, ...] = (
     latch.closed_form,
     delay.closed_form,
     linear.closed_form,
+    linear.nested,
 )
 
 
@@ -229,10 +230,21 @@ class Recurrences(Loop):
         meet = indices.same(write.address, twin(write.address))
         return facts.exclude(both(meet, write.guard, twin(write.guard), differ))
 
+    def _with_new_states(self, write: Write) -> Term:
+        """Resolves its value again, now that all cells are known. What a recurrence has just been
+        given is then its state, and not a further step from the one before."""
+        states = {}
+        for cell in self.partners(write.value):
+            when, value = self.update(cell)
+            if mentions(value, cell) and facts.implies(write.guard, when):
+                states[value] = self.value(cell, Span.THROUGH)
+        states = {x: state for x, state in states.items() if isinstance(state, Iterate)}
+        return values.rewriting(lambda x: states.get(x) or self._resolve(x))(write.value)
+
     def _after_loop(self, write: Write) -> Write:
         k, value = self.counter, self.resolved(write.value)
-        if find([value], Iterate):  # only by now is it known whether the value is a cell's own
-            value = values.rewriting(self._resolve)(write.value)
+        if find([value], Iterate):
+            value = self._with_new_states(write)
         if write.operator is None and k not in write.address.free:
             at_last = values.substitution({k: self.last})
             guard = both(indices.nonneg(self.last), at_last(write.guard))

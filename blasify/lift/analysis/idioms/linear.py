@@ -11,6 +11,7 @@ from blasify.lift.analysis.idioms.loop import Loop, Span
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, TRUE, either, number, of
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import (
     FirstOrder,
     Iterate,
@@ -56,7 +57,7 @@ def closed_form(loop: Loop, carried: Carried, span: Span) -> Term | None:
         return None
     is_fresh = facts.implies(indices.same(of(k), 0), indices.negation(found.keeps))
     first = values.constant(0, dtype) if is_fresh else initial  # which may be unset, or a NaN
-    j = _step_of(carried, k)
+    j = _step_of(carried, extent(k))
     gain, term = (
         values.substitute(loop.resolved(x), {k: of(j)})
         for x in (found.gain, values.cast(found.term or _nothing(dtype), dtype))
@@ -66,17 +67,47 @@ def closed_form(loop: Loop, carried: Carried, span: Span) -> Term | None:
     loop.note(NOTE)
     if not facts.implies(indices.at_least(of(k), int(is_fresh)), found.keeps):
         loop.note(RESET_NOTE)
-    recurrence = FirstOrder(dtype, gain, term, first, (j,))
-    if span is Span.BEFORE:
-        earlier = Iterate(dtype, recurrence, indices.minus(of(k), 1))
-        return values.select(indices.at_least(of(k), 1), earlier, initial)
-    return Iterate(dtype, recurrence, of(k) if span is Span.THROUGH else number(k.high))
+    return _state(FirstOrder(dtype, gain, term, first, (j,)), initial, k, 1, span)
+
+
+def nested(loop: Loop, carried: Carried, span: Span) -> Term | None:
+    """Each pass goes on with the state through an inner loop, so the two are one longer loop."""
+    (initial, end, runs, _), k, dtype = loop.cells[carried], loop.counter, carried.dtype
+    if not isinstance(end, Iterate) or end.recurrence.initial is not carried.term:
+        return None
+    inner = end.recurrence
+    (j,), length = inner.variables, extent(inner.variables[0])
+    if end.position is not number(j.high) or not loop.assume_a_pass():
+        return None
+    step = of(_step_of(carried, extent(k) * length))
+    place = values.substitution(
+        {k: indices.floor(step, length), j: indices.remainder(step, length)}
+    )
+    gain, term = (
+        place(loop.resolved(values.select(runs, x, idle)))
+        for x, idle in (
+            (inner.gain, values.constant(1, inner.gain.dtype)),
+            (inner.term, _nothing(dtype)),
+        )
+    )
+    if find([gain, term], Unknown):
+        return None
+    return _state(FirstOrder(dtype, gain, term, initial, step.args), initial, k, length, span)
+
+
+def _state(recurrence: FirstOrder, initial: Term, k: Term, steps: Size, span: Span) -> Term:
+    """Gives a cell's value, where each pass takes so many `steps` of the recurrence."""
+    done = number(extent(k)) if span is Span.ALL else indices.plus(of(k), int(span is Span.THROUGH))
+    state = Iterate(recurrence.dtype, recurrence, indices.minus(indices.scaled(done, steps), 1))
+    return (
+        values.select(indices.at_least(of(k), 1), state, initial) if span is Span.BEFORE else state
+    )
 
 
 @memoised
-def _step_of(carried: Carried, counter: Term) -> Term:
+def _step_of(carried: Carried, steps: Size) -> Term:
     """Each cell has one variable, so that all its values are of one recurrence."""
-    return variable("step", extent(counter))
+    return variable("step", steps)
 
 
 def _nothing(dtype: DType) -> Term:

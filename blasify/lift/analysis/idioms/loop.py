@@ -10,6 +10,7 @@ from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, conjuncts, either, negation, of
 from blasify.lift.symbolic.terms import (
     And,
+    Iterate,
     Or,
     Select,
     Term,
@@ -76,11 +77,23 @@ class Loop:
         return example(extent(self.counter)) > MOST_UNROLLED
 
     def _resolve(self, term: Term) -> Term | None:
+        if isinstance(term, Iterate):
+            return self._continued(term)
         if not isinstance(term, Recurrent):
             return self._closed_form(self.ends[term], Span.THROUGH) if term in self.ends else None
         cell = term.cell
         found = self.value(cell, Span.BEFORE) if cell in self.cells else self.elsewhere(cell)
         return found and term.moved(found)
+
+    def _continued(self, state: Iterate) -> Term | None:
+        """Gives a state of an inner loop as one of the recurrence that runs through all passes."""
+        last = indices.number(state.recurrence.variables[0].high)
+        cell = self.ends.get(Iterate(state.dtype, state.recurrence, last))
+        whole = cell and self._closed_form(cell, Span.THROUGH)
+        if not isinstance(whole, Iterate):
+            return None
+        position = indices.linear([(1, whole.position), (-1, last), (1, state.position)])
+        return Iterate(state.dtype, whole.recurrence, position)
 
     def value(self, carried: Carried, span: Span) -> Term:
         return self._closed_form(carried, span) or Unknown(carried.dtype, carried.error)
