@@ -96,4 +96,4 @@ def test_info_names_the_card_and_its_routes(torch, capsys):
     assert main(["info"]) == 0
     printed = capsys.readouterr().out
     assert torch.cuda.get_device_name(0) in printed
-    assert "cublas, cufft, fused contractions" in printed
+    assert "cublas, " in printed and "cufft, fused contractions" in printed

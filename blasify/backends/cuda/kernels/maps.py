@@ -23,7 +23,7 @@ from blasify.problems.problem import Map
 
 THREADS = 256
 BYTES_IN_FLIGHT = 16  # for each thread of the direct kernel
-STENCIL_LOADS = 36  # that it may have in flight, if most hit the cache
+TWO_AT_ONCE_LOADS = 16  # the most with which a stencil's thread has registers for two results
 TILE_BYTES = 16 << 10
 # Below this many elements a launch costs more than the work, so one plain kernel serves them all.
 SMALL = 1 << 14
@@ -104,7 +104,7 @@ class _Direct(Source):
         least, loads = 1, sum(view.load_bytes > 0 for view in step.inputs)
         if vector == 1 and loads > 2:  # as in a stencil, where most of them hit the cache
             in_flight = ceil_div(in_flight, 4)
-            least = min(max(STENCIL_LOADS // loads, 1), 4)
+            least = 2 if loads <= TWO_AT_ONCE_LOADS else 1
         unroll = min(max(BYTES_IN_FLIGHT // in_flight, least), 8) if out.size >= SMALL else 1
         self._walk = vector, unroll, head, margin
         # The compiler may contract complex products differently in another kernel.
