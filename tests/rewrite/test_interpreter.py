@@ -12,7 +12,7 @@ pytest.importorskip("clang", reason="install blasify[rewrite]")
 
 SHARED = shared_cases()
 
-NOT_LOWERED = {"gelu_backward_packed", "reduce_many_each"}  # memcpy, and a computed mask
+NOT_LOWERED = {"reduce_many_each"}  # a computed mask
 
 
 def triple(size):

@@ -214,6 +214,9 @@ def test_bytes_that_are_left_over_are_copied_too():
     assert y.tobytes() == b"\xff" * 6 + b"\0" * 6
 
 
-def test_a_copy_between_types_is_refused():
+def test_a_copy_between_types_keeps_the_bits():
+    x, y = np.arange(1 << 30, (1 << 30) + 3, dtype=np.int32), np.zeros(3, np.float32)
+    blasify.rewrite("void f(const int *x, float *y) { memcpy(y, x, 8); }")(1, 1, (x, y))
+    np.testing.assert_array_equal(y.view(np.int32), [*x[:2], 0])
     with pytest.raises(blasify.CannotRewrite, match="memcpy is understood only"):
-        blasify.rewrite("void f(const int *x, float *y) { memcpy(y, x, 4); }")
+        blasify.rewrite("void f(const int *x, float *y) { memcpy((void *)y, x, 4); }")

@@ -13,7 +13,16 @@ import numpy as np
 from blasify.errors import CannotRewrite
 from blasify.lift.analysis import roots
 from blasify.lift.analysis.dataflow import Recurrent
-from blasify.lift.symbolic import assumptions, facts, indices, residues, triangular, values, zeros
+from blasify.lift.symbolic import (
+    assumptions,
+    bits,
+    facts,
+    indices,
+    residues,
+    triangular,
+    values,
+    zeros,
+)
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
 from blasify.lift.symbolic.indices import both, known, minus, negation, number, plus, scaled
 from blasify.lift.symbolic.sizes import Size
@@ -100,13 +109,11 @@ class Arithmetic:
             return values.constant(1, dtype)
         if op in _COMPARISONS and (whole := self.as_integers(args)) is not None:
             return _COMPARISONS[op](*whole)
-        if (
-            op == "reinterpret"
-            and (bits := values.value_of(values.typed(args[0], given))) is not None
-        ):
-            return as_exact(values.constant(np.array(bits, given).view(dtype).item(), dtype))
         if op == "reinterpret":
-            return self.refuse(dtype, "it reads the bits of a number as another type")
+            value = values.typed(args[0], given)
+            if (fixed := values.value_of(value)) is not None:
+                return as_exact(values.constant(np.array(fixed, given).view(dtype).item(), dtype))
+            return as_exact(bits.reinterpret(value, dtype))
         return as_exact(values.apply(op, dtype, *(values.typed(x, given) for x in args)))
 
     def as_integers(self, args: Sequence[Term]) -> list[Term] | None:

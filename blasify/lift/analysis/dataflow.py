@@ -13,7 +13,7 @@ from typing import NamedTuple
 from blasify.errors import CannotRewrite, where
 from blasify.lift.analysis.hazards import overlap
 from blasify.lift.launch.shape import Threads
-from blasify.lift.symbolic import assumptions, facts, indices, values
+from blasify.lift.symbolic import assumptions, bits, facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.indices import FALSE, TRUE, both, copies, either, negation, of
 from blasify.lift.symbolic.regions import Region, normalise
@@ -194,13 +194,22 @@ class Log:
         """What a thread for which `given` holds finds at `place` after `entries`."""
         memory, address, dtype, line = place
         layers: list[tuple[str | None, Term, Term]] = []
-        for entry in reversed(entries):
-            if isinstance(entry, LoopStart):
+        for position in reversed(range(len(entries))):
+            if isinstance(entry := entries[position], LoopStart):
                 if entry.memories is None or memory in entry.memories:
                     value = self.carried(entry, place, given)
                     break
             elif entry.memory is memory:
-                condition, value = self.match(entry, place, given)
+                part = entry.value.dtype
+                if part.itemsize < dtype.itemsize and self.may_touch(
+                    entry, address, dtype.itemsize, given, self._is_from_others(entry)
+                ):
+                    starts = range(0, dtype.itemsize, part.itemsize)
+                    parts = (Location(memory, indices.plus(address, n), part, line) for n in starts)
+                    so_far = entries[: position + 1]
+                    value = bits.pack(dtype, [self.read(x, given, so_far) for x in parts])
+                    break
+                condition, value = self.match(_retyped(entry, dtype), place, given)
                 if entry.operator is None and condition is TRUE:
                     break
                 layers.append((entry.operator, condition, value))
@@ -228,10 +237,14 @@ class Log:
         cell.guards.append(given)
         return cell.term
 
+    def _is_from_others(self, write: Write) -> bool:
+        """Whether a thread may see what other threads have stored by it."""
+        return write.memory.space != "local" and write.epoch < self.epoch
+
     def match(self, write: Write, place: Location, given: Term) -> tuple[Term, Term]:
         """When `write` reaches `place`, and what it puts there."""
         _, address, dtype, line = place
-        any_thread = write.memory.space != "local" and write.epoch < self.epoch
+        any_thread = self._is_from_others(write)
         is_plain = write.operator is None and write.value.dtype == dtype
         if is_plain and write.address is address and not write.counters:
             condition = facts.decide(write.guard, given)
@@ -262,6 +275,21 @@ class Log:
         return condition, values.substitute(
             write.value, {v: simpler(x) for v, x in found[1].items()}
         )
+
+
+def _retyped(write: Write, dtype: DType) -> Write:
+    """Gives a write of the same bytes as `dtype`, if there is one."""
+    count = write.value.dtype.itemsize // dtype.itemsize
+    if write.operator is not None or write.value.dtype == dtype or not count:
+        return write
+    if count == 1:
+        return write._replace(value=bits.reinterpret(write.value, dtype))
+    part = variable("part", count)
+    offset = indices.scaled(of(part), dtype.itemsize)
+    if (value := bits.extract(write.value, dtype, offset)) is None:
+        return write
+    address = indices.plus(write.address, offset)
+    return write._replace(address=address, value=value, counters=(*write.counters, part))
 
 
 def _covers(new: Write, old: Write) -> bool:

@@ -30,7 +30,7 @@ from blasify.lift.analysis.races import Races
 from blasify.lift.analysis.recurrences import MOST_UNROLLED, NAN_NOTE, extremum
 from blasify.lift.analysis.shuffles import Reading, Trees
 from blasify.lift.launch.shape import Buffer, Launch, Threads
-from blasify.lift.symbolic import facts, indices, terms, values
+from blasify.lift.symbolic import bits, facts, indices, terms, values
 from blasify.lift.symbolic.assumptions import GridAxis, Integer, SharedBytes, example, size_for
 from blasify.lift.symbolic.indices import (
     FALSE,
@@ -386,12 +386,19 @@ class Execution:
                 if isinstance(pointer, Pointer) and pointer.allocation
                 else None
             )
+        elif isinstance(pointer, Pointer) and not operator and (parts := bits.unpack(value)):
+            alignment = max(alignment, value.dtype.itemsize)
+            for place, part in enumerate(parts):
+                offset = indices.plus(pointer.offset, place * part.dtype.itemsize)
+                self.store(
+                    Pointer(pointer.allocation, offset), part, None, 1 if place else alignment
+                )
         elif facts.possible(on_indices(self.path)):
             test, dtype = indices.on_data(self.path), value.dtype
             if operator or not self.networks.may_hold(pointer):
                 given = on_indices(self.path)
                 value = self.merges.finish(self.networks.plain(value, given), given)
-            whole = values.select(test, value, Unknown(dtype, CannotRewrite("")))
+            whole = values.select(test, value, hazards.skipped(dtype))
             place = self.access(pointer, dtype, operator or "writes", alignment, whole)
             self.networks.before_store(place)
             if test is not TRUE:

@@ -12,7 +12,8 @@ from blasify.lift.symbolic.indices import (
     both,
     negation,
 )
-from blasify.lift.symbolic.terms import Allocation, Term
+from blasify.lift.symbolic.terms import Allocation, Term, Unknown
+from blasify.problems.dtypes import DType
 
 
 class OutOfBounds(CannotRewrite):
@@ -39,6 +40,15 @@ class Access(NamedTuple):
     value: Term | None = None  # of a write
     is_certain: bool = True  # it does not depend on a test of the data
     warp_has_met: bool = False  # a __syncwarp has followed it
+
+
+def skipped(dtype: DType) -> Term:
+    """Stands for the value of a write where a test of the data prevents it."""
+    return Unknown(dtype, CannotRewrite(""))
+
+
+def is_skipped(value: Term) -> bool:
+    return isinstance(value, Unknown) and not value.error.reason
 
 
 def overlap(a: Term, a_size: int, b: Term, b_size: int) -> Term:

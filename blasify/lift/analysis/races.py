@@ -11,14 +11,14 @@ import numpy as np
 from blasify.errors import CannotRewrite, where
 from blasify.lift import ir
 from blasify.lift.analysis.dataflow import Location, Log, LoopStart, Recurrent, Write
-from blasify.lift.analysis.hazards import Access, Race, overlap
+from blasify.lift.analysis.hazards import Access, Race, is_skipped, overlap
 from blasify.lift.symbolic import facts, indices, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.boxes import Boxes
 from blasify.lift.symbolic.equality import equal_where
 from blasify.lift.symbolic.indices import TRUE, below, both, copies, either, negation, of, ranked
 from blasify.lift.symbolic.regions import Region, is_one_to_one
-from blasify.lift.symbolic.terms import Scalar, Term, extent, find, spend
+from blasify.lift.symbolic.terms import Scalar, Select, Term, extent, find, spend
 
 
 class Races:
@@ -135,6 +135,8 @@ class Races:
             raise CannotRewrite(too_hard, a.line)
         if (a.kind, b.kind) == ("reads", "writes") and self._has_stored(a, own):
             return
+        if _are_plain_stores(a, b) and _are_alternatives(a.value, twin(b.value or TRUE), clash):
+            return
         if _are_plain_stores(a, b) and (
             (a is b and self._is_uniform(a, shared))
             or equal_where(a.value or TRUE, twin(b.value or TRUE), clash)
@@ -232,6 +234,15 @@ def _outline(access: Access, named: frozenset[Term]) -> object:
     named = named.union(access.guard.free, *(x.free for x in weights if x.args))
     atoms = (x if x.args or x in named else x.high for x in weights)
     return (*atoms, *weights.values(), access.size, access.guard)
+
+
+def _are_alternatives(a: Term | None, b: Term, clash: Term) -> bool:
+    """Whether one is stored only if a test of the data holds, and the other only if it fails."""
+    if not (isinstance(a, Select) and isinstance(b, Select)):
+        return False
+    skipped = [[is_skipped(side) for side in x.args[1:]] for x in (a, b)]
+    is_opposite = sorted(skipped) == [[False, True], [True, False]]
+    return is_opposite and equal_where(a.condition, b.condition, clash)
 
 
 def _are_plain_stores(a: Access, b: Access) -> bool:

@@ -20,6 +20,7 @@ from blasify.lift.effects import mirrors, packing, reductions, scatters
 from blasify.lift.launch.shape import Launch
 from blasify.lift.symbolic import (
     assumptions,
+    bits,
     facts,
     frames,
     indices,
@@ -115,6 +116,9 @@ def _effect(kernel: ir.Kernel, is_whole: IsWhole, execution: Execution) -> Effec
     for assignment in assignments:
         for doubt in terms.find([assignment.value], Unknown):
             raise doubt.error
+        if any(x.op == bits.PACK for x in terms.subterms([assignment.value])):
+            reason = "it computes with the bits of a result as another type; convert it with a cast"
+            raise CannotRewrite(reason, assignment.line)
     steps = [indices.weights_of(x.address).get(threads[0], 0) for x in execution.races.in_buffers]
     is_coalesced = any(steps) and all(0 <= step <= VECTOR_BYTES for step in steps)
     is_independent = all(write.operator is None for write in writes)

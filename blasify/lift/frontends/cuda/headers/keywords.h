@@ -48,7 +48,7 @@ BLASIFY_STORED(__stwb) BLASIFY_STORED(__stcg) BLASIFY_STORED(__stcs) BLASIFY_STO
 BLASIFY_REFUSE(int, printf, "has an effect that library calls do not; remove it")
 BLASIFY_REFUSE(void*, malloc, "allocates memory; pass a buffer as a parameter")
 BLASIFY_REFUSE(void, free, "frees memory; pass a buffer as a parameter")
-BLASIFY_REFUSE(void*, memcpy, "is understood only between arrays of one number type; use a loop")
+BLASIFY_REFUSE(void*, memcpy, "is understood only between pointers whose types are known; cast them, or use a loop")
 BLASIFY_REFUSE(void*, memset, "is understood only on an array of numbers; use a loop")
 BLASIFY_REFUSE(long, clock, "differs from run to run; remove it")
 BLASIFY_REFUSE(long long, clock64, "differs from run to run; remove it")

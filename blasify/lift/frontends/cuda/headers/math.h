@@ -166,6 +166,13 @@ BLASIFY_FUNCTION unsigned __sad(int a, int b, unsigned c) { return c + max(a, b)
 BLASIFY_FUNCTION unsigned __usad(unsigned a, unsigned b, unsigned c) {
     return c + max(a, b) - min(a, b);
 }
+#define DOT(T, Byte) \
+    BLASIFY_FUNCTION T __dp4a(T a, T b, T c) { \
+        const Byte *x = (const Byte*)&a, *y = (const Byte*)&b; \
+        return c + (T(x[0]) * T(y[0]) + T(x[1]) * T(y[1]) + T(x[2]) * T(y[2]) + T(x[3]) * T(y[3])); \
+    }
+DOT(int, signed char) DOT(unsigned, unsigned char)
+#undef DOT
 BLASIFY_FUNCTION int __popc(unsigned x) {
     x -= x >> 1 & 0x55555555;
     x = (x & 0x33333333) + (x >> 2 & 0x33333333);

@@ -14,5 +14,6 @@ VECTORS(int, int) STRUCTS(uint, unsigned)
 VECTORS(long, long) VECTORS(ulong, unsigned long)
 VECTORS(longlong, long long) VECTORS(ulonglong, unsigned long long)
 VECTORS(float, float) VECTORS(double, double)
+BLASIFY_FUNCTION int __dp4a(char4 a, char4 b, int c) { return c + (a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w); }
 #undef STRUCTS
 #undef VECTORS
