@@ -90,7 +90,7 @@ SIZES = {"signed char": 1, "unsigned short": 2, "short": 2, "int": 4, "unsigned"
 def drawn_store(rng, is_first):
     name = pick(rng, *SIZES)
     count = 16 // SIZES[name]
-    place = "j" if is_first else pick(rng, "j", rng.integers(count))
+    place = "j" if is_first else pick(rng, "j", str(rng.integers(count)))
     load = f"(({name} *)(x + 2 * i))[{pick(rng, place, f'{count - 1} - {place}')}]"
     own = [] if is_first else [f"(({name} *)b)[{place}] + 1", f"*({pick(rng, *SIZES)} *)b"]
     test = "" if is_first else pick(rng, "", "if (i % 2)", "if (x[2 * i] > 0)")

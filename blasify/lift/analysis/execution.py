@@ -388,11 +388,9 @@ class Execution:
             )
         elif isinstance(pointer, Pointer) and not operator and (parts := bits.unpack(value)):
             alignment = max(alignment, value.dtype.itemsize)
-            for place, part in enumerate(parts):
-                offset = indices.plus(pointer.offset, place * part.dtype.itemsize)
-                self.store(
-                    Pointer(pointer.allocation, offset), part, None, 1 if place else alignment
-                )
+            for n, part in enumerate(parts):
+                offset = indices.plus(pointer.offset, n * part.dtype.itemsize)
+                self.store(Pointer(pointer.allocation, offset), part, None, 1 if n else alignment)
         elif facts.possible(on_indices(self.path)):
             test, dtype = indices.on_data(self.path), value.dtype
             if operator or not self.networks.may_hold(pointer):

@@ -69,8 +69,6 @@ def extract(value: Term, dtype: DType, offset_bytes: Term) -> Term | None:
         if size >= dtype.itemsize:
             return extract(value.args[at // size], dtype, indices.number(at % size))
         return pack(dtype, value.args[at // size : (at + dtype.itemsize) // size])
-    is_cast = dtype.itemsize == value.dtype.itemsize and {dtype.kind, value.dtype.kind} == {
-        "i",
-        "u",
-    }
+    kinds = {dtype.kind, value.dtype.kind}
+    is_cast = dtype.itemsize == value.dtype.itemsize and kinds == {"i", "u"}
     return values.cast(value, dtype) if is_cast else None
