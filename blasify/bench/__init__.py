@@ -17,6 +17,7 @@ SUITES = {
     "stencils": "stencils.cases",
     "rewrite": "rewrites.cases",
     "experts": "rewrites.against_experts",
+    "cuda": "printed.cases",
     "sizes": "sizes.cases",
     "settled": "dropins.settled",
     "programs": "dropins.programs",

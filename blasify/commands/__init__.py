@@ -57,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
 
     lifting = commands.add_parser(
         "rewrite",
-        help="print a kernel as Python that calls the libraries",
+        help="print a kernel as Python or CUDA C++ that calls the libraries",
         epilog="example: blasify rewrite gemm.cu -I include -D TILE=16 n=512",
     )
     lifting.add_argument("file", type=Path, metavar="FILE.cu")
@@ -86,7 +86,17 @@ def _parser() -> argparse.ArgumentParser:
     lifting.add_argument("--block", metavar="X,Y,Z", help="default: one that suits the kernel")
     lifting.add_argument("--shared-mem", metavar="BYTES", help="default: what the kernel reaches")
     lifting.add_argument("--device", choices=["cuda", "cpu"], help="default: a GPU if there is one")
-    lifting.add_argument("--out", type=Path, metavar="FILE.py", help="default: standard output")
+    lifting.add_argument(
+        "--out", type=Path, metavar="FILE", help="FILE.py or FILE.cu; default: standard output"
+    )
+    lifting.add_argument(
+        "--emit", choices=["python", "cuda"], help="default: cuda for --out FILE.cu, else python"
+    )
+    lifting.add_argument(
+        "--route",
+        choices=["cublas", "fused"],
+        help="in C++, make products cuBLAS calls or generated kernels; default: the faster",
+    )
     return parser
 
 

@@ -1,4 +1,4 @@
-"""`blasify rewrite`: prints a kernel as a Python module, and explains it."""
+"""`blasify rewrite`: prints a kernel as a Python module or a CUDA C++ file, and explains it."""
 
 import re
 import sys
@@ -21,9 +21,11 @@ from blasify.lift.frontends import cuda, pointees, time_loops
 from blasify.lift.kernel import RewrittenKernel
 from blasify.lift.launch import arguments, slicing, structs
 from blasify.lift.launch.shape import Buffer, Launch
+from blasify.lift.lowered import Report
 from blasify.lift.symbolic import terms, values
 from blasify.problems import dtypes
 
+_PLAINER = 1.5  # times as long as Python's kernels that a file's may take
 # The refusals that another grid or block may lift.
 _OF_THE_LAUNCH = re.compile(
     r"data race|out of bounds|misaligned|nothing has been stored|shuffle|barrier"
@@ -32,7 +34,8 @@ _OF_THE_LAUNCH = re.compile(
 
 
 def run(options: Any) -> int:
-    """The module goes to stdout or `--out`, and the explanation to stderr."""
+    """The code goes to stdout or `--out`, and the explanation to stderr."""
+    is_cuda = _language(options) == "cuda"
     words = [*options.macros, *(f"-I{folder}" for folder in options.folders)]
     words += [f"--std={options.std}"] if options.std else []
     given = cuda.Given(options.file, words)
@@ -62,18 +65,56 @@ def run(options: Any) -> int:
         else settings.value(parameter)
         for number, parameter in enumerate(lowered.parameters)
     ]
-    if chosen:
-        print(f"Worked out from the kernel: {' '.join(chosen.values())}", file=sys.stderr)
+    said = [f"Worked out from the kernel: {' '.join(chosen.values())}"] * bool(chosen)
     call = launch.grid, launch.block, args, launch.shared_bytes
-    with _blaming_the_launch(is_guessed):
-        module = launchable.to_python(*call, [n for n in launch.buffers if n in chosen])
-    explanation = launchable.explain(*call)
+    try:
+        with _blaming_the_launch(is_guessed):
+            printed = launchable.to_cuda(*call, options.route) if is_cuda else None
+            longer = [n for n in launch.buffers if n in chosen]
+            code = printed.text if printed else launchable.to_python(*call, longer)
+        report = launchable.report(*call)
+        said[:0] = _warnings(report, bool(printed.routines)) if printed else []
+    finally:
+        print(*said, sep="\n", end="\n" * bool(said), file=sys.stderr)
     if options.out:
-        options.out.write_text(module, encoding="utf-8")
+        options.out.write_text(code, encoding="utf-8")
     else:
-        print(module, end="")
-    print(explanation, file=sys.stderr)
+        print(code, end="")
+    print(report.text, file=sys.stderr)
+    if is_cuda:
+        print(
+            "The calls and times above are Python's. The file's test times the C++.",
+            file=sys.stderr,
+        )
     return 0
+
+
+def _language(options: Any) -> str:
+    suffix = options.out.suffix.lower() if options.out else ""
+    implied = {".py": "python", ".cu": "cuda", ".cuh": "cuda"}.get(suffix)
+    if options.emit and implied not in (None, options.emit):
+        raise ArgumentError(
+            f"--emit {options.emit} does not suit --out {options.out}; change one, or drop --emit"
+        )
+    language = options.emit or implied or "python"
+    if options.route and language != "cuda":
+        raise ArgumentError(f"--route {options.route} is for C++; add --emit cuda, or drop it")
+    return str(language)
+
+
+def _warnings(report: Report, calls_a_library: bool) -> list[str]:
+    """A printed kernel is plainer than the one that Python runs, and may be slower."""
+    times = report.times
+    if times and times.original < times.rewrite:
+        speeds = f"{times.original * 1e6:,.1f} us, against {times.rewrite * 1e6:,.1f} us"
+        return [*filter(None, [report.verdict]), f"Warning: the original is faster: {speeds}."]
+    if (
+        times
+        and not (report.verdict or calls_a_library)
+        and times.original < _PLAINER * times.rewrite
+    ):
+        return ["Warning: the original may be faster than this file. Its test times both."]
+    return [*filter(None, [report.verdict])]
 
 
 @contextmanager
@@ -91,7 +132,7 @@ def _blaming_the_launch(is_guessed: bool) -> Iterator[None]:
 def _check_out(out: Path | None, sources: list[Path]) -> None:
     if out is not None and out.exists() and any(out.samefile(source) for source in sources):
         raise ArgumentError(
-            f"--out {out} is a part of the source, and would replace it; name a .py file"
+            f"--out {out} is a part of the source, and would replace it; name another file"
         )
 
 

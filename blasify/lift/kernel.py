@@ -16,6 +16,7 @@ from blasify.lift.frontends import cuda
 from blasify.lift.frontends.cuda import compilers
 from blasify.lift.launch import arguments, placement
 from blasify.lift.lowered import ANALYSING, Lowered
+from blasify.lift.printers.cuda.file import ROUTES
 from blasify.lift.rewrites import Proved
 from blasify.lift.variants import Variants, type_name_of
 from blasify.problems.dtypes import UINT8, DType
@@ -67,6 +68,19 @@ class Rewritten(ABC):
         """A module that defines the kernel as a function of NumPy or CuPy arrays."""
         lowered, args = self.specialise(args)
         return lowered.to_python(grid, block, args, shared_mem)
+
+    def to_cuda(
+        self, grid: Any, block: Any, args: Any, shared_mem: int = 0, *, route: str | None = None
+    ) -> str:
+        """A CUDA C++ file that defines `extern "C" int NAME_blasify(..., cudaStream_t)`.
+
+        With `route="cublas"` every product that cuBLAS can take goes to it, even where one pass
+        is faster. With `route="fused"` products and filters are generated kernels.
+        """
+        if route is not None and route not in ROUTES:
+            raise ArgumentError(f"route is {route!r}; give None, {' or '.join(map(repr, ROUTES))}")
+        lowered, args = self.specialise(args)
+        return lowered.to_cuda(grid, block, args, shared_mem, route).text
 
 
 class RewrittenKernel(Rewritten):

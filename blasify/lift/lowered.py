@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from blasify import backends
 from blasify.arrays.kind import NeedsCopy
@@ -15,7 +15,7 @@ from blasify.errors import (
     CaptureError,
     OutOfMemoryError,
 )
-from blasify.lift import ir, rewrites
+from blasify.lift import ir, rewrites, samples
 from blasify.lift.analysis import reach
 from blasify.lift.analysis.hazards import Misaligned, OutOfBounds
 from blasify.lift.calls.arrangement import Arrangement, AtAddresses
@@ -26,6 +26,7 @@ from blasify.lift.check.original import Original
 from blasify.lift.launch import arguments, lent, placement
 from blasify.lift.launch.placement import Arguments, allocation
 from blasify.lift.printers import explanation, module
+from blasify.lift.printers.cuda import file
 from blasify.lift.printers.explanation import Times
 from blasify.lift.reading import ANALYSING as ANALYSING
 from blasify.lift.reading import MOST_LAUNCHES as MOST_LAUNCHES
@@ -43,6 +44,12 @@ class Refusal:
     error: CannotRewrite
     # The bytes that the original reads of each argument, where they pass it. None if it cannot run.
     overreads: dict[int, tuple[int, int]] | None
+
+
+class Report(NamedTuple):
+    text: str
+    verdict: str = ""  # that the original is already at the limit, if it is
+    times: Times | None = None
 
 
 class Lowered:
@@ -164,10 +171,13 @@ class Lowered:
                 remember(self._arrangements, (block, *signatures), arrangement)
 
     def explain(self, grid: Any, block: Any, args: Any, shared_mem: int) -> str:
+        return self.report(grid, block, args, shared_mem).text
+
+    def report(self, grid: Any, block: Any, args: Any, shared_mem: int) -> Report:
         (given, found), reading = self._look_up(grid, block, args, shared_mem), list(self._notes)
         if isinstance(found, Refusal):
             heading = f"{self.name} is not rewritten: with fallback=True the original runs."
-            return "\n".join([heading, str(found.error), *reading[1:]])
+            return Report("\n".join([heading, str(found.error), *reading[1:]]))
         with placement.current(given.kind, given.device), terms.scope():
             rewrite = self._describe(found, given)
             steps = list(Binder(found.runner, given.launch, given.kind, given.device).describe())
@@ -175,19 +185,46 @@ class Lowered:
             text = explanation.explanation(
                 rewrite, reading, steps, found.checked, found.hazards, times
             )
-        return text + "\n  So the original runs instead (fallback=True)." * self._is_set_aside(
+            verdict = explanation.no_gain(rewrite, times)
+        text += "\n  So the original runs instead (fallback=True)." * self._is_set_aside(
             found, given
         )
+        return Report(text, verdict, times)
 
     def to_python(
         self, grid: Any, block: Any, args: Any, shared_mem: int, may_be_longer: Collection[int] = ()
     ) -> str:
-        given = self.read(grid, block, args, shared_mem)
-        found = self.find(given, args, is_own=True)
-        if isinstance(found, Refusal):
-            raise CannotRewrite(*found.error.args)
+        given, found = self._to_print(grid, block, args, shared_mem)
         longer = {*may_be_longer, *self._reading.bare(given, args)}
         return module.text(found.runner.calls, self.parameters, given.launch, given.values, longer)
+
+    def to_cuda(
+        self, grid: Any, block: Any, args: Any, shared_mem: int, route: str | None = None
+    ) -> file.Printed:
+        given, found = self._to_print(grid, block, args, shared_mem)
+        with ANALYSING:
+            with terms.scope():
+                rewrite = self._describe(found, given)
+                formula = explanation.sections(rewrite, (), "", ())["Formula"]
+                verdict = explanation.no_gain(rewrite, None)
+            kernel, calls, launch = rewrite.kernel, rewrite.calls, given.launch
+            subject = file.Subject(
+                kernel,
+                launch,
+                self.original.standalone(),
+                partial(samples.samples_of, kernel, calls, launch, given.values),
+                found.hazards,
+                formula,
+                verdict,
+            )
+            return file.of_calls(subject, calls, route)
+
+    def _to_print(self, *call: Any) -> tuple[Arguments, Proved]:
+        given = self.read(*call)
+        found = self.find(given, call[2], is_own=True)
+        if isinstance(found, Refusal):
+            raise CannotRewrite(*found.error.args)
+        return given, found
 
     def find(self, given: Arguments, args: Any, is_own: bool = False) -> Proved | Refusal:
         """A refusal is returned only if the original may run in its place."""

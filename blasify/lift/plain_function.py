@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from blasify.cache import Cache
@@ -11,8 +11,9 @@ from blasify.lift import ir
 from blasify.lift.frontends import pointees, time_loops
 from blasify.lift.launch import arguments, lent, placement
 from blasify.lift.launch.placement import Arguments
-from blasify.lift.lowered import ANALYSING, MOST_LAUNCHES, Lowered, tell_written
+from blasify.lift.lowered import ANALYSING, MOST_LAUNCHES, Lowered, Report, tell_written
 from blasify.lift.printers import explanation, time_loop
+from blasify.lift.printers.cuda import file
 from blasify.lift.rewrites import Proved
 from blasify.lift.stepping import Stepping
 
@@ -65,9 +66,9 @@ class PlainFunction(Lowered):
             stepping.run(arguments.values_of(self.parameters, given.values))
         return tell_written(args, stepping.written)
 
-    def explain(self, grid: Any, block: Any, args: Any, shared_mem: int) -> str:
+    def report(self, grid: Any, block: Any, args: Any, shared_mem: int) -> Report:
         if (found := self._stepping((grid, block, args, shared_mem))) is None:
-            return super().explain(grid, block, args, shared_mem)
+            return super().report(grid, block, args, shared_mem)
         given, stepping = found
         heading = (
             f"{self.name} is rewritten pass by pass. The loop at {where(stepping.line)} stays a "
@@ -75,7 +76,7 @@ class PlainFunction(Lowered):
         )
         with placement.current(given.kind, given.device):
             parts = {"Source": "\n".join(self._notes), **stepping.sections()}
-        return f"{heading}\n{explanation.titled(parts)}"
+        return Report(f"{heading}\n{explanation.titled(parts)}")
 
     def to_python(
         self, grid: Any, block: Any, args: Any, shared_mem: int, may_be_longer: Collection[int] = ()
@@ -87,3 +88,17 @@ class PlainFunction(Lowered):
         return time_loop.text(
             *stepping.calls(), self.parameters, given.launch, given.values, longer
         )
+
+    def to_cuda(
+        self, grid: Any, block: Any, args: Any, shared_mem: int, route: str | None = None
+    ) -> file.Printed:
+        if (found := self._stepping((grid, block, args, shared_mem), is_own=True)) is None:
+            return super().to_cuda(grid, block, args, shared_mem, route)
+        assert isinstance(self.kernel, ir.Kernel)
+        given, stepping = found
+        with ANALYSING:
+            sampler, original = partial(stepping.samples, self.kernel), self.original.standalone()
+            subject = file.Subject(
+                self.kernel, given.launch, original, sampler, *stepping.summary()
+            )
+            return file.of_time_loop(subject, *stepping.launched_calls(), route)

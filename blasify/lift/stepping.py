@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,10 +22,14 @@ from blasify.lift.frontends.time_loops import Pass, TimeLoop
 from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Buffer, Launch
 from blasify.lift.printers import explanation, time_loop
+from blasify.lift.printers.cuda.file import Phases
+from blasify.lift.printers.cuda.testing import Sample
 from blasify.lift.printers.time_loop import When
 from blasify.lift.rewrites import Proved
+from blasify.lift.samples import plain_sample
 from blasify.lift.symbolic import terms
 from blasify.problems.dtypes import UINT8
+from blasify.problems.layout import VECTOR_BYTES, round_up
 
 _Runs: TypeAlias = list[tuple[When, Run]]
 
@@ -176,11 +181,54 @@ class Stepping:
 
     def calls(self) -> tuple[Calls, list[tuple[str, dict[When, Calls]]]]:
         """Gives those that count the steps, for any number of them, and those of each pass."""
+        (counting, _), passes = self.launched_calls()
+        return counting, [
+            (place, {when: x[0] for when, x in each.items()}) for place, each in passes
+        ]
+
+    def launched_calls(self) -> tuple[tuple[Calls, Launch], Phases]:
+        """The same, each with the launch at which it was analysed."""
         with terms.scope():
             concrete = _counting(self._loop, self._given.launch)
             general = domains.generalise(concrete)
             counting = general.calls if general else domains.for_one_launch(concrete)
         pairs = zip(self._loop.passes, self._phases, strict=True)
-        return counting, [
-            (one.when, {x.when: x.proved.runner.calls for x in each}) for one, each in pairs
+        return (counting, concrete.launch), [
+            (one.when, {x.when: (x.proved.runner.calls, x.launch) for x in each})
+            for one, each in pairs
         ]
+
+    def summary(self) -> tuple[list[str], str]:
+        """Gives the hazards of its passes, and their formulas at one step."""
+        formulas = []
+        for kernel, launch, proved, _ in (phases[-1] for phases in self._phases):
+            with terms.scope():
+                calls = proved.runner.calls
+                rewrite = Rewrite(kernel, launch, effect_for(kernel, launch), calls, {}, 0)
+                formulas += [explanation.sections(rewrite, (), "", ())["Formula"]] * bool(
+                    calls.calls
+                )
+        hazards = (x for phases in self._phases for phase in phases for x in phase.proved.hazards)
+        return [*dict.fromkeys(hazards)], "\n".join(formulas)
+
+    def samples(self, kernel: ir.Kernel, serves: Callable[[Launch], bool]) -> list[Sample]:
+        """Gives its launch, and one with odd sizes if `serves` takes that."""
+        launch, launches = self._given.launch, [self._given.launch]
+
+        def odd(nbytes: int) -> Launch:
+            given = list[Any](launch.arguments)
+            for number, x in enumerate(launch.arguments):
+                if isinstance(x, Buffer):
+                    given[number] = x._replace(nbytes=nbytes)
+                elif x is not None:
+                    given[number] = tuple(n and (n if n < 3 else min(n, 40) - 2 | 1) for n in x)
+            return launch._replace(arguments=tuple(given))
+
+        with suppress(CannotRewrite), terms.scope():
+            # A pointer that is swapped reaches as far as any of them.
+            nbytes = max(lengths_for(self._loop, odd(covering.UNKNOWN_BYTES)).values())
+            other = odd(round_up(nbytes, VECTOR_BYTES))
+            pairs = zip(other.arguments, launch.arguments, strict=True)
+            is_new = any(a != b for a, b in pairs if not isinstance(a, Buffer))
+            launches += [other] * (is_new and serves(other))
+        return [plain_sample(kernel, x, self._given.values, self.written) for x in launches]

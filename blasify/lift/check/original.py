@@ -21,6 +21,7 @@ from blasify.lift import ir
 from blasify.lift.check import interpreter
 from blasify.lift.check.passing import Passing
 from blasify.lift.frontends.cuda import Given, Source
+from blasify.lift.frontends.cuda.standalone import Standalone
 from blasify.lift.launch import arguments
 from blasify.lift.launch.shape import Dim3, Launch
 
@@ -65,6 +66,10 @@ class Original(ABC):
         if isinstance(found := self._compiled[device], CannotRewrite):
             raise CannotRewrite(*found.args)
         return found
+
+    def standalone(self) -> Standalone | None:
+        """Gives it as text for nvcc, if it is C++."""
+        return None
 
     @abstractmethod
     def _compile(self, device: int) -> Compiled | CannotRewrite: ...
@@ -140,6 +145,9 @@ class CudaOriginal(Original):
         self._is_cooperative = bool(
             _GRID_BARRIER.search(source.used_code if source else given.text)
         )
+
+    def standalone(self) -> Standalone | None:
+        return self._source.standalone if self._source else None
 
     def taking(self, passing: Passing) -> "CudaOriginal":
         """Gives the same compiled kernel, for other flat parameters."""

@@ -123,7 +123,7 @@ def depth(roots: Iterable[Term]) -> int:
     return sum(rows) + sum(count_of(x.variables) for x in totals)
 
 
-def _conditioning(parts: Iterable[Term]) -> tuple[dict[object, int], list[Load]]:
+def conditioning(parts: Iterable[Term]) -> tuple[dict[object, int], list[Load]]:
     """A random triangular system has a solution that overflows. Gives the exponents that make its
     matrix small, and the elements of its diagonal, which then have to be made large."""
     exponents, diagonals = dict[object, int](), list[Load]()
@@ -138,7 +138,7 @@ def _conditioning(parts: Iterable[Term]) -> tuple[dict[object, int], list[Load]]
     return exponents, diagonals
 
 
-def _damping(parts: Iterable[Term]) -> dict[object, int]:
+def damping(parts: Iterable[Term]) -> dict[object, int]:
     """A product of random gains decays, but one of `exp(x)` or `1 + x` overflows. Gives the
     exponents that make such an x small."""
     exponents: dict[object, int] = {}
@@ -168,8 +168,8 @@ class _Sampler:
         self._perturbations = np.random.default_rng(jitter[0])
         roots = [assignment.value for assignment in rewrite.effect.assignments]
         self.parts = terms.subterms(roots)
-        small, self.diagonals = _conditioning(self.parts)
-        self._exponents = {**trial.exponents, **small, **_damping(self.parts)}
+        small, self.diagonals = conditioning(self.parts)
+        self._exponents = {**trial.exponents, **small, **damping(self.parts)}
         operators = {part.op for part in self.parts}
         divides = not operators.isdisjoint(("quotient", "fmod"))
         self._has_zeros = trial.kind in ("signed", "sparse", "special") and not divides

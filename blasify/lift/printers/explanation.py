@@ -193,6 +193,12 @@ def _speed(rewrite: Rewrite, times: Times | None) -> str:
     return text
 
 
+def no_gain(rewrite: Rewrite, times: Times | None) -> str:
+    """Gives the sentence that says so, if the original is already at the limit."""
+    last = _speed(rewrite, times).splitlines()[-1] if rewrite.effect.assignments else ""
+    return last.removeprefix("Not timed on a GPU. ") if last.endswith("nothing to gain.") else ""
+
+
 def _doubles(promotion: literals.Promotion) -> str:
     places = [f"  {where(line)}: {', '.join(x)}" for line, x in promotion.literals.items()]
     first = next(iter(promotion.literals.values()))[0]

@@ -12,8 +12,10 @@ from typing import NamedTuple
 
 from blasify.lift.calls import domains
 from blasify.lift.calls.model import Calls
+from blasify.lift.printers.sizes import SizePrinter
 from blasify.lift.symbolic import assumptions, sizes
 from blasify.lift.symbolic.assumptions import (
+    Assumptions,
     GridAxis,
     Integer,
     Length,
@@ -136,3 +138,24 @@ class KeptSizes:
             self.conditions += [at_most] * (
                 symbol.example > 1 and symbol.example in self._calls.block
             )
+
+
+def comparisons(
+    known: Assumptions, size: SizePrinter, conditions: Sequence[Size]
+) -> list[tuple[str, str, str]]:
+    """Gives the sides and the relation of each test that is needed. Divisors are tested
+    first, so that no later test divides by zero."""
+    compare, every = size.comparison, [*dict.fromkeys(conditions)]
+    sources = (known.symbols[n].source for n in sorted(known.closure(*every)))
+    first = [
+        x.divisor - 1 for x in sources if isinstance(x, Quotient) and not isinstance(x.divisor, int)
+    ]
+    unequal = [x for x in every if -x not in every]
+    rest = [x for x in domains.necessary(tuple(known.symbols.values()), every) if x in unequal]
+    for symbol in known.symbols.values():  # every proof takes these for granted
+        least = sizes.symbol(symbol.number) - symbol.low
+        if least in unequal and (symbol.low or known.is_argument(symbol.number)):
+            first += [least] * (not any(isinstance(x - least, int) for x in first + rest))
+    tests = [compare(x) for x in dict.fromkeys(first)]
+    tests += [compare(x, "==") for place, x in enumerate(every) if -x in every[place + 1 :]]
+    return tests + sorted((compare(x) for x in rest if x not in first), key=lambda test: test[1])

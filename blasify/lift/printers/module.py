@@ -5,15 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from blasify.lift import ir
-from blasify.lift.calls import domains
 from blasify.lift.calls.model import Calls, Value
 from blasify.lift.launch.shape import Launch
 from blasify.lift.printers.formulas import dtype_name
-from blasify.lift.printers.kept_sizes import Default, KeptSizes
+from blasify.lift.printers.kept_sizes import Default, KeptSizes, comparisons
 from blasify.lift.printers.prologue import Prologue
 from blasify.lift.printers.python import Function
 from blasify.lift.symbolic import assumptions, sizes, terms
-from blasify.lift.symbolic.assumptions import GridAxis, Integer, Length, Quotient
+from blasify.lift.symbolic.assumptions import GridAxis, Integer, Length
 from blasify.lift.symbolic.sizes import Size
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
@@ -110,21 +109,7 @@ def _default(function: Function, default: Default) -> Iterator[str]:
 
 
 def size_tests(function: Function, conditions: Sequence[Size]) -> Iterator[str]:
-    """Divisors are tested first, so that no later test divides by zero."""
-    known, compare, every = function.known, function.size.comparison, [*dict.fromkeys(conditions)]
-    sources = (known.symbols[n].source for n in sorted(known.closure(*every)))
-    first = [
-        x.divisor - 1 for x in sources if isinstance(x, Quotient) and not isinstance(x.divisor, int)
-    ]
-    unequal = [x for x in every if -x not in every]
-    rest = [x for x in domains.necessary(tuple(known.symbols.values()), every) if x in unequal]
-    for symbol in known.symbols.values():  # every proof takes these for granted
-        least = sizes.symbol(symbol.number) - symbol.low
-        if least in unequal and (symbol.low or known.is_argument(symbol.number)):
-            first += [least] * (not any(isinstance(x - least, int) for x in first + rest))
-    tests = [compare(x) for x in dict.fromkeys(first)]
-    tests += [compare(x, "==") for place, x in enumerate(every) if -x in every[place + 1 :]]
-    tests += sorted((compare(x) for x in rest if x not in first), key=lambda test: test[1])
+    tests = comparisons(function.known, function.size, conditions)
     alike: dict[tuple[str, str, str], list[str]] = {}
     for left, relation, right in tests:
         is_shared = (

@@ -1,5 +1,6 @@
-"""Prints sizes, and inequalities between them, as Python."""
+"""Prints sizes, and inequalities between them, as Python. `cuda.syntax` adapts it to C++."""
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 
 from blasify.lift.symbolic import sizes
@@ -7,21 +8,13 @@ from blasify.lift.symbolic.assumptions import Length, Quotient, Source, Symbol
 from blasify.lift.symbolic.sizes import Polynomial, Size, terms_of
 
 _SUM, _PRODUCT, _ATOM = 6, 7, 9  # how tightly Python binds each
-
-
 _LARGE = 1 << 22
-
-
-def _integer(value: int) -> str:
-    """Writes the limits of C's types as the powers of two that they are near."""
-    for power in (value.bit_length() - 1, value.bit_length()) if value >= _LARGE else ():
-        if abs(gap := value - 2**power) <= 1 << 11:
-            return f"2**{power}" + (f" {'-' if gap < 0 else '+'} {abs(gap)}" if gap else "")
-    return str(value)
 
 
 class SizePrinter:
     """`name` gives the text of a symbol that is no quotient."""
+
+    POWER_OF_TWO = "2**{}"
 
     def __init__(
         self,
@@ -64,7 +57,8 @@ class SizePrinter:
                     texts.append(self._name(source))
                 else:
                     text = self._quotient(source, "//")
-                    texts.append(text if len(monomial) == abs(a) == 1 else f"({text})")
+                    is_bare = len(monomial) == abs(a) == 1 or text.isidentifier()
+                    texts.append(text if is_bare else f"({text})")
             parts.append(
                 (
                     a < 0,
@@ -81,6 +75,14 @@ class SizePrinter:
         text += "".join(f" {'-' if minus else '+'} {part}" for minus, part, _ in others)
         return text, _SUM if others or is_negative else binds
 
+    def _integer(self, value: int) -> str:
+        """Writes the limits of C's types as the powers of two that they are near."""
+        for power in (value.bit_length() - 1, value.bit_length()) if value >= _LARGE else ():
+            if abs(gap := value - 2**power) <= 1 << 11:
+                rest = f" {'-' if gap < 0 else '+'} {abs(gap)}" if gap else ""
+                return self.POWER_OF_TWO.format(power) + rest
+        return str(value)
+
     def _quotient(self, source: Quotient, sign: str) -> str:
         return f"{self(source.numerator, _PRODUCT)} {sign} {self(source.divisor, _ATOM)}"
 
@@ -90,16 +92,17 @@ class SizePrinter:
         left = sizes.positive_part(size - constant)
         lengths = [x for x in sizes.symbols_in(size) if isinstance(self._symbols[x].source, Length)]
         if left == 0 or constant >= _LARGE:
-            return self(constant - size), relation.replace(">", "<"), _integer(constant)
+            return self(constant - size), relation.replace(">", "<"), self._integer(constant)
         if relation == "==":
             return self._equality(size)
         if len(lengths) == 1 and sizes.divide(size, sizes.symbol(lengths[0]))[0] in (1, 2, 4, 8):
             left = size - sizes.divide(size, sizes.symbol(lengths[0]))[1]
         right = left - size
-        return self(left), relation, _integer(right) if isinstance(right, int) else self(right)
+        return self(left), relation, self._integer(right) if isinstance(right, int) else self(right)
 
     def _equality(self, size: Size) -> tuple[str, str, str]:
-        plain, constant = SizePrinter(self._symbols, self._name), sizes.constant_of(size)
+        plain, constant = copy.copy(self), sizes.constant_of(size)
+        plain._equalities = []
         if "%" in (whole := plain(size - constant)):
             return whole, "==", str(-constant)
         left = sizes.positive_part(size - constant)

@@ -19,6 +19,7 @@ _GROUPS = r"^cooperative_groups$"
 _CUB = r"^cub$"
 _STANDARD = r"^(?:std|cuda)$"
 _ROWS = r"^blasify_rows$"
+_NVRTC_ONLY = r"^(?:BLASIFY_|blasify_|__shfl(?:_up|_down|_xor)?$|register$)"
 _WITH_TORCH = r"\A(?=(?s:.*)^(?:at|torch|c10)$)(?s:.*)"
 _FOR_TORCH = {
     "accessors": _WITH_TORCH + r"TensorAccessor(?:32|64)?$",
@@ -120,6 +121,28 @@ def for_clang(words: Set[str], hidden: Set[str], compiler: Compiler) -> str:
 def for_nvrtc(words: Set[str], hidden: Set[str], compiler: Compiler) -> str:
     parts = _assembled(_FOR_NVRTC | _FOR_TORCH, words, hidden)
     return _switches(compiler) + _header("nvrtc") + parts
+
+
+def for_nvcc(
+    words: Set[str], hidden: Set[str], compiler: Compiler, is_on_host: bool
+) -> tuple[list[str], str]:
+    """Gives the real headers to include, and the stand-ins that go in the kernel's namespace."""
+    real = {
+        "": "cmath cstddef cstdint cstdio cstdlib cstring",
+        _HALVES: "cuda_fp16.h cuda_bf16.h",
+        _FOR_TORCH["torch_halves"]: "cuda_fp16.h cuda_bf16.h",
+        _GROUPS: "cooperative_groups.h cooperative_groups/reduce.h",
+        _CU_COMPLEX: "cuComplex.h",
+        r"^cufft": "cufft.h",
+        **({_STANDARD: "algorithm complex limits"} if is_on_host else {}),
+    }
+    listed = "\n".join(words)
+    names = (x for p, each in real.items() if re.search(p, listed, re.M) for x in each.split())
+    parts = {"rows": _ROWS} | ({} if is_on_host else {"standard": _STANDARD, "complex": _COMPLEX})
+    stand_ins = _assembled(parts | _FOR_TORCH, words, hidden)
+    is_plain = "BLASIFY" not in stand_ins and not re.search(_NVRTC_ONLY, listed, re.M)
+    head = "" if is_plain else _switches(compiler) + _header("nvrtc")
+    return [f"#include <{name}>" for name in dict.fromkeys(names)], head + stand_ins
 
 
 @cache

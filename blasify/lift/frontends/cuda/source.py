@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from blasify.lift.frontends.cuda.compilers import Compiler
 from blasify.lift.frontends.cuda.layout import Types
 from blasify.lift.frontends.cuda.preprocessor import Preprocessed, preprocess
 from blasify.lift.frontends.cuda.signature import Orders, Signature, Symbol
+from blasify.lift.frontends.cuda.standalone import Standalone, standalone
 
 _CUDA = re.compile(r"\b(?:__(?:global|device|shared|constant|host)__|threadIdx|blockIdx)\b")
 _MOST_NAMED = 3
@@ -240,12 +242,27 @@ class Source:
         """The kernel and what it uses, with stand-ins for the headers that NVRTC lacks."""
         parsed = self._unit
         headers = prelude.for_nvrtc(parsed.words, parsed.hidden, self.compiler) + self._extra
-        launcher = "" if self.is_global else self._launcher()
-        code, own = f"{parsed.code}\n{launcher}", self._redefined()
+        return headers + self._code("" if self.is_global else self._launcher())
+
+    @cached_property
+    def standalone(self) -> Standalone:
+        """The same for nvcc. A plain function of the host's stays one."""
+        parsed, is_launched = self._unit, "device" in self._unit.function.marks
+        is_on_host = not self.is_global and not is_launched
+        code = parsed.code if is_on_host else self._code(self._launcher() if is_launched else "")
+        extra = self._extra.replace("BLASIFY_FUNCTION", "inline")
+        words = parsed.words | set(text.TOKEN.findall(code))
+        entry = self.entry if is_launched else parsed.address
+        return standalone(
+            replace(parsed, words=words), extra + code, entry, self.declared, self.compiler
+        )
+
+    def _code(self, launcher: str) -> str:
+        code, own = f"{self._unit.code}\n{launcher}", self._redefined()
         for name in own:
             code = re.sub(rf"(?<![\w.])(?<!::)(?<!->){name}(?=\s*\()", f"blasify_own_{name}", code)
         forwards = "".join(f"BLASIFY_FORWARD({name})\n" for name in own)
-        return f'{headers}{forwards}#line 1 "kernel.cu"\n{code}'
+        return f'{forwards}#line 1 "kernel.cu"\n{code}'
 
     def _launcher(self) -> str:
         """A kernel in which one thread calls the plain function. A reference takes a pointer."""

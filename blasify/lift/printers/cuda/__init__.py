@@ -1,0 +1,1 @@
+"""Prints `Calls` as one CUDA C++ file that needs only the toolkit. docs/cuda.md describes it."""
