@@ -72,7 +72,7 @@ def _across(work: Fusion, target: Target) -> Sweep:
         return scan_schedule.block_across(work, 1, across, THREADS, unroll)
     guide, vector, rows = sweep_schedule.guide_of(work), 1, 1
     if work.is_common(guide):  # as a polynomial's coefficients, so one load serves several rows
-        rows = 4 if columns >= VECTOR_COLUMNS else 1
+        rows = floor_power(8 // len(work.scans)) if columns >= VECTOR_COLUMNS else 1
     else:
         most = (VECTOR_BYTES if columns >= VECTOR_COLUMNS else 4) // guide.dtype.itemsize
         vector = min(sweep_schedule.vector_along(work, work.kept[-1]), max(most, 1), 4)

@@ -55,7 +55,7 @@ def test_a_thread_for_each_column(place, rng, vector_columns, monkeypatch):
     check(place, signs(rng, shape), whole(rng, shape), starts(rng, shape, 1), axis=1, rtol=0)
 
     def horner(x, c):
-        return np.where(c == 9, blasify.recurrence(x, c), -np.inf).max(-1)
+        return np.where(c == 9, blasify.recurrence(x, c), 0).sum(-1)
 
     x, c = signs(rng, (300, 1)), np.append(whole(rng, shape[1]), np.float32(9))
     found = blasify.fused(horner, place.put(x), place.put(c))
