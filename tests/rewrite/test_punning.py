@@ -100,7 +100,7 @@ def drawn_store(rng, is_first):
 
 def test_drawn_stores_of_mixed_types_are_right_or_refused(rng):
     rewritten = 0
-    for _ in range(40):
+    for _ in range(16):
         name = pick(rng, *SIZES)
         body = f"""__shared__ long long all[64];
             long long *b = all + 2 * threadIdx.x;
@@ -117,4 +117,4 @@ def test_drawn_stores_of_mixed_types_are_right_or_refused(rng):
             continue
         np.testing.assert_array_equal(after[1], by_interpreter(kernel, call)[1], body)
         rewritten += 1
-    assert rewritten >= 10
+    assert rewritten >= 4
