@@ -69,7 +69,7 @@ def _built(text: str, path: Path) -> ctypes.CDLL:
     command = (
         "nvcc -std=c++17 -O2 -arch=native -shared -Xcompiler=-fPIC,-fvisibility-inlines-hidden"
     )
-    files = [f"{path.name}.cu", "-o", path.name, "-lcublas", "-lcufft"]
+    files = [f"{path.stem}.cu", "-o", path.name, "-lcublas", "-lcufft"]
     done = subprocess.run(
         [*command.split(), *files], cwd=path.parent, capture_output=True, text=True
     )

@@ -2,6 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from blasify.errors import CannotRewrite
@@ -15,6 +17,7 @@ from blasify.lift.launch.shape import Launch
 from blasify.lift.printers.cuda.testing import Box, Sample
 from blasify.lift.symbolic import indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example
+from blasify.lift.symbolic.sizes import Size
 from blasify.lift.symbolic.terms import Load, Term, extents
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
@@ -115,22 +118,24 @@ def samples_of(
     launch: Launch,
     given: Sequence[Any],
     serves: Callable[[Launch], bool],
+    conditions: Sequence[Size],
 ) -> list[Sample]:
-    """Gives the launch itself, and the largest of a few odd ones that the file serves."""
+    """Gives the launch itself, and the largest of a few odd ones that the file serves. The file
+    has these further `conditions`."""
 
     def work(drawn: dict[int, int]) -> int:
         outs = (x for call in calls.calls for x in outs_of(call))
         return sum(sizes.evaluate(sizes.product(x.shape), drawn) for x in outs)
 
-    found, own = [_sample(kernel, calls, launch, given)], domains.values_for(calls.domain, launch)
-    drawn = list(itertools.islice(other_sizes.draw(calls.domain), _MOST_DRAWN))
+    domain, found = calls.domain, [_sample(kernel, calls, launch, given)]
+    own = domains.instantiate(calls, domains.values_for(domain, launch))
+    known = {x.number for x in domain.symbols}
+    further = (x for x in conditions if sizes.symbols_in(x) <= known)
+    narrower = replace(domain, preconditions=(*domain.preconditions, *further))
+    drawn = itertools.islice(other_sizes.draw(narrower), _MOST_DRAWN)
     for each in sorted(drawn, key=work, reverse=True):
-        other = other_sizes.launch_at(launch, calls.domain, each)
-        pairs = zip(other.arguments, launch.arguments, strict=True)
-        is_new = work(each) != work(own) or any(a != b for a, b in pairs if type(a) is tuple)
-        if is_new and work(each) and serves(other):
-            try:
+        other = other_sizes.launch_at(launch, domain, each)
+        if work(each) and domains.instantiate(calls, each) != own and serves(other):
+            with suppress(CannotRewrite):
                 return [*found, _sample(kernel, calls, other, given)]
-            except CannotRewrite:
-                continue
     return found

@@ -211,7 +211,9 @@ class Stepping:
         hazards = (x for phases in self._phases for phase in phases for x in phase.proved.hazards)
         return [*dict.fromkeys(hazards)], "\n".join(formulas)
 
-    def samples(self, kernel: ir.Kernel, serves: Callable[[Launch], bool]) -> list[Sample]:
+    def samples(
+        self, kernel: ir.Kernel, serves: Callable[[Launch], bool], _: object
+    ) -> list[Sample]:
         """Gives its launch, and one with odd sizes if `serves` takes that."""
         launch, launches = self._given.launch, [self._given.launch]
 

@@ -313,9 +313,14 @@ struct Trial {
   Call original, replacement;
 };
 
+// While `jitter` is not 0, every float is changed by about that part of itself.
+inline double jitter = 0;
+inline std::mt19937 noise;
+inline double rounded(double x) { return x * (1 + jitter * (noise() / 1073741824.0 - 2)); }
+
 // Floats are small multiples of a power of two, so that most sums are exact in any order.
-inline Memory draw(const Trial& trial, bool is_signed, int seed = 0, double jitter = 0) {
-  std::mt19937 random(is_signed), noise(seed);
+inline Memory draw(const Trial& trial, bool is_signed) {
+  std::mt19937 random(is_signed);
   Memory memory;
   for (const Buffer& buffer : trial.buffers) {
     const Type& type = buffer.type;
@@ -325,7 +330,7 @@ inline Memory draw(const Trial& trial, bool is_signed, int seed = 0, double jitt
       double x = 1 + random() % (type.bytes == 1 && !type.is_signed ? 255 : 31);
       if (is_signed && trial.has_zeros && random() % 32 == 0) x = 0;
       if (is_signed && type.is_signed && random() % 2) x = -x;
-      if (type.is_float) x = std::ldexp(x, buffer.exponent - 5 + is_signed) * (1 + jitter * (noise() / 1073741824.0 - 2));
+      if (type.is_float) x = rounded(std::ldexp(x, buffer.exponent - 5 + is_signed));
       type.set(&content[at], type.is_bool ? random() % 2 : x);
     }
     for (long long at = period; period && at < buffer.bytes; at += period)
@@ -381,13 +386,13 @@ inline bool agrees(const Trial& trial, bool is_signed, Memory got, const Memory&
     const auto get = [&](const Memory& memory, long long at) { return box.type.get(&memory[box.buffer][at]); };
     std::vector<long long> wrong;
     std::vector<double> sizes = {0};
-    long long count = 0;
+    long long seen = 0;
     box.each([&](long long at) {
       if (!std::memcmp(&got[box.buffer][at], &wanted[box.buffer][at], box.type.bytes)) return;
       const double a = get(got, at), b = get(wanted, at);
       if (box.type.is_float && (a == b || (a != a && b != b))) return;
       wrong.push_back(at);
-      if (std::isfinite(b) && (++count < 4096 || count % 251 == 0)) sizes.push_back(std::fabs(b));
+      if (std::isfinite(b) && (++seen < 4096 || seen % 251 == 0)) sizes.push_back(std::fabs(b));
     });
     std::nth_element(sizes.begin(), sizes.begin() + sizes.size() / 2, sizes.end());
     double usual = sizes[sizes.size() / 2];
@@ -400,9 +405,10 @@ inline bool agrees(const Trial& trial, bool is_signed, Memory got, const Memory&
     if (box.value) excuse([&](double gap, double b, long long) {
       return std::isfinite(b) && gap <= box.value * (box.type.is_float ? std::fabs(b) + usual : 1);
     });
-    for (int seed = 1; seed <= 16 && box.value && !wrong.empty(); seed++) {
-      const double jitter = box.type.is_float ? std::min(box.value, 1e-2) / 8 : 1e-6;
-      const Memory other = after(trial.original, draw(trial, is_signed, seed, jitter), trial.is_original_on_host);
+    for (int count = 0; count < 16 && box.value && !wrong.empty(); count++) {
+      jitter = box.type.is_float ? std::min(box.value, 1e-2) / 8 : 1e-6;
+      const Memory other = after(trial.original, draw(trial, is_signed), trial.is_original_on_host);
+      jitter = 0;
       excuse([&](double gap, double b, long long at) {
         return std::isfinite(get(other, at)) != std::isfinite(b) || gap <= 4 * std::fabs(get(other, at) - b);
       });
@@ -467,7 +473,7 @@ template <class T> void exchange(T& variable, void* array, size_t bytes, bool is
 }  // namespace blasify_triple_loop
 
 // The original, with what it uses.
-#pragma nv_diag_suppress 68, 111, 128, 174, 177, 186, 549, 550, 1675
+#pragma nv_diag_suppress 68, 111, 128, 174, 177, 186, 549, 550, 1675, 2361
 namespace blasify_original {
 __global__ void triple_loop(const float* A, const float* B, const float* C, float* D, int sz1,
                             int sz2, int sz3, int sz4) {

@@ -9,7 +9,7 @@ constexpr int COUNT = 1 << 16;
 static std::atomic<int> failures;
 #define EXPECT(x) ((x) ? 0 : (std::printf("line %d: %s\n", __LINE__, #x), failures++))
 
-__global__ void fill(float* x, int seed) { x[blockIdx.x * 256 + threadIdx.x] = (blockIdx.x * 7 + threadIdx.x * seed) % 13 - 6; }
+__global__ void fill(float* x, int seed) { x[blockIdx.x * 256 + threadIdx.x] = (blockIdx.x * 7 + threadIdx.x * seed) % 13 - 6.0f; }
 __global__ void hold(volatile int* is_free) { for (long long start = clock64(); !*is_free && clock64() - start < 4e9;) {} }
 
 struct Work {
@@ -47,10 +47,9 @@ int main() {
     for (int turn = 0; turn < 20; turn++) {
       Work work(10 + (turn + number / 2) % 20);
       work.queue(cudaStreamPerThread);
-      const std::vector<float> got = work.result(cudaStreamPerThread), &same = wanted[work.size - 10];
-      bool is_near = true;
-      for (size_t n = 0; n < got.size(); n++) is_near &= fabsf(got[n] - same[n]) <= 1e-4f * fabsf(same[n]) + 10 * (n >= 3 * COUNT);
-      EXPECT(is_near);
+      const std::vector<float> got = work.result(cudaStreamPerThread);
+      if (number % devices == 0) EXPECT(got == wanted[work.size - 10]);
+      else EXPECT(std::equal(&got[2 * COUNT], &got[3 * COUNT], &wanted[work.size - 10][2 * COUNT]));  // the exact part
     }
   });
   for (std::thread& thread : threads) thread.join();

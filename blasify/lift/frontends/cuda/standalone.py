@@ -13,8 +13,9 @@ from blasify.problems.dtypes import DType
 SPACE = "blasify_original"
 # A host's headers define these, and NVRTC leaves them to the user.
 _HOST_MACROS = frozenset(("errno", "linux", "unix", "stdin", "stdout", "stderr"))
+_DEFINED = re.compile(r"^\s*#\s*define\s+(\w+)", re.MULTILINE)
 # Unused variables, statements that cannot be reached, and the like: they are not the file's own.
-_QUIET = "#pragma nv_diag_suppress 68, 111, 128, 174, 177, 186, 549, 550, 1675"
+_QUIET = "#pragma nv_diag_suppress 68, 111, 128, 174, 177, 186, 549, 550, 1675, 2361"
 
 
 class Standalone(NamedTuple):
@@ -35,8 +36,13 @@ def standalone(
     """`code` has the kernel, and `entry` names what a launch or a call starts."""
     is_on_host = not parsed.function.marks & {"global", "device"}
     includes, stand_ins = prelude.for_nvcc(parsed.words, parsed.hidden, compiler, is_on_host)
-    whole = f"{stand_ins.replace('namespace ::std;', f'namespace {SPACE}::std;')}{code}"
-    defined = set(re.findall(r"^\s*#\s*define\s+(\w+)", whole, re.MULTILINE))
+    stand_ins = stand_ins.replace("namespace ::std;", f"namespace {SPACE}::std;")
+    again = sorted({*_DEFINED.findall(stand_ins)} & {*_DEFINED.findall(code)})
+    # A macro that only a pragma names has been taken out.
+    known = set(text.TOKEN.findall(text.UNROLL.sub("", code))) | {"pragma", "unroll"}
+    code = text.UNROLL.sub(lambda x: x[0] * (known >= {*re.findall(r"\b[^\W\d]\w*", x[0])}), code)
+    whole = stand_ins + "".join(f"#undef {name}\n" for name in again) + code
+    defined = set(_DEFINED.findall(whole))
     hidden = (parsed.hidden | _HOST_MACROS) & set(text.TOKEN.findall(code))
     kept = [
         x.rstrip() for x in whole.split("\n") if x.strip() and not re.match(r"#\s*(?:line\b|\d)", x)

@@ -17,6 +17,7 @@ from blasify.lift.printers.cuda.syntax import c_type, comment, filled, identifie
 from blasify.lift.printers.cuda.testing import Sample, dim3, title_of
 from blasify.lift.printers.time_loop import When
 from blasify.lift.symbolic.assumptions import GridAxis, Integer, SharedBytes, Source
+from blasify.lift.symbolic.sizes import Size
 from blasify.problems import dtypes
 
 ROUTES = "cublas", "fused"
@@ -24,8 +25,9 @@ _ERRORS = "OK", "PRECONDITION", "TOO_LARGE", "NO_MEMORY", "CUDA_ERROR"
 _MOST_FORMULA_LINES = 16
 _ROUNDING = "the order of a sum, and where a multiply and an add round once"
 
-# It is given a test of whether the file serves a launch, and gives the launches to test at.
-Sampler: TypeAlias = Callable[[Callable[[Launch], bool]], Sequence[Sample]]
+# It is given a test of whether the file serves a launch, and the libraries' conditions. It
+# gives the launches to test at.
+Sampler: TypeAlias = Callable[[Callable[[Launch], bool], Sequence[Size]], Sequence[Sample]]
 Phases: TypeAlias = Sequence[tuple[str, Mapping[When, tuple[Calls, Launch]]]]
 
 
@@ -208,7 +210,7 @@ def of_calls(subject: Subject, calls: Calls, route: str | None) -> Printed:
         doubts = [f"{given[x.source]} != {x.example}" for x in fixed if x.source in given]
         more = [f"dim3 {grid}", *[f"unsigned {shared}"] * has_shared]
         entries += ["", *entry(given | {SharedBytes(): shared}, doubts, "_grid", *more)]
-    samples = subject.sampler(function.serves) if subject.original else []
+    samples = subject.sampler(function.serves, function.host.conditions) if subject.original else []
     with_launch = [
         [dim3(x.launch.grid), *[str(x.launch.shared_bytes)] * has_shared] if options and n else []
         for n, x in enumerate(samples)
@@ -276,7 +278,7 @@ def of_time_loop(
             for x in functions
         )
 
-    samples = subject.sampler(serves) if subject.original else []
+    samples = subject.sampler(serves, ()) if subject.original else []
     opening = (
         f"{file.name} replaces {subject.kernel.name}, on arrays in the GPU's memory. Its time loop "
         "stays a loop, and each pass is a function below."

@@ -6,6 +6,7 @@ Each array is taken to be as long as the preconditions need, which the file's he
 """
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Sequence
 
 from blasify.errors import CannotRewrite
@@ -213,6 +214,10 @@ class Preconditions:
                     limits[product] = min(power, limits.get(product, power))
         found: tuple[list[str], list[str]] = [], []
         for product, power in sorted(limits.items()):
+            if math.prod(known.examples[n] + 1 for n in product) > 2**power:
+                raise CannotRewrite(
+                    "its sizes may pass 64 bits as C++ computes them; print it as Python"
+                )
             is_late = not options.isdisjoint(product)
             wider = [x for x in limits if x != product and is_late != options.isdisjoint(x)]
             if all(sizes.without(x, product) is None or limits[x] > power for x in wider):
@@ -226,10 +231,12 @@ class Preconditions:
         changes: dict[int, Size] = {}
         for number in sizes.symbols_in(size):
             source = self._host.known.symbols[number].source
-            if isinstance(source, Quotient | Length):
-                changes[number] = (
-                    self._upper(source.numerator) if isinstance(source, Quotient) else 1
-                )
+            if isinstance(source, Quotient):
+                step = source.divisor if isinstance(source.divisor, int) else 1
+                parts = sizes.terms_of(self._upper(source.numerator))
+                changes[number] = sizes.size_of({x: -(-a // step) for x, a in parts})
+            elif isinstance(source, Length):
+                changes[number] = 1
         return sizes.substitute(sizes.positive_part(size) + sizes.positive_part(-size), changes)
 
     def _pointers(self) -> Iterator[str]:

@@ -86,11 +86,9 @@ class _Trial:
             dtype = parameter.fields[place].variable.dtype
             value = self._sample.numbers[number, place]
             text = literal(int(value) if dtype.kind in "iub" else float(value), dtype)
-            return (
-                text
-                if type == c_type(dtype) and dtype not in dtypes.HALVES
-                else f"({type})({text})"
-            )
+            if dtypes.kind(dtype) == "f":
+                return f"({type})rounded({text})"
+            return text if type == c_type(dtype) else f"({type}){text}"
         if (buffer := self._launch.buffers.get(number)) is None:
             return f"({type})nullptr"
         start = f"at[{self._groups.index(buffer.group)}]"
