@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from functools import cached_property, partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,32 +21,33 @@ from blasify.bench.launches import Array, Launch, launches
 from blasify.bench.peers import hand_source
 from blasify.bench.rewrites import argument
 from blasify.errors import BlasifyError
+from blasify.lift.calls.model import Correlate, Einsum, Fft, Filter
+from blasify.lift.calls.runner import Binder, Runner
+from blasify.lift.launch import arguments
+from blasify.lift.rewrites import Proved
 
-# Where Python would take a route that a file lacks, this is the call for the file's own route.
-_SAME_ROUTE: dict[str, Callable[..., Any]] = {
-    "gemm": lambda a, b, c, n: _gemm(a, b, c, n),
-    "gemm_tiled": lambda a, b, c, n: _gemm(a, b, c, n),
-    "complex_gemm": lambda a, b, c, n: _gemm(a, b, c, n),
-    "triangular_product": lambda a, b, c, n: _gemm(cupy.tril(a), b, c, n),
-    "dft": lambda x, y, n: blasify.fft(x.reshape(-1, n), out=y.reshape(-1, n), route="cufft"),
-    "matched_filter": lambda x, h, y, *_: blasify.pulse_compress(
-        x, h, mode="aligned", out=y, route="cufft"
-    ),
-    "triple_loop": lambda a, b, slope, d, j, i, k, _: blasify.leaky_contract(
-        a.reshape(k, i, j), b.reshape(k, j), slope, out=d.reshape(i, j), route="cublas"
-    ),
-}
+_ROUTES = {Einsum: "cublas", Filter: "cufft", Fft: "cufft", Correlate: "cufft"}
+
+
+class _SameRoute(Runner):
+    """Makes Python's calls with the libraries that a file has, where it would choose otherwise."""
+
+    @cached_property
+    def program(self) -> Any:
+        steps, *rest = Runner(self.calls).program
+        for number, step in enumerate(steps):
+            route = _ROUTES.get(type(step.call))
+            is_sum = isinstance(step.call, Einsum) and len(step.call.factors) == 1
+            is_own = is_sum or getattr(step.call, "is_direct", False)
+            if route and step.request and not is_own:
+                steps[number] = step._replace(request=(step.request[0], route, *step.request[2:]))
+        return steps, *rest
 
 
 class Subject(NamedTuple):
     file: str  # of the original
     launch: Launch
     route: str | None = None
-
-
-def _gemm(a: Any, b: Any, c: Any, n: int) -> Any:
-    a, b, c = (x.reshape(n, n) for x in (a, b, c))
-    return blasify.einsum("ik,kj->ij", a, b, out=c, route="cublas")
 
 
 def subjects() -> list[Subject]:
@@ -108,10 +109,19 @@ def _case(subject: Subject, text: str, library: ctypes.CDLL) -> Case:
     def by_python(*args: Any) -> Callable[[], object]:
         return partial(rewritten, grid, block, args)
 
+    def by_same_route(*args: Any) -> Callable[[], object]:
+        lowered, flat = rewritten.specialise(args)
+        read = lowered.read(grid, block, flat, 0)
+        found = lowered.find(read, flat, is_own=True)
+        assert isinstance(found, Proved)
+        run = Binder(_SameRoute(found.runner.calls), read.launch, read.kind, read.device).bind()
+        values = arguments.values_of(lowered.parameters, read.values)
+        return lambda: run(list(values))
+
     contestants = {"c++": contestant(by_file), "python": contestant(by_python)}
     libraries = [x for x in ("cublas", "cufft") if f"#include <{x}" in text.partition("#ifdef")[0]]
-    if libraries and kernel in _SAME_ROUTE:
-        contestants["python, same route"] = contestant(lambda *x: partial(_SAME_ROUTE[kernel], *x))
+    if libraries:
+        contestants["python, same route"] = contestant(by_same_route)
     sizes = ", ".join(str(x) for x in given if isinstance(x, int))
     note = " and ".join(libraries) or "generated kernels"
     return Case(f"{kernel} {sizes}", contestants, contestant(by_python), tolerance=1e-3, note=note)

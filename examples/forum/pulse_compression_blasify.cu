@@ -224,29 +224,32 @@ bool launch(Kernel kernel, Loops loops, cudaStream_t stream, Arguments... argume
   return false;
 }
 
-// One thread's COUNT elements, which lie GAP apart along AXIS. Their loads can overlap in time.
-template <int RANK, int AXIS, int COUNT, int GAP> struct Tile {
+// One thread's elements: COUNT that lie GAP apart along AXIS, in each of WIDTH columns that lie 32
+// apart along the last axis. Their loads overlap in time, and some are the same.
+template <int RANK, int AXIS, int COUNT, int GAP, int WIDTH = 1> struct Tile {
+  __device__ __forceinline__ Index<RANK> at(int u) const {
+    Index<RANK> index = first;
+    index.at[AXIS] += u % COUNT * GAP, index.at[RANK - 1] += u / COUNT * 32;
+    return index;
+  }
   template <class F> __device__ __forceinline__ void each(F f) const {
 #pragma unroll
-    for (int u = 0; u < COUNT; u++) {
-      Index<RANK> index = first;
-      index.at[AXIS] += u * GAP;
-      call_at([&](auto... at) { f(u, at...); }, index);
-    }
+    for (int u = 0; u < COUNT * WIDTH; u++) call_at([&](auto... index) { f(u, index...); }, at(u));
   }
   // Gives `f` the whole tile, or else each element before `end` as a tile of its own.
   template <class F> __device__ __forceinline__ void cut(long long end, F f) {
     if (first.at[AXIS] + (COUNT - 1) * GAP < end) return f(*this);
 #pragma unroll 1
-    for (; first.at[AXIS] < end; first.at[AXIS] += GAP) f(Tile<RANK, AXIS, 1, GAP>{first});
+    for (; first.at[AXIS] < end; first.at[AXIS] += GAP) f(Tile<RANK, AXIS, 1, GAP, WIDTH>{first});
   }
   Index<RANK> first;
 };
 
 // Loops with independent passes, as a tile for each thread.
-template <int RANK, int AXIS, int COUNT, int GAP> struct Tiles {
-  explicit Tiles(Shape<RANK> shape) : tiles(shape), end(shape[AXIS]) {
+template <int RANK, int AXIS, int COUNT, int GAP, int WIDTH = 1> struct Tiles {
+  explicit Tiles(Shape<RANK> shape) : tiles(shape), end(shape[AXIS]), width(shape[RANK - 1]) {
     tiles.resize(AXIS, (end + COUNT * GAP - 1) / (COUNT * GAP) * GAP);
+    if (WIDTH > 1) tiles.resize(RANK - 1, (width + WIDTH * 32 - 1) / (WIDTH * 32) * 32);
   }
   dim3 grid() const { return unsigned((tiles.count + THREADS - 1) / THREADS); }
   bool next_stage() { return false; }
@@ -254,16 +257,23 @@ template <int RANK, int AXIS, int COUNT, int GAP> struct Tiles {
   template <class F> __device__ __forceinline__ void each_tile(F f) const {
     const long long thread = blockIdx.x * (long long)THREADS + threadIdx.x;
     if (thread >= tiles.count) return;
-    Tile<RANK, AXIS, COUNT, GAP> tile = {tiles.at(thread)};
-    const unsigned long long place = tile.first.at[AXIS];
-    tile.first.at[AXIS] = place / GAP * (COUNT * GAP) + place % GAP;
-    tile.cut(end, f);
+    Index<RANK> first = tiles.at(thread);
+    const auto spread = [](unsigned long long n, int count, int gap) { return n / gap * (count * gap) + n % gap; };
+    first.at[AXIS] = spread(first.at[AXIS], COUNT, GAP);
+    if constexpr (WIDTH > 1) {
+      long long& column = first.at[RANK - 1] = spread(first.at[RANK - 1], WIDTH, 32);
+      if (column + (WIDTH - 1) * 32 < width) return Tile<RANK, AXIS, COUNT, GAP, WIDTH>{first}.cut(end, f);
+#pragma unroll 1
+      for (; column < width; column += 32) Tile<RANK, AXIS, COUNT, GAP>{first}.cut(end, f);
+    } else {
+      Tile<RANK, AXIS, COUNT, GAP>{first}.cut(end, f);
+    }
   }
   template <class F> __device__ __forceinline__ void each(F f) const {
     each_tile([&](auto tile) { tile.each([&](int, auto... at) { f(at...); }); });
   }
   Axes<RANK> tiles;
-  long long end;
+  long long end, width;
 };
 
 // Loops that read along AXIS and write along the last axis. A block takes 64 x 32 elements, and a

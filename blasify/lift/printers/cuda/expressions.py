@@ -93,6 +93,10 @@ class Context:
         operations = [x for x in self.formula.nodes if isinstance(x, Operation)]
         self.uses = Counter(x for node in operations for x in node.arguments)
         self.uses.update(self.formula.results)
+        nodes = self.formula.nodes
+        terms = (x.arguments[0] for x in operations if x.is_reduction and x.operator == "add")
+        # The arguments of the terms that are only summed, which may be fused whatever else is.
+        self.summed = {getattr(nodes[x], "arguments", ()) for x in terms if self.uses[x] == 1}
         self.uses.subtract(x for node in operations for x in self.quotient(node) or ())
 
     def quotient(self, node: Operation) -> tuple[int, int] | None:
@@ -208,7 +212,7 @@ class Block:
 
     def _real(self, op: str, args: tuple[int, ...], given: DType) -> Text | None:
         name = _RENAMED.get(op, op.replace("arc", "a"))
-        if op == "multiply" and self._context.is_exact:
+        if op == "multiply" and self._context.is_exact and args not in self._context.summed:
             name = "__fmul_rn" if given == dtypes.FLOAT32 else "__dmul_rn"
         elif name in MATH:
             name += "f" * (given == dtypes.FLOAT32)

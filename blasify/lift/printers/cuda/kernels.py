@@ -5,7 +5,6 @@ Pass(y = factor * x + y)    ->    loops.each([&](long long i) { y[i] = factor * 
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from blasify.lift.calls.model import Argument, Array, Iota, Leaf, Number, Pass, Shape, Window
@@ -224,29 +223,3 @@ class Kernel:
             self.host.calls.parameters[array] if array < len(self.host.calls.parameters) else None
         )
         return ("group", parameter.group) if isinstance(parameter, Array) else ("temporary", array)
-
-
-def without_hazard(host: Host, call: Pass) -> list[Pass]:
-    """Threads run in any order, so a pass may overwrite only the elements that each has itself
-    read. Any other goes through temporaries."""
-    inputs = windows.windows_in(call.formula)
-    rank = max(len(x.shape) for x in (*inputs, *call.outs))
-    outs = [windows.with_rank(x, rank) for x in call.outs]
-    every = [windows.with_rank(x, rank) for x in (*inputs, *call.outs)]
-    spans = [any(x.shape[axis] != 1 for x in every) for axis in range(rank)]
-    stores_terms = any(n != 1 for x in outs for n in x.shape[rank - call.reduced :])
-    checked = range(rank if stores_terms else rank - call.reduced)
-    owned = [x for x in outs if all(x.shape[axis] != 1 or not spans[axis] for axis in checked)]
-    if all(
-        x.is_apart or any(windows.is_same(x, out) for out in owned) for x in every[: len(inputs)]
-    ):
-        return [call]
-    staged = []
-    for out in call.outs:  # each lies in the order of its out
-        axes = sorted(range(len(out.shape)), key=lambda a: -windows.pace(out, a))
-        array = host.temporary(
-            f"new_{host.arrays[out.array]}", out.dtype, tuple(out.shape[a] for a in axes)
-        )
-        staged.append(windows.rearranged(array, [axes.index(a) for a in range(len(axes))]))
-    copies = (windows.pass_of(new, None, out) for new, out in zip(staged, call.outs, strict=True))
-    return [replace(call, outs=tuple(staged)), *copies]

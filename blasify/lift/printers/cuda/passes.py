@@ -1,290 +1,88 @@
-"""Chooses the loops for a pass: a map, sums in each thread, reductions along rows, or a scan."""
+"""Prints a pass as a kernel, with any copies that make that safe or quick."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
-from blasify.errors import CannotRewrite
-from blasify.lift.calls.model import Operation, Pass
-from blasify.lift.printers.cuda import windows
-from blasify.lift.printers.cuda.expressions import ATOM, Block, converted, held, neutral
+from blasify.lift.calls.model import Operation, Pass, Window
+from blasify.lift.printers.cuda import tiling, windows
+from blasify.lift.printers.cuda.expressions import Block
 from blasify.lift.printers.cuda.host import Host
-from blasify.lift.printers.cuda.kernels import Kernel, Loops, without_hazard
-from blasify.lift.printers.cuda.syntax import c_type, cast, indented
-from blasify.lift.printers.cuda.windows import Nest, footprint, steps_of, volume
+from blasify.lift.printers.cuda.kernels import Kernel, Loops
+from blasify.lift.printers.cuda.totals import Totals
 from blasify.lift.symbolic.assumptions import example
+from blasify.problems import dtypes
 
-_WISHES = {"add": "sum", "multiply": "product", "recurrence": "state"}
-_FEW_TERMS, _MOST_UNROLLED, _MANY_ROWS = 16, 128, 1 << 16
-_WARP, _PATCH_SIDE = 32, 16
+_LEAST_REUSE, _LEAST_WORK = 64, 1 << 24  # for a copy in another order to pay
 
 
 def add(host: Host, call: Pass) -> None:
-    for part in without_hazard(host, call):
+    for part in _without_hazard(host, call):
         scans = [x for x in part.formula.nodes if isinstance(x, Operation) and x.is_scan]
         kernel = Kernel(host, part, part.reduced or bool(scans))
-        totals = _Totals(kernel)
-        if not scans:
-            kernel.finish(totals.reduce() if part.reduced else _map(kernel))
-        elif len(scans) == 1 and not part.reduced:
-            kernel.finish(totals.scan())
+        totals = Totals(kernel)
+        if scans:
+            kernel.finish(totals.sweep() if scans[1:] or part.reduced else totals.scan())
+        elif not part.reduced:
+            kernel.finish(_map(kernel))
+        elif not totals.is_serial():
+            kernel.finish(totals.rows())
         else:
-            kernel.finish(totals.sweep())
-
-
-def _tiles(kernel: Kernel, count: int) -> tuple[str, int]:
-    """Gives the type, and the axis of a thread's tile. Adjacent rows share a stencil's loads."""
-    shape = [example(n) for n in kernel.nest.shape[: kernel.nest.kept]]
-    rank, long = len(shape), [a for a, n in enumerate(shape[:-1]) if n >= 2 * count]
-    if long and shape[-1] >= _WARP:
-        return f"Tiles<{rank}, {long[-1]}, {count}, 1>", long[-1]
-    axis = max(reversed(range(rank)), key=shape.__getitem__)
-    is_short = shape[axis] < 4 * count * _WARP and rank > 1
-    return f"Tiles<{rank}, {axis}, {count}, {1 if is_short or count == 1 else _WARP}>", axis
+            kernel = Kernel(host, _coalesced(host, part, kernel), part.reduced)
+            kernel.finish(Totals(kernel).serial())
 
 
 def _map(kernel: Kernel) -> Loops:
     nest, axes = kernel.nest, range(len(kernel.nest.shape))
     stores = kernel.stores(Block(kernel.context), range(len(nest.outs)), axes)
-    body, shape = kernel.function(axes, stores, f"{kernel.loops}.each("), [kernel.shape(axes)]
-    largest = max(map(footprint, nest.outs))
-    for window in nest.inputs:
-        is_large, axis = 4 * footprint(window) >= largest, nest.fastest(window)
-        is_turned = axis != axes[-1] and steps_of(window)[-1] and windows.pace(window, axis) <= 2
-        if is_large and is_turned and example(nest.shape[-1]) >= _PATCH_SIDE:
-            if (depth := example(nest.shape[axis])) >= 2 * _PATCH_SIDE:
-                return Loops("patches", f"Patches<{len(axes)}, {axis}>", shape, body)
-            return Loops(
-                "tiles", f"Tiles<{len(axes)}, {axis}, {min(max(depth, 1), 8)}, 1>", shape, body
-            )
-    nbytes = sum(x.dtype.itemsize for x in nest.inputs[:4])
-    count = 8 if nbytes <= 4 else 4 if len(kernel.formula.nodes) < 64 else 1
-    return Loops("tiles", _tiles(kernel, count)[0], shape, body)
+    body = kernel.function(axes, stores, f"{kernel.loops}.each(")
+    return Loops(*tiling.for_map(nest, len(kernel.formula.nodes)), [kernel.shape(axes)], body)
 
 
-class _Totals:
-    """The reductions and scans of a pass. A reduction's round follows any that it reads."""
-
-    def __init__(self, kernel: Kernel) -> None:
-        self._kernel, self._nest, self._nodes = kernel, kernel.nest, kernel.formula.nodes
-        nest = kernel.nest
-        self._kept, self._summed = range(nest.kept), range(nest.kept, len(nest.shape))
-        self._totals: dict[int, Operation] = {}
-        self._rounds: dict[int, int] = {}
-        self._axes: dict[int, set[int]] = {}  # the summed ones that each node varies along
-        for position, node in enumerate(self._nodes):
-            leaf, given = nest.leaves.get(position), getattr(node, "arguments", ())
-            own = {a for a in self._summed if leaf and (leaf.shape[a] != 1 or nest.shape[a] == 1)}
-            self._axes[position] = own.union(*(self._axes[x] for x in given))
-            self._rounds[position] = max((self._rounds[x] for x in given), default=0)
-            if isinstance(node, Operation) and (node.is_reduction or node.is_scan):
-                self._totals[position] = node
-                self._rounds[position] += node.is_reduction
-                self._axes[position] = set(self._summed if node.is_scan else ())
-        self._varying = {position for position, axes in self._axes.items() if axes}
-        self._names = {n: kernel.names.fresh(_wish(x)) for n, x in self._totals.items()}
-        numbers = range(len(nest.outs))
-        self._along = [
-            n
-            for n in numbers
-            if any(nest.outs[n].shape[a] != 1 for a in self._summed)
-            or kernel.formula.results[n] in self._varying
-        ]
-        self._after = [n for n in numbers if n not in self._along]
-
-    def _type(self, position: int) -> str:
-        return c_type(held(self._nodes[position].dtype))
-
-    def _neutral(self, position: int) -> str:
-        return neutral(self._totals[position].operator, self._totals[position].dtype)
-
-    def _term(self, block: Block, position: int) -> str:
-        node = self._totals[position]
-        given = self._nodes[node.arguments[0]].dtype
-        return converted(block.text(node.arguments[0]), held(given), held(node.dtype))
-
-    def _update(self, block: Block, position: int, total: str) -> None:
-        """As in NumPy, a term counts once along an axis that it lacks."""
-        node = self._totals[position]
-        own = self._axes[node.arguments[0]]
-        shape = tuple(n if a in own else 1 for a, n in enumerate(self._nest.shape))
-        once = self._kernel.once(shape, self._summed if node.is_reduction else ())
-        if node.operator == "add" and node.dtype.kind not in "cb":
-            line = f"{total} += {self._term(block, position)};"
-        else:
-            given = self._nodes[node.arguments[0]].dtype
-            term = converted(block.named(node.arguments[0], "term"), held(given), held(node.dtype))
-            line = f"{total} = {block.combined(node, total, term)};"
-        block.lines.append(once + line)
-
-    def _result(self, position: int, text: str) -> tuple[str, int]:
-        dtype = self._nodes[position].dtype
-        return converted(text, held(dtype), dtype), ATOM
-
-    def _combiner(self, block: Block, position: int) -> str:
-        type, text = self._type(position), block.combined(self._totals[position], "a", "b")
-        return f"[]({type} a, {type} b) -> {type} {{ return {text}; }}"
-
-    def _is_contiguous(self) -> bool:
-        """Whether the terms of one total lie closer together than those of two."""
-        nest = self._nest
-        main = next((x for x in nest.inputs if any(steps_of(x)[nest.kept :])), None)
-        return main is None or nest.fastest(main) >= nest.kept
-
-    def reduce(self) -> Loops:
-        nest, summed = self._nest, self._nest.shape[self._nest.kept :]
-        if max(self._rounds.values()) > 1 or self._along:
-            return self._rows()
-        is_fixed = all(isinstance(n, int) for n in summed)
-        read = sum(footprint(x) // x.dtype.itemsize for x in nest.inputs)
-        has_reuse = 4 * read < volume(nest.shape) or _slides(nest)
-        is_wide = volume(nest.shape[: nest.kept]) >= min(_MANY_ROWS, 8 * volume(summed))
-        is_short = is_fixed and volume(summed) <= _FEW_TERMS
-        return self._serial(has_reuse) if is_short or (has_reuse and is_wide) else self._rows()
-
-    def _serial(self, has_reuse: bool) -> Loops:
-        """Each thread adds all the terms of a few results, which share loads."""
-        kernel, nest, count = self._kernel, self._nest, 8 if has_reuse else 4
-        type, axis = _tiles(kernel, count)
-        tile, u = kernel.names.fresh("tile"), kernel.names.fresh("u")
-        inner, last, lines = Block(kernel.context), Block(kernel.context), list[str]()
-        for position, name in self._names.items():
-            is_zero = self._totals[position].operator == "add"
-            first = "" if is_zero else ", ".join([self._neutral(position)] * count)
-            lines.append(f"{self._type(position)} {name}[{count}] = {{{first}}};")
-            self._update(inner, position, f"{name}[{u}]")
-            last.done[position] = self._result(position, f"{name}[{u}]")
-        loop = kernel.function(self._kept, inner.lines, f"{tile}.each(", first=f"int {u}")
-        # The loop that slides along the tile is innermost, where the compiler reuses its loads.
-        order = sorted(
-            self._summed,
-            key=lambda a: any(x[a] == x[axis] != 0 for x in map(steps_of, nest.inputs)),
-        )
-        terms = 1
-        for number, a in enumerate(reversed(order)):
-            extent = nest.shape[a]
-            terms *= extent if isinstance(extent, int) else _MOST_UNROLLED + 1
-            pragma = "#pragma unroll" + (
-                "" if terms <= _MOST_UNROLLED else " 1" if number else " 8"
-            )
-            loop = [pragma, self._loop(a), *indented(loop), "}"]
-        stores = kernel.stores(last, self._after, self._kept)
-        lines += [*loop, *kernel.function(self._kept, stores, f"{tile}.each(", first=f"int {u}")]
-        body = kernel.function((), lines, f"{kernel.loops}.each_tile(", first=f"auto {tile}")
-        return Loops("tiles", type, [kernel.shape(self._kept)], body)
-
-    def _loop(self, axis: int) -> str:
-        index, extent = self._kernel.indices[axis], self._kernel.size(self._nest.shape[axis])
-        return f"for (long long {index} = 0; {index} < {extent}; {index}++) {{"
-
-    def _rows(self) -> Loops:
-        kernel, rounds = self._kernel, max(self._rounds.values())
-        row, outer = kernel.names.fresh("row"), Block(kernel.context)
-        for round in range(1, rounds + 1):
-            own = {n: name for n, name in self._names.items() if self._rounds[n] == round}
-            inner = Block(kernel.context, outer, self._varying)
-            for position, name in own.items():
-                self._update(inner, position, name)
-            outer.lines += [f"{self._type(n)} {x} = {self._neutral(n)};" for n, x in own.items()]
-            outer.lines += kernel.function(self._summed, inner.lines, f"{row}.each(")
-            for position, name in own.items():
-                outer.lines.append(
-                    f"{name} = {row}.total({name}, {self._combiner(outer, position)});"
-                )
-                outer.done[position] = self._result(position, name)
-            outer.lines.append(f"if ({row}.must_wait()) return;")
-        if self._along:
-            inner = Block(kernel.context, outer, self._varying)
-            stores = kernel.stores(inner, self._along, range(len(self._nest.shape)))
-            outer.lines += kernel.function(self._summed, stores, f"{row}.each(")
-        if self._after:
-            outer.lines.append(f"if (!{row}.is_first()) return;")
-        lines = kernel.stores(outer, self._after, self._kept)
-        indices = [
-            f"{kernel.indices[a]} = {row}.index.at[{a}]"
-            for a in self._kept
-            if self._nest.shape[a] != 1
-        ]
-        declared = [f"[[maybe_unused]] const long long {', '.join(indices)};"] * bool(indices)
-        type = f"Rows<{len(self._kept)}, {len(self._summed)}, {_bool(self._is_contiguous())}>"
-        shapes = kernel.shape(self._kept), kernel.shape(self._summed)
-        arguments = [*shapes, str(rounds), str(len(self._names)), _bool(bool(self._along))]
-        body = [f"auto {row} = {kernel.loops}.mine();", *declared, *lines]
-        return Loops("rows", type, arguments, body, True)
-
-    def scan(self) -> Loops:
-        kernel, axes = self._kernel, range(len(self._nest.shape))
-        ((position, name),) = self._names.items()
-        first, last, node = Block(kernel.context), Block(kernel.context), self._totals[position]
-        arguments = [kernel.shape(self._kept), kernel.host.size(self._nest.shape[-1])]
-        if node.operator != "recurrence":
-            type, term = self._type(position), cast(held(node.dtype), self._term(first, position))
-            head = f"{self._neutral(position)}, {self._combiner(first, position)},"
-            last.done[position] = self._result(position, name)
-        elif not self._is_contiguous():
-            return self.sweep()
-        else:
-            kernel.host.shared.support.add("affine")
-            gain, offset, initial = map(first.named, node.arguments)
-            start = f"Affine{{0, fma(double({gain}), double({initial}), double({offset}))}}"
-            type, term = "Affine", f"{kernel.indices[-1]} ? Affine{{{gain}, {offset}}} : {start}"
-            head = "Affine{1, 0}, [](Affine a, Affine b) { return a.then(b); },"
-            last.done[position] = cast(node.dtype, f"{name}.offset"), ATOM
-            # A double holds the product of a long part's gains only as far as floats need it.
-            arguments += ["false"] * (node.dtype.itemsize == 8)
-        stores = kernel.stores(last, range(len(self._nest.outs)), axes)
-        parts = [
-            head,
-            *kernel.function(axes, [*first.lines, f"return {term};"], "", ","),
-            *kernel.function(axes, stores, "", last=f"{type} {name}"),
-        ]
-        loops = f"Lines<{len(self._kept)}, {_WARP if self._is_contiguous() else 1}>"
-        return Loops("lines", loops, arguments, [f"{kernel.loops}.scan(", *indented(parts)], True)
-
-    def sweep(self) -> Loops:
-        """A thread runs along each line, and carries every recurrence and total."""
-        kernel, nest = self._kernel, self._nest
-        reads_total = any(self._rounds[x] for n in self._totals.values() for x in n.arguments)
+def _coalesced(host: Host, call: Pass, kernel: Kernel) -> Pass:
+    """Copies each small operand that neighbouring threads would read far apart, again and again."""
+    nest, nodes, last = kernel.nest, list(call.formula.nodes), kernel.nest.kept - 1
+    work = windows.volume(nest.shape)
+    for position, leaf in nest.leaves.items():
+        window, step = nodes[position], windows.steps_of(leaf)[last]
         if (
-            len(self._summed) > 1
-            or reads_total
-            or any(self._rounds[kernel.formula.results[n]] for n in self._along)
+            type(window) is Window
+            and abs(example(step)) >= 8
+            and any(windows.steps_of(leaf)[nest.kept :])
+            and work >= max(_LEAST_WORK, _LEAST_REUSE * windows.volume(window.shape))
         ):
-            raise CannotRewrite(
-                "its rewrite feeds a reduction into a pass that also has a recurrence, which the "
-                "C++ printer cannot lay out; print it as Python"
+            steps = windows.steps_of(window)
+            axes = sorted(
+                range(len(steps)), key=lambda a: (steps[a] == step, -abs(example(steps[a])))
             )
-        outer = Block(kernel.context)
-        inner = Block(kernel.context, outer, self._varying)
-        for position, node in self._totals.items():
-            name = self._names[position]
-            if node.operator == "recurrence":
-                gain, term, first = node.arguments
-                wide = max(node.dtype, self._nodes[gain].dtype, key=lambda x: x.itemsize)
-                outer.lines.append(f"{c_type(wide)} {name} = {outer.text(first)};")
-                parts = [converted(inner.text(x), self._nodes[x].dtype, wide) for x in (gain, term)]
-                function = "fmaf" if wide.itemsize == 4 else "fma"
-                inner.lines.append(f"{name} = {function}({parts[0]}, {name}, {parts[1]});")
-                inner.done[position] = converted(name, wide, node.dtype), ATOM
-            else:
-                outer.lines.append(f"{self._type(position)} {name} = {self._neutral(position)};")
-                self._update(inner, position, name)
-                (inner if node.is_scan else outer).done[position] = self._result(position, name)
-        stores = kernel.stores(inner, self._along, range(len(nest.shape)))
-        outer.lines += ["#pragma unroll 8", self._loop(nest.kept), *indented(stores), "}"]
-        lines = kernel.stores(outer, self._after, self._kept)
-        body = kernel.function(self._kept, lines, f"{kernel.loops}.each(")
-        return Loops("tiles", _tiles(kernel, 1)[0], [kernel.shape(self._kept)], body)
+            nodes[position] = copy = _temporary(host, "turned", window, axes)
+            add(host, windows.pass_of(replace(window, is_apart=True), None, copy))
+    return replace(call, formula=replace(call.formula, nodes=tuple(nodes)))
 
 
-def _slides(nest: Nest) -> bool:
-    """Whether a window moves with a summed index as it does with a kept one, as a filter's does."""
-    rows: Sequence[tuple[object, ...]] = [steps_of(x) for x in nest.inputs]
-    return any({*row[: nest.kept]} & {*row[nest.kept :]} - {0} for row in rows)
+def _temporary(host: Host, wish: str, like: Window, axes: list[int]) -> Window:
+    """Gives one with that shape, whose axes lie in this order, the slowest first."""
+    name, dtype = f"{wish}_{host.arrays[like.array]}", dtypes.unconjugated(like.dtype)
+    array = host.temporary(name, dtype, tuple(like.shape[axis] for axis in axes))
+    return windows.rearranged(array, [axes.index(axis) for axis in range(len(axes))])
 
 
-def _wish(node: Operation) -> str:
-    extreme = "most" if "max" in node.operator else "least" if "min" in node.operator else "total"
-    return _WISHES.get(node.operator, extreme)
-
-
-def _bool(value: bool) -> str:
-    return str(value).lower()
+def _without_hazard(host: Host, call: Pass) -> list[Pass]:
+    """Threads run in any order, so a pass may overwrite only the elements that each has itself
+    read. Any other goes through temporaries."""
+    inputs = windows.windows_in(call.formula)
+    rank = max(len(x.shape) for x in (*inputs, *call.outs))
+    outs = [windows.with_rank(x, rank) for x in call.outs]
+    every = [windows.with_rank(x, rank) for x in (*inputs, *call.outs)]
+    spans = [any(x.shape[axis] != 1 for x in every) for axis in range(rank)]
+    stores_terms = any(n != 1 for x in outs for n in x.shape[rank - call.reduced :])
+    checked = range(rank if stores_terms else rank - call.reduced)
+    owned = [x for x in outs if all(x.shape[axis] != 1 or not spans[axis] for axis in checked)]
+    if all(
+        x.is_apart or any(windows.is_same(x, out) for out in owned) for x in every[: len(inputs)]
+    ):
+        return [call]
+    staged = []
+    for out in call.outs:  # each lies in the order of its out
+        axes = sorted(range(len(out.shape)), key=lambda a: -windows.pace(out, a))
+        staged.append(_temporary(host, "new", out, axes))
+    copies = (windows.pass_of(new, None, out) for new, out in zip(staged, call.outs, strict=True))
+    return [replace(call, outs=tuple(staged)), *copies]

@@ -2,10 +2,9 @@
 // Running totals along lines, with LANES threads to a line: a warp, or one. Where lines are too few
 // to fill the card, each is cut into parts, and a first launch finds the total of each part.
 template <int KEPT, int LANES> struct Lines {
-  static constexpr int DEPTH = LANES == 1 ? 16 : 8;  // loads that a thread has under way
   Lines(Shape<KEPT> kept, long long length, bool may_cut = true) : lines(kept), length(length) {
-    const long long wanted = lines.count ? (1 << 17) / LANES / lines.count : 0, step = DEPTH * LANES;
-    const long long most = length / (4 * step) < 128 * LANES ? length / (4 * step) : 128 * LANES;
+    const long long wanted = lines.count ? (1 << 17) / LANES / lines.count : 0, step = 16 * LANES;
+    const long long most = length / (2 * step) < 128 * LANES ? length / (2 * step) : 128 * LANES;
     if (may_cut && wanted > 4 && most > 4) parts = int(wanted < most ? wanted : most);
     share = ((length + parts - 1) / parts + step - 1) / step * step;
     is_storing = parts == 1;
@@ -16,6 +15,7 @@ template <int KEPT, int LANES> struct Lines {
 
   template <class T, class F, class Term, class Store>
   __device__ __forceinline__ void scan(T nothing, F combine, Term term, Store store) const {
+    constexpr int DEPTH = LANES == 1 ? 16 : sizeof(T) > 8 ? 4 : 8;  // loads that a thread has under way
     const long long unit = (blockIdx.x * (long long)THREADS + threadIdx.x) / LANES;
     if (unit >= lines.count * parts) return;
     const long long part = parts > 1 ? unit / lines.count : 0, line = unit - part * lines.count;

@@ -10,8 +10,8 @@ template <int KEPT, int SUMMED, bool CONTIGUOUS> struct Rows {
   Rows(Shape<KEPT> kept, Shape<SUMMED> summed, int rounds, int totals, bool stores_terms)
       : rows(kept), terms(summed), rounds(rounds), stores_terms(stores_terms) {
     const auto is_worthwhile = [&](int lanes) {
-      if (CONTIGUOUS) return terms.count >= lanes * (lanes <= 32 ? 4 : 8);
-      return terms.count >= lanes * 4 && rows.count * lanes <= (lanes <= 8 ? 1 << 18 : THREADS);
+      if (CONTIGUOUS) return terms.count >= lanes * (lanes <= 8 ? 4 : 16);
+      return terms.count >= lanes * 8 && rows.count * lanes <= (lanes <= 8 ? 1 << 18 : THREADS);
     };
     while (1 << lane_bits < THREADS && is_worthwhile(2 << lane_bits)) lane_bits++;
     blocks = ((rows.count << lane_bits) + THREADS - 1) / THREADS;
@@ -31,9 +31,9 @@ template <int KEPT, int SUMMED, bool CONTIGUOUS> struct Rows {
       const long long step = 1 << all.lane_bits, first = blockIdx.y * all.share;
       const long long end = first + all.share < all.terms.count ? first + all.share : all.terms.count;
       long long term = first + lane;
-      for (; all.terms.is_narrow() && term + 3 * step < end; term += 4 * step) {
+      for (; all.terms.is_narrow() && term + 7 * step < end; term += 8 * step) {
 #pragma unroll
-        for (int u = 0; u < 4; u++) call_at(f, all.terms.template split<true>(term + u * step));
+        for (int u = 0; u < 8; u++) call_at(f, all.terms.template split<true>(term + u * step));
       }
 #pragma unroll 1
       for (; term < end; term += step) call_at(f, all.terms.at(term));
