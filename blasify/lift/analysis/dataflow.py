@@ -8,6 +8,7 @@ is the order in which all threads take each statement together.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 from blasify.errors import CannotRewrite, where
@@ -57,7 +58,7 @@ class Carried:
     place: tuple[Memory, Term] | None = None
     guards: list[Term] = field(default_factory=list)  # under which it is read
 
-    @property
+    @cached_property
     def term(self) -> Term:
         return Recurrent(self.dtype, self, tuple(map(of, self.variables)))
 

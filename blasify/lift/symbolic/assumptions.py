@@ -142,10 +142,10 @@ class Assumptions:
         return self._shifted[size]
 
     def proves(self, size: Polynomial) -> bool:
-        if sizes.evaluate(size, self.examples) < 0:
-            return False
         verdict = self._verdicts.get(size)  # -1, or how many preconditions were too few
-        if verdict not in (-1, len(self.preconditions)):
+        if verdict != -1 and verdict != len(self.preconditions):
+            if sizes.evaluate(size, self.examples) < 0:
+                return False
             verdict = -1 if self._is_positive(size + 1) else len(self.preconditions)
             self._verdicts[size] = verdict
         return verdict == -1
@@ -198,13 +198,14 @@ class Assumptions:
                 for n in sorted(self.closure(size))
             ]
         examples = {number: x - self.lows[number] for number, x in self.examples.items()}
+        known = [(fact, sizes.evaluate(fact, examples)) for fact in facts]
         goals, seen = [goal], {goal}
         for _ in range(_MOST_DEPTH):
             goals, earlier = [], goals
             for goal in earlier:
-                for left in _reductions(goal, facts):
+                for left in _reductions(goal, known, examples):
                     spend(1 + len(terms_of(left)) // 8)
-                    if left in seen or sizes.evaluate(left, examples) <= 0:
+                    if left in seen:
                         continue
                     if _is_plainly_positive(left):
                         return True
@@ -219,19 +220,24 @@ def _is_plainly_positive(size: Size) -> bool:
     return sizes.constant_of(size) > 0 and all(a > 0 for _, a in terms_of(size))
 
 
-def _reductions(goal: Size, facts: list[Size]) -> Iterator[Size]:
-    """Each is a multiple of `goal` less a multiple of a fact, in which one term has cancelled."""
+def _reductions(
+    goal: Size, facts: list[tuple[Size, int]], examples: Mapping[int, int]
+) -> Iterator[Size]:
+    """Each is a multiple of `goal` less a multiple of a fact, in which one term has cancelled, and
+    is positive in the example. The facts come with their values there."""
     negative = [term for term in terms_of(goal) if term[0] and term[1] < 0]
+    value = sizes.evaluate(goal, examples)
     for monomial, a in (
         [max(negative, key=lambda x: (len(x[0]), x[0]))] if negative else terms_of(goal)
     ):
-        for fact in facts if monomial else ():
+        for fact, spare in facts if monomial else ():
             for own, b in terms_of(fact):
                 if own and a * b > 0 and (factor := sizes.without(monomial, own)) is not None:
-                    common = math.gcd(a, b)
-                    yield goal * (abs(b) // common) - fact * sizes.size_of(
-                        {factor: abs(a) // common}
-                    )
+                    p, q = abs(b) // math.gcd(a, b), abs(a) // math.gcd(a, b)
+                    if p * value > q * spare * math.prod([examples[n] for n in factor]):
+                        yield goal * p + fact * sizes.size_of({factor: -q})
+                    else:
+                        spend(1)
 
 
 _current: ContextVar[Assumptions | None] = ContextVar("assumptions", default=None)

@@ -1,6 +1,7 @@
 """Exact integers and conditions on them, simplified as they are built from variables' ranges."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
 
 from blasify.lift.symbolic import assumptions, sizes
 from blasify.lift.symbolic.assumptions import GridAxis, example, proves
@@ -29,21 +30,28 @@ from blasify.problems.dtypes import BOOL
 
 # Conditions share their parts, so a walk of a deeper one has to count its steps.
 _SHALLOW = 12
+_SERIAL = attrgetter("serial")
 
 
 def affine(coefficients: Mapping[Term, Size], constant: Size = 0) -> Term:
     atoms, factors = [], []
     low: Size = 0
     high: Size = 0
-    for atom in sorted(coefficients, key=lambda atom: atom.serial):
-        a = coefficients[atom]
-        if atom.low == atom.high:
-            constant += a * atom.low
+    for atom in sorted(coefficients, key=_SERIAL):
+        a, least, most = coefficients[atom], atom.low, atom.high
+        if least == most:
+            constant += a * least
         elif a:
             atoms.append(atom)
             factors.append(a)
-            low -= largest(-a, atom.low, atom.high)
-            high += largest(a, atom.low, atom.high)
+            if type(a) is int:
+                low, high = (
+                    (low + a * least, high + a * most)
+                    if a > 0
+                    else (low + a * most, high + a * least)
+                )
+            else:
+                low, high = low - largest(-a, least, most), high + largest(a, least, most)
     term = Affine(tuple(atoms), tuple(factors), constant)
     term.low, term.high = low + constant, high + constant
     return term

@@ -20,6 +20,7 @@ from blasify.lift.symbolic.terms import spend
 Form: TypeAlias = dict[int, Size]
 Row: TypeAlias = tuple[Form, Size]  # form + constant >= 0
 Ranges: TypeAlias = Mapping[int, tuple[Size, Size]]
+Carries: TypeAlias = Callable[[Row, Size, Sequence[Row]], list[tuple[Size, Size]]]  # as `_carries`
 
 _MOST_ROUNDS, _MOST_ROWS, _MOST_TERMS = 5, 70, 32
 _HUGE = 1 << 24
@@ -43,6 +44,8 @@ def negate(row: Row) -> Row:
 
 def largest(a: Size, low: Size, high: Size) -> Size:
     """Gives a bound of a * x, for x from `low` to `high`."""
+    if isinstance(a, int):
+        return a * (high if a >= 0 else low)
     if proves(a):
         return a * high
     if proves(-a):
@@ -56,7 +59,7 @@ def most(row: Row, rows: Iterable[Row], ranges: Ranges, is_eager: bool = False) 
     `is_eager` wherever the guard is on a size."""
 
     def bound_of(row: Row) -> Size:
-        return sum((largest(a, *ranges[variable]) for variable, a in row[0].items()), row[1])
+        return sizes.total([row[1], *[largest(a, *ranges[v]) for v, a in row[0].items()]])
 
     best, done = bound_of(row), set[int]()
     for other in sorted(rows, key=lambda other: -len(other[0])):
@@ -110,6 +113,7 @@ def refutes(
     if _is_linearly_refuted([*bounded, *definitions, *map(negate, definitions)], ranges):
         return True
     bounded = change_variables(bounded, definitions, ranges)
+    carries = _remembering_carries(ranges)
 
     def needs(allows: Callable[[Size], bool], may_deny: bool) -> list[Size] | None:
         """Gives the preconditions with which it is refuted, of those that are allowed."""
@@ -119,7 +123,7 @@ def refutes(
             used.update({size: None} if allows(size) else {})
             return size in used
 
-        found = _delinearise(bounded, ranges, use)
+        found = _delinearise(bounded, carries, use)
         if _is_linearly_refuted(found, ranges):
             return list(used)
         is_plain = all(_is_linear(x) and all(len(m) < 2 for m in _monomials(x[1])) for x in found)
@@ -182,7 +186,7 @@ def _tidy(rows: Iterable[Row]) -> dict[tuple[tuple[int, Size], ...], list[Size]]
     }
 
 
-def _delinearise(rows: list[Row], ranges: Ranges, allows: Callable[[Size], bool]) -> list[Row]:
+def _delinearise(rows: list[Row], carries: Carries, allows: Callable[[Size], bool]) -> list[Row]:
     """Adds what follows for the subscripts of each row, and solves the equalities that appear."""
     for _ in range(_MOST_ROUNDS):
         forms = _tidy(rows)
@@ -193,7 +197,7 @@ def _delinearise(rows: list[Row], ranges: Ranges, allows: Callable[[Size], bool]
             opposite = forms.get(tuple(sorted(negate(row)[0].items())), [])
             is_equality = any(isinstance(x := row[1] + other, int) and x < 16 for other in opposite)
             if not _is_linear(row):
-                cuts += _subscripts(row, rows, ranges, allows if is_equality else None)
+                cuts += _subscripts(row, rows, carries, allows if is_equality else None)
             elif -row[1] in opposite and not {1, -1}.isdisjoint(row[0].values()):
                 equality = row
         cuts = [
@@ -213,7 +217,7 @@ def _delinearise(rows: list[Row], ranges: Ranges, allows: Callable[[Size], bool]
 
 
 def _subscripts(
-    row: Row, rows: Sequence[Row], ranges: Ranges, allows: Callable[[Size], bool] | None
+    row: Row, rows: Sequence[Row], carries: Carries, allows: Callable[[Size], bool] | None
 ) -> Iterator[Row]:
     """If base * high + low >= 0 and low < (carry + 1) * base, then high + carry >= 0."""
     factors = [a for a in row[0].values() if not isinstance(a, int)]
@@ -228,11 +232,24 @@ def _subscripts(
         high = {variable: q for variable, (q, _) in parts.items() if q}
         low = {variable: r for variable, (_, r) in parts.items() if r}
         near = [x for x in rows if len(x[0]) <= len(low) + 1 and x[0].keys() & low.keys()]
-        for carry, room in _carries((low, row[1]), base, [x for x in near if x is not row], ranges):
+        for carry, room in carries((low, row[1]), base, [x for x in near if x is not row]):
             is_digit = isinstance(carry, int) and abs(carry) <= 1
             if proves(room) or (allows is not None and is_digit and allows(room)):
                 yield high, carry
                 break
+
+
+def _remembering_carries(ranges: Ranges) -> Carries:
+    """Each round of delinearisation, and each choice of preconditions, asks much the same."""
+    known: dict[object, list[tuple[Size, Size]]] = {}
+
+    def carries(low: Row, base: Size, rows: Sequence[Row]) -> list[tuple[Size, Size]]:
+        key = base, *[(constant, *form.items()) for form, constant in (low, *rows)]
+        if (found := known.get(key)) is None:
+            found = known[key] = _carries(low, base, rows, ranges)
+        return found
+
+    return carries
 
 
 def _carries(low: Row, base: Size, rows: Sequence[Row], ranges: Ranges) -> list[tuple[Size, Size]]:

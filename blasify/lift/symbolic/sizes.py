@@ -24,6 +24,8 @@ class Polynomial:
 
     def __add__(self, other: "Size") -> "Size":
         if isinstance(other, int):
+            if not other:
+                return self
             first, a = self.terms[0]
             constant, rest = (other, self.terms) if first else (a + other, self.terms[1:])
             return Polynomial((((), constant), *rest) if constant else rest)
@@ -31,7 +33,7 @@ class Polynomial:
 
     def __mul__(self, other: "Size") -> "Size":
         if isinstance(other, int):
-            return self if other == 1 else other and _product(self.terms, (((), other),))
+            return self if other == 1 else other and _scaled(self.terms, other)
         return _product(self.terms, other.terms)
 
     def __neg__(self) -> "Size":
@@ -55,6 +57,11 @@ def _sum(first: Terms, second: Terms) -> Size:
     for monomial, a in second:
         total[monomial] = total.get(monomial, 0) + a
     return size_of(total)
+
+
+@_remembered
+def _scaled(terms: Terms, factor: int) -> Size:
+    return Polynomial(tuple([(monomial, a * factor) for monomial, a in terms]))
 
 
 @_remembered
@@ -86,6 +93,18 @@ def symbols_in(*sizes: Size) -> set[int]:
 
 def constant_of(size: Size) -> int:
     return size if isinstance(size, int) else 0 if size.terms[0][0] else size.terms[0][1]
+
+
+def total(sizes: Iterable[Size]) -> Size:
+    """Their sum, with no polynomial made on the way."""
+    found: dict[Monomial, int] = {(): 0}
+    for size in sizes:
+        if isinstance(size, int):
+            found[()] += size
+        else:
+            for monomial, a in size.terms:
+                found[monomial] = found.get(monomial, 0) + a
+    return size_of(found) if len(found) > 1 else found[()]
 
 
 def product(sizes: Iterable[Size]) -> Size:

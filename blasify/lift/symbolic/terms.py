@@ -60,13 +60,19 @@ class Term(metaclass=_Interned):
 
     def __init__(self, *fields: Any) -> None:
         vars(self).update(zip(type(self).names, fields, strict=True))
-        self.args: tuple[Term, ...] = tuple(x for field in fields for x in _terms_in(field))
+        args, has_sizes = [], False
+        for field in fields:
+            for part in field if type(field) is tuple else (field,):
+                if isinstance(part, Term):
+                    args.append(part)
+                elif type(part) is Polynomial:
+                    has_sizes = True
+        self.args: tuple[Term, ...] = tuple(args)
         self.serial = next(_serials)
         self.low: Size = 0  # with `high`, its bounds, if it is an integer of type INDEX
         self.high: Size = 0
         free: frozenset[Term] = frozenset((self,) if isinstance(self, Variable) else ())
         is_index, has_choice, depth = self.is_exact, self.is_choice, 0
-        has_sizes = any(isinstance(x, Polynomial) for field in fields for x in _each(field))
         for argument in self.args:
             free = free | argument.free if free else argument.free
             is_index &= argument.is_index
@@ -105,12 +111,9 @@ class Term(metaclass=_Interned):
         return f"{type(self).__name__}({', '.join(map(repr, self.fields))})"
 
 
-def _each(field: Any) -> tuple[Any, ...]:
-    return field if type(field) is tuple else (field,)
-
-
 def _terms_in(field: Any) -> tuple[Term, ...]:
-    return each if (each := _each(field)) and isinstance(each[0], Term) else ()
+    each = field if type(field) is tuple else (field,)
+    return each if each and isinstance(each[0], Term) else ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -389,16 +392,17 @@ def volume(variables: Iterable[Term]) -> Size:
 def subterms(roots: Iterable[Term], enter: Callable[[Term], object] = bool) -> list[Term]:
     """Each term that `enter` accepts and that is reached through such terms, arguments first."""
     seen: dict[Term, None] = {}
-
-    def visit(term: Term) -> None:
-        if term not in seen and enter(term):
-            for argument in term.args:
-                visit(argument)
-            seen[term] = None
-
-    for root in roots:
-        visit(root)
+    _visit(roots, enter, seen)
     return list(seen)
+
+
+def _visit(parts: Iterable[Term], enter: Callable[[Term], object], seen: dict[Term, None]) -> None:
+    """A closure that called itself would be a cycle, and leave `seen` to the garbage collector."""
+    for term in parts:
+        if term not in seen and enter(term):
+            if term.args:
+                _visit(term.args, enter, seen)
+            seen[term] = None
 
 
 def data_in(*roots: Term) -> list[Term]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeGuard
 
 import numpy as np
@@ -274,19 +275,20 @@ def rebuild(term: Term, args: Sequence[Term]) -> Term:
 
 def substitution(changes: Mapping[Term, Term]) -> Callable[[Term], Term]:
     """A function that replaces free variables by affines."""
-    done, keys = dict(changes), frozenset(changes)
+    return partial(_substituted, changes, frozenset(changes), dict(changes))
 
-    def change(term: Term) -> Term:
-        if keys.isdisjoint(term.free):
-            return term
-        if term not in done:
-            if isinstance(term, BINDERS) and not keys.isdisjoint(term.variables):
-                done[term] = substitution({v: changes[v] for v in keys & term.free})(term)
-            else:
-                done[term] = rebuild(term, [change(argument) for argument in term.args])
-        return done[term]
 
-    return change
+def _substituted(
+    changes: Mapping[Term, Term], keys: frozenset[Term], done: dict[Term, Term], term: Term
+) -> Term:
+    if keys.isdisjoint(term.free):
+        return term
+    if term not in done:
+        if isinstance(term, BINDERS) and not keys.isdisjoint(term.variables):
+            done[term] = substitute(term, {v: changes[v] for v in keys & term.free})
+        else:
+            done[term] = rebuild(term, [_substituted(changes, keys, done, x) for x in term.args])
+    return done[term]
 
 
 def substitute(term: Term, changes: Mapping[Term, Term]) -> Term:
@@ -295,20 +297,19 @@ def substitute(term: Term, changes: Mapping[Term, Term]) -> Term:
 
 def rewriting(rule: Callable[[Term], Term | None]) -> Callable[[Term], Term]:
     """A function that replaces each outermost value for which `rule` gives a term."""
-    done: dict[Term, Term] = {}
+    return partial(_rewritten, rule, {})
 
-    def change(term: Term) -> Term:
-        if term.is_index:
-            return term
-        if term not in done:
-            new = rule(term)
-            if new is None:
-                args = tuple([change(argument) for argument in term.args])
-                new = term if args == term.args else rebuild(term, args)
-            done[term] = new
-        return done[term]
 
-    return change
+def _rewritten(rule: Callable[[Term], Term | None], done: dict[Term, Term], term: Term) -> Term:
+    if term.is_index:
+        return term
+    if term not in done:
+        new = rule(term)
+        if new is None:
+            args = tuple([_rewritten(rule, done, argument) for argument in term.args])
+            new = term if args == term.args else rebuild(term, args)
+        done[term] = new
+    return done[term]
 
 
 def replace(term: Term, changes: Mapping[Term, Term]) -> Term:
