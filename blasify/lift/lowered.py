@@ -27,6 +27,7 @@ from blasify.lift.launch import arguments, lent, placement
 from blasify.lift.launch.placement import Arguments, allocation
 from blasify.lift.printers import explanation, module
 from blasify.lift.printers.cuda import file
+from blasify.lift.printers.cuda.subject import Subject
 from blasify.lift.printers.explanation import Times
 from blasify.lift.reading import ANALYSING as ANALYSING
 from blasify.lift.reading import MOST_LAUNCHES as MOST_LAUNCHES
@@ -208,7 +209,7 @@ class Lowered:
                 formula = explanation.sections(rewrite, (), "", ())["Formula"]
                 verdict = explanation.no_gain(rewrite, None)
             kernel, calls, launch = rewrite.kernel, rewrite.calls, given.launch
-            subject = file.Subject(
+            subject = Subject(
                 kernel,
                 launch,
                 self.original.standalone(),

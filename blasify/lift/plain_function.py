@@ -14,6 +14,7 @@ from blasify.lift.launch.placement import Arguments
 from blasify.lift.lowered import ANALYSING, MOST_LAUNCHES, Lowered, Report, tell_written
 from blasify.lift.printers import explanation, time_loop
 from blasify.lift.printers.cuda import file
+from blasify.lift.printers.cuda.subject import Subject
 from blasify.lift.rewrites import Proved
 from blasify.lift.stepping import Stepping
 
@@ -98,7 +99,5 @@ class PlainFunction(Lowered):
         given, stepping = found
         with ANALYSING:
             sampler, original = partial(stepping.samples, self.kernel), self.original.standalone()
-            subject = file.Subject(
-                self.kernel, given.launch, original, sampler, *stepping.summary()
-            )
+            subject = Subject(self.kernel, given.launch, original, sampler, *stepping.summary())
             return file.of_time_loop(subject, *stepping.launched_calls(), route)

@@ -14,7 +14,7 @@ from blasify.lift.calls.scheduling import Rewrite, effect_for
 from blasify.lift.check import differences, other_sizes, trials
 from blasify.lift.launch import arguments
 from blasify.lift.launch.shape import Launch
-from blasify.lift.printers.cuda.testing import Box, Sample
+from blasify.lift.printers.cuda.subject import Box, Sample
 from blasify.lift.symbolic import indices, sizes, terms, values
 from blasify.lift.symbolic.assumptions import example
 from blasify.lift.symbolic.sizes import Size

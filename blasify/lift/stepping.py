@@ -23,7 +23,7 @@ from blasify.lift.launch.placement import Arguments
 from blasify.lift.launch.shape import Buffer, Launch
 from blasify.lift.printers import explanation, time_loop
 from blasify.lift.printers.cuda.file import Phases
-from blasify.lift.printers.cuda.testing import Sample
+from blasify.lift.printers.cuda.subject import Sample
 from blasify.lift.printers.time_loop import When
 from blasify.lift.rewrites import Proved
 from blasify.lift.samples import plain_sample

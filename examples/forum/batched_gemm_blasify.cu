@@ -231,8 +231,8 @@ inline int run(const float* A, const float* B, const float* C, float* D, long lo
   if (launch(store_packed_B, Patches<2, 0>({sz1, sz3}), stream, B, packed_B, sz1, sz3)) return BLASIFY_CUDA_ERROR;
   const float alpha = 1.0f, beta = 0.0f;
   if (sz3 == 0 && sz1 * sz2 > 0 && cudaMemset2DAsync(sums, 4 * sz2, 0, 4 * sz2, sz1, stream)) return BLASIFY_CUDA_ERROR;
-  if (sz1 > 0 && sz2 > 0 && sz3 > 0 && cublasSgemmStridedBatched(handle, CUBLAS_OP_T, CUBLAS_OP_T, sz2, 1, sz3, &alpha,
-      packed_A, sz3, sz2 * sz3, packed_B, 1, sz3, &beta, sums, sz2, sz2, sz1)) return BLASIFY_CUDA_ERROR;
+  if (sz1 > 0 && sz2 > 0 && sz3 > 0 && cublasSgemmStridedBatched(handle, CUBLAS_OP_T, CUBLAS_OP_N, sz2, 1, sz3, &alpha,
+      packed_A, sz3, sz2 * sz3, packed_B, sz3, sz3, &beta, sums, sz2, sz2, sz1)) return BLASIFY_CUDA_ERROR;
   if (launch(store_D, Patches<2, 0>({sz2, sz1}), stream, C, D, sums, sz2, sz1)) return BLASIFY_CUDA_ERROR;
   return BLASIFY_OK;
 }

@@ -270,12 +270,12 @@ def _no_layout(parameter: ir.Parameter) -> int:
     )
 
 
-def includes_for(text: str) -> list[str]:
+def includes_for(lines: Sequence[str]) -> list[str]:
     """Gives the headers of the toolkit's types, and of C's, that some code names."""
     patterns = {
         "algorithm": r"std::max", "climits": r"\bINT_MAX\b", "cmath": r"\b(?:NAN|INFINITY)\b",
         "cstdint": r"\bu?int\d+_t\b", "cuComplex.h": r"\bcu\w*Complex\b",
         "cuda_bf16.h": r"\b__nv_bfloat16", "cuda_fp16.h": r"\b(?:__)?half2?\b",
     }  # fmt: skip
-    code = re.sub(r"//.*", "", text)
+    code = re.sub(r"//.*", "", "\n".join(lines))
     return [f"#include <{name}>" for name, pattern in patterns.items() if re.search(pattern, code)]

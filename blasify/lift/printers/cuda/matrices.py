@@ -148,4 +148,7 @@ def scales_of(epilogue: Formula | None, out: Window, dtype: DType) -> Scales | N
         and last.dtype == out.dtype in dtypes.HALVES
     ):
         root = last.arguments[0]
-    return Scales(epilogue, **found) if read(root, 1, None) and "alpha" in found else None
+    if not read(root, 1, None) or "alpha" not in found:
+        return None
+    is_served = dtype.kind != "i" or all(sign > 0 for sign, _ in found.values())
+    return Scales(epilogue, **found) if is_served else None

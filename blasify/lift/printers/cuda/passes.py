@@ -54,7 +54,7 @@ def _coalesced(host: Host, call: Pass, kernel: Kernel) -> Pass:
                 range(len(steps)), key=lambda a: (steps[a] == step, -abs(example(steps[a])))
             )
             nodes[position] = copy = _temporary(host, "turned", window, axes)
-            add(host, windows.pass_of(replace(window, is_apart=True), None, copy))
+            add(host, windows.copy_of(window, copy))
     return replace(call, formula=replace(call.formula, nodes=tuple(nodes)))
 
 

@@ -43,7 +43,14 @@ class Preconditions:
         }
         self._bounds: dict[int, list[tuple[Size, int]]] = {n: [] for n in self._owners.values()}
         self._conditions: list[Size] = []
-        for condition in self.kept.conditions:
+        # A longer array does no harm, but the least length must still be within its bound.
+        ceilings = {known.examples[n] - sizes.symbol(n) for n in self._lengths.values()}
+        dropped = (
+            x
+            for x in domains.conditions(host.calls.domain)
+            if x in ceilings and -x not in self.kept.conditions
+        )
+        for condition in (*self.kept.conditions, *dropped):
             self._add(assumptions.substitute(condition, self._twins))
         for number, parameter in enumerate(parameters):
             if isinstance(table := parameter.origin, ir.Global) and number in launch.buffers:

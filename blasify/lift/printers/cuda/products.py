@@ -37,7 +37,7 @@ _DATA_TYPES = {
 _LEAST_REUSE = 8  # of each element that is copied for a GEMM
 _MOST_COPIED_BYTES, _MOST_BYTE_TERMS = 1 << 32, 2**17 - 1
 _LEAST_SYRK, _LARGE_SYRK = 64, 1024
-ROUTE_HINT = (
+_ROUTE_HINT = (
     "One pass over memory beats cuBLAS here, which would need a copy in another order or has no "
     "operand to reuse. For the cuBLAS form, print this file with --route cublas."
 )
@@ -157,31 +157,32 @@ class _Product:
 
     def by_library(self) -> bool:
         """Says whether it has printed the product, which it does where cuBLAS is the faster."""
-        is_typed = self._dtype in LETTERS or self._dtype in dtypes.HALVES
-        is_typed = self._total == (dtypes.widened(self._dtype) if is_typed else dtypes.INT32)
-        is_typed = is_typed and (self._total != dtypes.INT32 or self._dtype == dtypes.INT8)
+        wide = dtypes.INT32 if self._dtype == dtypes.INT8 else dtypes.widened(self._dtype)
+        is_typed = self._total == wide and (wide in LETTERS or self._dtype == dtypes.INT8)
         options = list(self._roles()) if is_typed and len(self._factors) == 2 else []
         if not options or not volume(self._extents.values()):
             return False
         best = min(options, key=lambda x: self._cost(*x))
-        roles, copied = best[0], self._copied(*best)
-        is_thin = not roles.m or not roles.n
-        if self._host.shared.route != "cublas" or not (roles.m or roles.n):
-            if is_thin and not roles.batch and (roles.m or roles.n) and self._gemv(*best):
-                return True
-            reuse = [example(self._extent(x)) for x in (roles.n, roles.m)]
-            is_wasteful = any(x and n < _LEAST_REUSE for x, n in zip(copied, reuse, strict=False))
-            if (
-                is_thin
-                or is_wasteful
-                or sum(copied[:2]) * self._dtype.itemsize > _MOST_COPIED_BYTES
-            ):
-                self._host.shared.hints |= dict.fromkeys([ROUTE_HINT] * bool(roles.m or roles.n))
-                return False
-        elif is_thin and not roles.batch and self._gemv(*best):
+        roles, is_asked = best[0], self._host.shared.route == "cublas"
+        if not (roles.m or roles.n):  # cuBLAS would make each dot product a matrix of its own
+            return False
+        if not (roles.batch or (roles.m and roles.n)) and self._gemv(*best):
             return True
+        if not is_asked and not self._pays(*best):
+            self._host.shared.hints[_ROUTE_HINT] = None
+            return False
         self._gemm(*best)
         return True
+
+    def _pays(self, roles: _Roles, a: _Operand, b: _Operand) -> bool:
+        """Whether a GEMM uses each element often enough to repay any copy of it."""
+        copied = self._copied(roles, a, b)[:2]
+        reuse = [example(self._extent(x)) for x in (roles.n, roles.m)]
+        return (
+            bool(roles.m and roles.n)
+            and all(n >= _LEAST_REUSE or not x for x, n in zip(copied, reuse, strict=True))
+            and sum(copied) * self._dtype.itemsize <= _MOST_COPIED_BYTES
+        )
 
     def _temporary(self, wish: str, dtype: dtypes.DType, labels: str) -> _Operand:
         shape = tuple(self._extents[x] for x in labels)
@@ -191,9 +192,9 @@ class _Product:
         self, x: _Operand, batch: str, rows: str, columns: str, is_transposed: bool
     ) -> Matrix:
         """Copies an operand, in its own order unless cuBLAS asks for the sum to be contiguous."""
-        if self._dtype != dtypes.INT8:
+        if self._dtype != dtypes.INT8 and rows and columns:
             is_transposed = (
-                x.order("".join(filter(x.labels.count, batch + rows + columns)))[-1] not in rows
+                x.order("".join(y for y in x.labels if y in self._extents))[-1] not in rows
             )
         order = batch + (rows + columns if is_transposed else columns + rows)
         name = self._host.arrays[x.window.array]
@@ -203,7 +204,7 @@ class _Product:
         self._host.note(
             f"No leading dimension describes {name} as cuBLAS needs it, so it is copied."
         )
-        passes.add(self._host, windows.pass_of(x.over(copy.labels), None, copy.window))
+        passes.add(self._host, windows.copy_of(x.over(copy.labels), copy.window))
         window = copy.grouped(batch, rows, columns)
         assert window is not None
         return Matrix(window, is_transposed, window.shape[1 + is_transposed])
@@ -315,10 +316,8 @@ class _Product:
         alpha, beta = scales.declare(host, self._total)
         guard = self._guard(c, k, scales) if may_be_empty else has_work(host, batch, m, n)
         parts = [x.arguments(host, batch != 1) for x in (a, b, c)]
-        name, last = (
-            f"{LETTERS.get(self._dtype, '')}gemm{'StridedBatched' * (batch != 1)}",
-            list[str](),
-        )
+        name = f"{LETTERS.get(self._dtype, '')}gemm{'StridedBatched' * (batch != 1)}"
+        last = list[str]()
         if self._dtype not in LETTERS:
             for part, matrix in zip(parts, (a, b, c), strict=True):
                 part.insert(1, _DATA_TYPES[matrix.window.dtype.name])
@@ -333,35 +332,21 @@ class _Product:
             host.note(
                 "cuBLAS is column-major, so the operands are swapped: it computes C^T = B^T A^T."
             )
-        arguments = [
-            a.operation,
-            b.operation,
-            *map(host.as_int, (m, n, k)),
-            alpha,
-            *parts[0],
-            *parts[1],
-        ]
-        arguments += [beta, *parts[2], *([host.as_int(batch)] if batch != 1 else []), *last]
+        arguments = [a.operation, b.operation, *map(host.as_int, (m, n, k)), alpha]
+        arguments += [*parts[0], *parts[1], beta, *parts[2]]
+        arguments += [host.as_int(batch), *last] if batch != 1 else last
         host.blas(f"cublas{name}", guard, arguments)
 
     def _syrk(self, roles: _Roles, a: Matrix, b: Matrix) -> bool:
         """An operand times its own transpose takes half the arithmetic."""
         host, dtype, (_, n, k) = self._host, self._dtype, a.window.shape
         plain = [replace(x.window, dtype=dtype) for x in (a, b)]
-        is_twin = windows.is_same(plain[0], rearranged(plain[1], (0, 2, 1)))
-        # syrk does not split a long sum among the card's blocks.
-        is_large = min(map(example, (n, k))) >= _LEAST_SYRK and (
-            example(n) >= _LARGE_SYRK or example(k - 8 * n) <= 0
-        )
+        is_twin = windows.is_same(plain[0], rearranged(plain[1], (0, 2, 1))) and dtype in LETTERS
         conjugates = sum(dtypes.is_conjugated(x.window.dtype) for x in (a, b))
-        if not (
-            is_twin
-            and is_large
-            and dtype in LETTERS
-            and conjugates < 2
-            and not roles.batch
-            and len(roles.m + roles.n) == 2
-        ):
+        is_plain = conjugates < 2 and not roles.batch and len(roles.m) == len(roles.n) == 1
+        # syrk does not split a long sum among the card's blocks.
+        is_wide = example(n) >= _LARGE_SYRK or example(k - 8 * n) <= 0
+        if not (is_twin and is_plain and is_wide and min(example(n), example(k)) >= _LEAST_SYRK):
             return False
         c, sums = self._sums("", roles.m, roles.n)
         one, zero = PLAIN.declare(host, dtypes.real_part(dtype) if conjugates else dtype)

@@ -100,6 +100,11 @@ def literal(value: complex, dtype: DType) -> str:
     return text if wide == dtypes.FLOAT32 else f"double({text})"
 
 
+def dim3(sizes: Sequence[int]) -> str:
+    rank = max((axis + 1 for axis, n in enumerate(sizes) if n != 1), default=1)
+    return f"dim3({', '.join(map(str, sizes[:rank]))})"
+
+
 def comment(text: str, hang: str = "") -> list[str]:
     """No text can end the comment early, or carry it on to the next line."""
     plain = text.encode("ascii", "backslashreplace").decode().replace("??", "? ?")

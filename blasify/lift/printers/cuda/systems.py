@@ -30,7 +30,7 @@ def add(host: Host, call: Solve) -> None:
 
     if (a := grouped(matrix)) is None:
         a, copy = copied(matrix, f"packed_{host.arrays[matrix.array]}")
-        passes.add(host, windows.pass_of(matrix, None, copy))
+        passes.add(host, windows.copy_of(matrix, copy))
     b, solution = grouped(out) if a.window.is_apart else None, out
     if b is None:
         b, solution = copied(out, "solution")

@@ -1,55 +1,17 @@
 """Prints the `main` that runs the original and the replacement on random data."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
 
 from blasify.lift import ir
-from blasify.lift.frontends.cuda.standalone import SPACE, Standalone
+from blasify.lift.frontends.cuda.standalone import SPACE
 from blasify.lift.launch.shape import Launch
-from blasify.lift.printers.cuda.interface import Declared, Interface
-from blasify.lift.printers.cuda.syntax import c_type, filled, indented, literal, support_part
+from blasify.lift.printers.cuda.interface import Declared, Interface, includes_for
+from blasify.lift.printers.cuda.subject import Box, Sample, Subject
+from blasify.lift.printers.cuda.syntax import c_type, dim3, filled, indented, literal, support_part
+from blasify.lift.symbolic.sizes import Size
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
-
-
-class Box(NamedTuple):
-    """Elements of a group of buffers. `value` is their content, or the error that they may have."""
-
-    group: int
-    dtype: DType
-    start: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-    value: float
-
-
-class Sample(NamedTuple):
-    """A launch to test at, and how to draw and judge its data."""
-
-    launch: Launch
-    numbers: Mapping[tuple[int, int], Any]  # for each field of each parameter that is no pointer
-    contents: Mapping[int, tuple[DType, int]]  # each group's type, and the exponent of its scale
-    fixed: Sequence[Box]
-    results: Sequence[Box]
-    has_zeros: bool
-    has_fft: bool
-
-
-def title_of(parameters: Sequence[ir.Parameter], launch: Launch) -> str:
-    """Gives the integers that the work depends on, as in "m = 3, n = 5"."""
-    return ", ".join(
-        f"{field.variable.name} = {value}"
-        for parameter, given in zip(parameters, launch.arguments, strict=False)
-        if type(given) is tuple
-        for field, value in zip(parameter.fields, given, strict=True)
-        if value is not None
-    )
-
-
-def dim3(sizes: Sequence[int]) -> str:
-    rank = max((axis + 1 for axis, n in enumerate(sizes) if n != 1), default=1)
-    return f"dim3({', '.join(map(str, sizes[:rank]))})"
 
 
 def _string(text: str) -> str:
@@ -69,14 +31,10 @@ def _type(dtype: DType) -> str:
 
 
 class _Trial:
-    def __init__(
-        self,
-        parameters: Sequence[ir.Parameter],
-        interface: Interface,
-        original: Standalone,
-        sample: Sample,
-    ) -> None:
-        self._parameters, self._interface, self._original = parameters, interface, original
+    def __init__(self, subject: Subject, interface: Interface, sample: Sample) -> None:
+        assert subject.original is not None
+        self._subject, self._interface = subject, interface
+        self._parameters, self._original = subject.kernel.parameters, subject.original
         self._sample, self._launch = sample, sample.launch
         self._groups = sorted(sample.contents)
 
@@ -157,7 +115,7 @@ class _Trial:
         ]
         return filled("{", texts, "},")
 
-    def lines(self, function: str, last: Sequence[str]) -> list[str]:
+    def lines(self, last: Sequence[str]) -> list[str]:
         sample, launch, buffers = self._sample, self._launch, []
         for group in self._groups:
             dtype, exponent = sample.contents[group]
@@ -165,9 +123,10 @@ class _Trial:
             buffers.append(
                 f"{{{_string(self._parameters[group].name)}, {_type(dtype)}, {nbytes}, {exponent}}}"
             )
-        title = title_of(self._parameters, launch) or f"grid {launch.grid}"
+        title = self._subject.title(launch) or f"grid {launch.grid}"
         flags = sample.has_zeros, sample.has_fft, self._original.is_on_host
         arguments = [*map(self._argument, self._interface.declared), "stream", *last]
+        function = self._subject.name + "_grid" * bool(last)
         head = "[]([[maybe_unused]] char** at, [[maybe_unused]] cudaStream_t stream) {"
         parts = [
             f"{_string(title)},",
@@ -182,36 +141,25 @@ class _Trial:
 
 
 def lines(
-    name: str,
-    space: str,
-    parameters: Sequence[ir.Parameter],
+    subject: Subject,
     interface: Interface,
-    original: Standalone | None,
-    samples: Sequence[Sample],
-    with_launch: Sequence[Sequence[str]],
+    serves: Callable[[Launch], bool],
+    conditions: Sequence[Size] = (),
+    launch_of: Callable[[Launch], Sequence[str]] = lambda _: (),
 ) -> list[str]:
-    """A sample with arguments in `with_launch` goes to the function that takes a launch."""
-    if original is None:
-        return [
-            "#ifdef BLASIFY_TEST",
-            '#error "The original is not C++, so this file has no test."',
-            "#endif",
-        ]
-    includes, harness = support_part("test")
-    trials = [
-        line
-        for sample, last in zip(samples, with_launch, strict=True)
-        for line in _Trial(parameters, interface, original, sample).lines(
-            name + "_grid" * bool(last), last
+    """`launch_of` gives the last arguments of the function that takes a grid, if it is needed."""
+    if (original := subject.original) is None:
+        return ['#error "The original is not C++, so this file has no test."']
+    samples, space = subject.sampler(serves, conditions), subject.space
+    trials = [x for y in samples for x in _Trial(subject, interface, y).lines(launch_of(y.launch))]
+    main = [f"using namespace {space}::test;", "return run_all({", *indented(trials), "});"]
+    if len(samples) == 1:
+        main.insert(
+            1, 'std::puts("No other size that it serves was found, so it is tested at one.");'
         )
-    ]
-    alone = ['std::puts("No other size that it serves was found, so it is tested at one.");'] * (
-        len(samples) == 1
-    )
-    main = [f"using namespace {space}::test;", *alone, "return run_all({", *indented(trials), "});"]
+    includes, harness = support_part("test")
     return [
-        "#ifdef BLASIFY_TEST",
-        *sorted({*includes, *original.includes}),
+        *sorted({*includes, *original.includes, *includes_for(trials)}),
         f"namespace {space} {{",
         *harness,
         f"}}  // namespace {space}",
@@ -222,5 +170,4 @@ def lines(
         "int main() {",
         *indented(main),
         "}",
-        "#endif  // BLASIFY_TEST",
     ]

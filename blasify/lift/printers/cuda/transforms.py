@@ -61,7 +61,7 @@ def _with_zeros(window: Window, lengths: Shape, before: Shape) -> Window:
 
 def _filled(host: Host, wish: str, dtype: DType, window: Window, shape: Shape) -> Window:
     array = host.temporary(wish, dtype, shape)
-    passes.add(host, windows.pass_of(replace(window, is_apart=True), None, array))
+    passes.add(host, windows.copy_of(window, array))
     return array
 
 

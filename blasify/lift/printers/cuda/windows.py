@@ -168,6 +168,10 @@ def pass_of(source: Window, epilogue: Formula | None, out: Window) -> Pass:
     return draft.store(draft.add(source), epilogue, out)
 
 
+def copy_of(source: Window, temporary: Window) -> Pass:
+    return pass_of(replace(source, is_apart=True), None, temporary)
+
+
 def windows_in(formula: Formula | None) -> list[Window]:
     return [x for x in formula.nodes if isinstance(x, Window)] if formula else []
 
