@@ -88,7 +88,7 @@ line("slide<-1>", "fir", "const float *x, const float *h, float *y, int n, int t
 plane("turned_b Tiles<2, 4>", "farthest", f"{ABC}, {MNK}",
       f"{IN} float s = 0; for (int l = 0; l < k; l++) s = fmaxf(s, fabsf(a[i * k + l] - b[j * k + l])); c[i * n + j] = s;",
       (1027, 1030), [real(1027, 17), real(1030, 17), real(1027, 1030), 1027, 1030, 17])
-plane("slide<1>", "blur", "const unsigned char *x, const float *h, unsigned char *y, int m, int n",
+plane("slide<1> by_place", "blur", "const unsigned char *x, const float *h, unsigned char *y, int m, int n",
       f"{IN} float s = 0; for (int p = -2; p <= 2; p++) for (int q = -2; q <= 2; q++) if (i + p >= 0 && i + p < m && j + q >= 0 && j + q < n) s += x[(i + p) * n + j + q] * h[(p + 2) * 5 + q + 2]; y[i * n + j] = fminf(fabsf(s), 255);",
       (43, 37), [u8(43, 37), ints(5, 5, low=-2, high=3, dtype=np.float32), u8(43, 37), 43, 37])
 plane("Patches<", "turned", "const float *x, const float *b, float *y, int m, int n", f"{IN} y[(z * n + j) * m + i] = x[(z * m + i) * n + j] + b[j];",

@@ -54,6 +54,7 @@ class Kernel:
         self.size = Sizes(host.known.symbols, self._symbol, (), self._quotient)
         self._pointers: dict[tuple[int, str], tuple[str, str]] = {}  # its name, and its argument
         self._numbers: dict[object, tuple[str, str, str]] = {}  # its type too
+        self.inside: dict[Window, str] = {}  # the name of a flag that its bounds are known to hold
         self.context = Context(
             call.formula, self._leaf, self.names, host.is_exact, host.shared.support
         )
@@ -125,15 +126,17 @@ class Kernel:
         if dtypes.is_conjugated(window.dtype):
             text = f"cuConj{'f' * (dtype == dtypes.COMPLEX64)}({text})"
         text = f"float({text})" if window.dtype in dtypes.HALVES else text
-        bounds = list(window.bounds) if isinstance(window, Clipped) else []
+
+        def holds(bound: Bound) -> str:
+            return f"size_t({self.offset(*bound[:2])}) < size_t({self.size(bound.limit)})"
+
+        tests = [holds(x) for x in window.bounds] if isinstance(window, Clipped) else []
+        if tests and window in self.inside:
+            tests = [f"({self.inside[window]} || ({' && '.join(tests)}))"]
         if window.is_padded:
-            bounds.append(Bound(steps_of(window), window.start, self.host.count(window)))
-        tests = (f"size_t({self.offset(*x[:2])}) < size_t({self.size(x.limit)})" for x in bounds)
-        return (
-            f"({' && '.join(tests)} ? {text} : {expressions.neutral('add', dtype)})"
-            if bounds
-            else text
-        )
+            tests.append(holds(Bound(steps_of(window), window.start, self.host.count(window))))
+        zero = expressions.neutral("add", dtype)
+        return f"({' && '.join(tests)} ? {text} : {zero})" if tests else text
 
     def _leaf(self, position: int, node: Leaf) -> tuple[str, str]:
         match self.nest.leaves.get(position, node):

@@ -35,12 +35,12 @@ _KEYWORDS = """alignas alignof and and_eq asm auto bitand bitor bool break case 
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void
     volatile wchar_t while xor xor_eq"""
 # What the printed functions call, and the macros of the headers that no pattern below covers.
-_USED = """addresses Affine block_length blockDim blockIdx BUFSIZ CSIGNAL dim3 EIO EOF errno error
-    far fast_length fetch Fft floor_divide floor_remainder get_handle gridDim i386 INFINITY
-    isfinite isinf isnan launch Lines linux list_addresses math_errhandling max MAXFLOAT min NAN
-    near NFDBITS NULL NZERO overlaps Patches Rows run sched_priority Shape signbit size_t slide
-    small std stderr stdin stdout stream test threadIdx THREADS Tiles unix warpSize WCONTINUED WEOF
-    WEXITED WNOHANG WNOWAIT Workspace WSTOPPED WUNTRACED"""
+_USED = """addresses Affine block_length blockDim blockIdx BUFSIZ by_place CSIGNAL dim3 EIO EOF
+    errno error far fast_length fetch Fft floor_divide floor_remainder get_handle gridDim i386
+    INFINITY isfinite isinf isnan launch Lines linux list_addresses math_errhandling max MAXFLOAT
+    min NAN near NFDBITS NULL NZERO overlaps Patches Rows run sched_priority Shape signbit size_t
+    slide small std stderr stdin stdout stream test threadIdx THREADS Tiles unix warpSize
+    WCONTINUED WEOF WEXITED WNOHANG WNOWAIT Workspace WSTOPPED WUNTRACED"""
 _RESERVED = frozenset([*_KEYWORDS.split(), *_USED.split(), *MATH, *(f"{x}f" for x in MATH)])
 _MAY_BE_MACRO = re.compile(
     r"[A-Z][A-Z0-9]+_[A-Z0-9_]+$|E[A-Z0-9]{3,}$|SNAN|M_[A-Z0-9]|[LP]_(tmp|ctermid|cuserid)|cu([A-Z]|blas|da|fft)|make_cu|CU(DA|BLAS|FFT)"
@@ -164,7 +164,7 @@ class Sizes(SizePrinter):
 _SUPPORT = {
     "overlaps": "", "fetch": "", "blas": "", "fft": "", "fft_length": "", "workspace": "",
     "launch": "", "tile": "", "shuffle": "", "tiles": "launch tile", "patches": "launch tile",
-    "slide": "launch tile",
+    "slide": "launch tile", "inside": "launch tile",
     "rows": "launch shuffle", "lines": "launch shuffle", "floor_divide": "", "affine": "",
     "addresses": "launch tile tiles",
 }  # fmt: skip

@@ -1,12 +1,12 @@
 """The loops of a pass that has reductions, scans or recurrences."""
 
 from blasify.errors import CannotRewrite
-from blasify.lift.calls.model import Operation
+from blasify.lift.calls.model import Iota, Operation, Window
 from blasify.lift.printers.cuda import tiling
 from blasify.lift.printers.cuda.expressions import ATOM, Block, converted, held, neutral
 from blasify.lift.printers.cuda.kernels import Kernel, Loops
 from blasify.lift.printers.cuda.syntax import c_type, cast, indented
-from blasify.lift.printers.cuda.windows import footprint, steps_of, volume
+from blasify.lift.printers.cuda.windows import Clipped, footprint, steps_of, volume
 
 _WISHES = {"add": "sum", "multiply": "product", "recurrence": "state"}
 _FEW_TERMS, _MOST_UNROLLED, _MANY_ROWS = 16, 128, 1 << 16
@@ -113,7 +113,7 @@ class Totals:
         if slide:
             kernel.host.shared.support.add("slide")
             axes, extent = [*self._kept, slide.taps], nest.shape[slide.taps]
-            load = Block(kernel.context)
+            load, is_inside = Block(kernel.context), self._inside(nest.leaves[slide.position])
             text = load.text(slide.position)
             parts = [
                 *kernel.function(axes, [*load.lines, f"return {text};"], "", ","),
@@ -128,10 +128,34 @@ class Totals:
             terms *= extent if isinstance(extent, int) else _MOST_UNROLLED + 1
             count = "" if terms <= _MOST_UNROLLED else " 4" if is_innermost else " 1"
             loop = [f"#pragma unroll{count}", self._loop(axis), *indented(loop), "}"]
+        if slide and is_inside:
+            test = kernel.function(self._kept, [f"return {is_inside};"], "", ",")
+            flag = f"auto {next(iter(kernel.inside.values()))}"
+            loop = [
+                f"by_place({tile},",
+                *indented([*test, *kernel.function((), loop, "", first=flag)]),
+            ]
         stores = kernel.stores(last, self._after, self._kept)
         lines += [*loop, *kernel.function(self._kept, stores, f"{tile}.each(", first=f"int {u}")]
         body = kernel.function((), lines, f"{kernel.loops}.each_tile(", first=f"auto {tile}")
         return Loops("tiles", str(tiles), [kernel.shape(self._kept)], body)
+
+    def _inside(self, window: Window | Iota) -> str:
+        """Gives the test that all of a result's terms are within a window's bounds, if any."""
+        kernel, kept, tests = self._kernel, self._nest.kept, list[str]()
+        if not isinstance(window, Clipped) or not window.bounds:
+            return ""
+        for strides, start, limit in window.bounds:
+            assert all(x in (0, 1) for x in strides[kept:])
+            reach = sum(
+                x * (n - 1) for x, n in zip(strides[kept:], self._nest.shape[kept:], strict=True)
+            )
+            own = (*strides[:kept], *[0] * len(self._summed))
+            tests.append(f"{kernel.offset(own, start)} >= 0")
+            tests.append(f"{kernel.offset(own, start + reach)} < {kernel.size(limit)}")
+        kernel.inside[window] = kernel.names.fresh("is_inside")
+        kernel.host.shared.support.add("inside")
+        return " && ".join(tests)
 
     def _loop(self, axis: int) -> str:
         index, extent = self._kernel.indices[axis], self._kernel.size(self._nest.shape[axis])

@@ -10,11 +10,21 @@ __device__ __forceinline__ void slide(Tile<RANK, AXIS, COUNT, 1> tile, long long
   decltype(sample(0, 0)) samples[COUNT];
 #pragma unroll
   for (int n = 1; n < COUNT; n++) samples[n] = sample(n - 1, 0);
-#pragma unroll COUNT
-  for (long long tap = 0; tap < count; tap++) {
+  const auto step = [&](long long tap) {
 #pragma unroll
     for (int n = 1; n < COUNT; n++) samples[n - 1] = samples[n];
     samples[COUNT - 1] = sample(COUNT - 1, tap);
     tile.each([&](int u, auto... index) { use(u, index..., tap, samples[place(u)]); });
+  };
+  // After COUNT steps each sample is back in its register, so none has to be moved.
+  long long tap = 0;
+  for (; tap + COUNT <= count; tap += COUNT) {
+#pragma unroll
+    for (int n = 0; n < COUNT; n++) step(tap + n);
+  }
+#pragma unroll
+  for (int n = 1; n < COUNT; n++) {
+    if (tap + n > count) break;
+    step(tap + n - 1);
   }
 }
