@@ -49,8 +49,10 @@ double returned(int n, const float a[n][n], const float *x) {
 }""", 1, 1, [12, floats(144), floats(12)]),
     "stepped": ("""
 void stepped(float *a, float *b, float *probe, int n, int steps) {
+    float sums[n];
     for (int t = 0; t < steps; t++) {
-        for (int i = 1; i < n - 1; i++) b[i] = 0.25f * (a[i - 1] + a[i + 1]) + 0.5f * a[i];
+        for (int i = 1; i < n - 1; i++) sums[i] = a[i - 1] + a[i + 1];
+        for (int i = 1; i < n - 1; i++) b[i] = 0.25f * sums[i] + 0.5f * a[i];
         probe[t] = b[n / 2];
         float *held = a; a = b; b = held;
     }

@@ -178,6 +178,24 @@ def test_a_grid_that_sets_an_extent_is_not_guessed(load):
     assert_same(load(text), kernel, ((2, 5), block, [x, w, y, n - 1, m - 1]))
 
 
+def test_a_time_loop_tests_all_its_steps_and_passes_first(load):
+    source = """void f(float *a, float *b, const float *c, int n, int steps) {
+        const float gain = c[0];
+        for (int t = 0; t < steps; t++) {
+            for (int i = 1; i < n; i++) b[i] = gain * a[i] + a[i - 1];
+            for (int i = 0; i < n; i++) a[i] = 0.5f * b[n - 1 - i];
+        }
+    }"""
+    kernel, (a, b, c) = blasify.rewrite(source), np.ones((3, 20), np.float32)
+    args = [a.copy(), b.copy(), c.copy(), 20, 70]
+    text = kernel.to_cuda(1, 1, args)
+    assert "pass_2" in text
+    assert_same(load(text), kernel, (1, 1, [*args[:3], 17, 5]))
+    status, after = run(load(text), "f_blasify", given := [a, b, a, 20, 70])
+    assert status == PRECONDITION
+    assert_buffers(after, given, {})
+
+
 def test_a_rewrite_for_one_size_says_so_and_refuses_others(load):
     source = "__global__ void f(const float *x, float *y, int n) { float s = 1; for (int k = 0; k < n; k++) s = sinf(s) + x[threadIdx.x]; y[threadIdx.x] = s; }"
     args = [np.ones(32, np.float32), np.ones(32, np.float32), 3]

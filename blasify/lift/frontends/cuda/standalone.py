@@ -41,6 +41,8 @@ def standalone(
     # A macro that only a pragma names has been taken out.
     known = set(text.TOKEN.findall(text.UNROLL.sub("", code))) | {"pragma", "unroll"}
     code = text.UNROLL.sub(lambda x: x[0] * (known >= {*re.findall(r"\b[^\W\d]\w*", x[0])}), code)
+    if is_on_host:  # the room for an array that is sized by arguments would fill a host's stack
+        code = re.sub(r"\b\w+_on_the_stack\[\d+ / sizeof", r"static \g<0>", code)
     whole = stand_ins + "".join(f"#undef {name}\n" for name in again) + code
     defined = set(_DEFINED.findall(whole))
     hidden = (parsed.hidden | _HOST_MACROS) & set(text.TOKEN.findall(code))

@@ -11,6 +11,7 @@ from blasify.lift.printers.cuda import heading, testing
 from blasify.lift.printers.cuda.function import Function
 from blasify.lift.printers.cuda.host import Shared, checked
 from blasify.lift.printers.cuda.interface import Interface, includes_for
+from blasify.lift.printers.cuda.preconditions import must_be_apart
 from blasify.lift.printers.cuda.subject import Subject
 from blasify.lift.printers.cuda.syntax import dim3, filled, indented, support
 from blasify.lift.printers.time_loop import When
@@ -30,15 +31,15 @@ class Printed(NamedTuple):
 
 class _File:
     def __init__(self, subject: Subject, route: str | None) -> None:
-        self._subject, self._shared = subject, Shared(route)
+        self._subject, self.shared = subject, Shared(route)
         self.interface = Interface(subject.space, subject.kernel.parameters, subject.original)
-        self._shared.support.update(["fetch"] * self.interface.fetches)
+        self.shared.support.update(["fetch"] * self.interface.fetches)
         self.functions: list[Function] = []
         self._entries: list[str] = []
 
     def add_function(self, name: str, calls: Calls, launch: Launch, **options: Any) -> Function:
         parameters = self._subject.kernel.parameters
-        self.functions.append(Function(name, calls, parameters, launch, self._shared, **options))
+        self.functions.append(Function(name, calls, parameters, launch, self.shared, **options))
         return self.functions[-1]
 
     def add_entry(self, body: Sequence[str], suffix: str = "", *more: str) -> None:
@@ -47,7 +48,7 @@ class _File:
         self._entries += ["", *head, *indented([*self.interface.prologue, *body]), "}"]
 
     def printed(self, opening: str, needs: Sequence[str], test: Sequence[str]) -> Printed:
-        shared, space, parts = self._shared, self._subject.space, support(self._shared.support)
+        shared, space, parts = self.shared, self._subject.space, support(self.shared.support)
         errors = f"enum {{ {', '.join(f'BLASIFY_{x}' for x in _ERRORS)} }};"
         blocks = [*(own for _, own in parts), *shared.kernels, *(x.lines for x in self.functions)]
         code = [f"namespace {space} {{", errors, *self.interface.definitions]
@@ -103,13 +104,15 @@ def of_calls(subject: Subject, calls: Calls, route: str | None) -> Printed:
 def of_time_loop(
     subject: Subject, counting: tuple[Calls, Launch], passes: Phases, route: str | None
 ) -> Printed:
-    """Every step is first made as a trial, which tests its sizes and writes nothing."""
+    """Every step is first made as a trial, which tests its sizes and writes nothing. One pass may
+    rely on what another leaves alone, so overlaps are tested over them all."""
     file, own = _File(subject, route), len(subject.kernel.parameters)
-    count, step, is_trial = map(file.interface.names.fresh, ("count", "step", "is_trial"))
+    values = file.interface.values
+    wishes = "count", "step", "trial", "reach", "rounds"
+    count, step, trial, reach, rounds = map(file.interface.names.fresh, wishes)
 
     def call(function: Function, now: str, last: str) -> str:
-        values = file.interface.values | {Integer(own, 0): (now, "long long")}
-        arguments = ", ".join(function.called(values, last))
+        arguments = ", ".join(function.called(values | {Integer(own, 0): (now, "long long")}, last))
         return checked(f"{subject.space}::{function.name}({arguments})")
 
     idle, steps = replace(counting[0], temporaries=(), calls=()), time_loop.count_of(counting[0])
@@ -120,15 +123,23 @@ def of_time_loop(
         for number, (when, analysed) in enumerate(phases.items(), 1):
             function = file.add_function(f"pass_{len(file.functions)}", *analysed, has_trial=True)
             phase = f"{now} % {when.period}" if when.period else now
-            head = "else " * (number > 1) + f"if ({phase} == {when.first}) " * (
-                number < len(phases)
-            )
-            line = call(function, now, is_trial)
+            test = f"if ({phase} == {when.first}) " * (number < len(phases))
+            head = "else " * (number > 1) + test
+            line = call(function, now, trial)
             lines += [f"{head}{{", f"  {line}", "}"] if head else [line]
     loop = f"for (long long {step} = 0; {step} < {count}; {step}++) {{"
     once = [*parts["before"], loop, *indented(parts["inside"]), "}", *parts["after"]]
-    body = [f"long long {count} = 0;", call(counter, "0", count)]
-    body += [f"for (int {is_trial} = 1; {is_trial} >= 0; {is_trial}--) {{", *indented(once), "}"]
+    written = (number for x in file.functions for number in x.calls.written)
+    tests = [
+        f"{subject.space}::overlaps({', '.join(f'{values[n][0]}, {reach}[{n}]' for n in pair)})"
+        for pair in must_be_apart(subject.launch, subject.launch.buffers, written)
+    ]
+    if tests:
+        file.shared.support.add("overlaps")
+        once += filled("if (", tests, f") return {subject.space}::BLASIFY_PRECONDITION;", " ||")
+    body = [f"long long {count} = 0, {reach}[{own}] = {{}};", call(counter, "0", count)]
+    body += [f"long long* const {rounds}[] = {{{reach}, nullptr}};"]
+    body += [f"for (long long* {trial} : {rounds}) {{", *indented(once), "}"]
     file.add_entry([*body, f"return {subject.space}::BLASIFY_OK;"])
 
     def serves(other: Launch) -> bool:

@@ -36,8 +36,9 @@ class Input(NamedTuple):
 
 
 class Function:
-    """With `has_trial` it takes one more bool, which makes it stop before its first write. `result`
-    is a size that it gives back through a reference."""
+    """With `has_trial` it takes one more pointer. Unless that is null, it stops before its first
+    write, and raises each number there to the bytes that it needs of that parameter. `result` is a
+    size that it gives back through a reference."""
 
     def __init__(
         self,
@@ -60,12 +61,15 @@ class Function:
             last = ["cudaStream_t stream" if calls.calls else "cudaStream_t"]
             preparation = [*host.setup, *self._workspace()]
             if has_trial:
-                last.append(f"bool {(trial := host.names.fresh('is_trial'))}")
-                preparation.append(f"if ({trial}) return BLASIFY_OK;")
+                last.append(f"long long* {(trial := host.names.fresh('trial'))}")
+                spans = self.preconditions.spans().items()
+                notes = [f"{trial}[{n}] = std::max({trial}[{n}], {x});" for n, x in spans]
+                preparation += [f"if ({trial}) {{", *indented([*notes, "return BLASIFY_OK;"]), "}"]
             if result is not None:
                 last.append(f"long long& {(count := host.names.fresh('count'))}")
                 preparation.append(f"{count} = {host.size(result)};")
-            body = [*self.preconditions.lines(), *preparation, *host.lines, "return BLASIFY_OK;"]
+            tests = self.preconditions.lines(tests_overlaps=not has_trial)
+            body = [*tests, *preparation, *host.lines, "return BLASIFY_OK;"]
         self.inputs = list(self._inputs())
         head = filled(
             f"inline int {name}(", [*(f"{x.type} {x.name}" for x in self.inputs), *last], ") {"

@@ -137,10 +137,16 @@ class Preconditions:
         texts = ["0"] * (not any(proves(x) for x, _ in bounds)) + texts
         return f"std::max<long long>({{{', '.join(texts)}}})" if texts[1:] else texts[0]
 
-    def lines(self) -> list[str]:
+    def lines(self, tests_overlaps: bool) -> list[str]:
         """It is called once all the sizes of the calls have been printed."""
-        host, known = self._host, self._host.known
-        aliasing = list(self._pointers())
+        host, known, aliasing = self._host, self._host.known, list[str]()
+        owners = [n for n, bounds in self._bounds.items() if bounds and tests_overlaps]
+        for pair in must_be_apart(self._launch, owners, host.calls.written):
+            host.pointers |= {*pair}
+            host.shared.support.add("overlaps")
+            spans = (f"{host.arrays[n]}, {host.size(self._bytes(n))}" for n in pair)
+            aliasing.append(f"overlaps({', '.join(spans)})")
+        aliasing += self._pointers()
         conditions = [*self._conditions, *host.conditions, *known.preconditions[self._assumed :]]
         limits = [f"{host.size(x)} > INT_MAX" for x in host.ints]
         self.lengths = {n: self._length(n) for n in self._owners}
@@ -246,21 +252,14 @@ class Preconditions:
                 changes[number] = 1
         return sizes.substitute(sizes.positive_part(size) + sizes.positive_part(-size), changes)
 
+    def spans(self) -> dict[int, str]:
+        """Gives the bytes that each array must have, unless they are none."""
+        return {n: self._host.size(self._bytes(n)) for n, bounds in self._bounds.items() if bounds}
+
     def _pointers(self) -> Iterator[str]:
         """Gives what must not hold of the pointers."""
         host, buffers, names = self._host, self._launch.buffers, self._host.arrays
         parameters = {n: x for n, x in enumerate(host.calls.parameters) if isinstance(x, Array)}
-        written = {buffers[number].group for number in host.calls.written}
-        owners = [n for n, bounds in self._bounds.items() if bounds]
-        for a, b in itertools.combinations(owners, 2):
-            if buffers[a].group != buffers[b].group and written & {
-                buffers[a].group,
-                buffers[b].group,
-            }:
-                host.pointers |= {a, b}
-                host.shared.support.add("overlaps")
-                spans = (f"{names[n]}, {host.size(self._bytes(n))}" for n in (a, b))
-                yield f"overlaps({', '.join(spans)})"
         firsts = {x.group: n for n, x in reversed(buffers.items())}
         for number, parameter in parameters.items():
             name, test = names[number], ""
@@ -284,6 +283,19 @@ class Preconditions:
             if (nbytes := host.alignments.get(number, 1)) > self._natural.get(number, 1):
                 self.tests.append(f"{name} is aligned to {nbytes} bytes")
                 yield f"size_t({name}) % {nbytes}"
+
+
+def must_be_apart(
+    launch: Launch, arrays: Iterable[int], written: Iterable[int]
+) -> Iterator[tuple[int, int]]:
+    """Gives the pairs that did not overlap in the analysis, and of which one is written."""
+    changing = {launch.buffers[number].group for number in written}
+    for a, b in itertools.combinations(arrays, 2):
+        if (
+            len(groups := {launch.buffers[a].group, launch.buffers[b].group}) > 1
+            and changing & groups
+        ):
+            yield a, b
 
 
 def _unless(tests: Sequence[str], error: str) -> list[str]:
