@@ -18,10 +18,8 @@
 #include <mutex>
 namespace blasify_triple_loop {
 enum { BLASIFY_OK, BLASIFY_PRECONDITION, BLASIFY_TOO_LARGE, BLASIFY_NO_MEMORY, BLASIFY_CUDA_ERROR };
-
-inline bool overlaps(const void* x, long long x_bytes, const void* y, long long y_bytes) {
-  const long long gap = size_t(y) - size_t(x);
-  return x_bytes > 0 && y_bytes > 0 && gap < x_bytes && -gap < y_bytes;
+inline bool overlaps(const void* x, size_t x_bytes, const void* y, size_t y_bytes) {
+  return x_bytes && y_bytes && (size_t(y) - size_t(x) < x_bytes || size_t(x) - size_t(y) < y_bytes);
 }
 
 // A thread has one handle for each device, and leaves them to the next thread when it ends.

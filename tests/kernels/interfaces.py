@@ -65,14 +65,14 @@ __global__ void rows_by_grid(const float *x, const float *w, float *y, int n, in
     for (int k = 0; k < n; k++) sum += x[row * n + k] * w[out * n + k];
     y[row * m + out] = sum;
 }""", (2, 8), 32, [floats(8 * 10), floats(50 * 10), floats(8 * 50), 10, 50]),
-    "main": (r"""
+    "original": (r"""
 #define THREADS 2
 #define launch(x) (x) /* */ // a comment that ends in a backslash and so goes on \
    onto this line
 #define std 3
 namespace test { __device__ float run(float x) { return x * THREADS; } }
 __device__ float2 min(float2 a, float2 b) { return a.x < b.x ? a : b; }
-__global__ void main_(float *stream, const float *Tiles, float *loops, float sqrtf_, int errno, int handle, int i, int EOF_, float exp) {
+__global__ void original(float *stream, const float *Tiles, float *loops, float sqrtf_, int errno, int handle, int i, int EOF_, float exp) {
     int größe = blockIdx.x * blockDim.x + threadIdx.x;
     if (größe >= errno) return;
     float sum = 0;

@@ -226,7 +226,7 @@ def test_nvcc_has_no_warning_and_files_link_into_one_program(tmp_path):
     """Between them they hold every part of `support/`, and names that are the file's own."""
     names = "backward", "long_filter", "turned", "running", "whole_numbers", "variables", "structs"
     (tmp_path / "one.cu").write_text("".join(printed(name)[2] for name in names))
-    (tmp_path / "two.cu").write_text(printed("main")[2])
+    (tmp_path / "two.cu").write_text(printed("original")[2])
     toolkit.nvcc(tmp_path, "-c", "one.cu")
     toolkit.nvcc(tmp_path, "-DBLASIFY_TEST", "two.cu", "one.o")
     assert (tmp_path / "a.out").exists()

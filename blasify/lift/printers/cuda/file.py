@@ -52,7 +52,7 @@ class _File:
         errors = f"enum {{ {', '.join(f'BLASIFY_{x}' for x in _ERRORS)} }};"
         blocks = [*(own for _, own in parts), *shared.kernels, *(x.lines for x in self.functions)]
         code = [f"namespace {space} {{", errors, *self.interface.definitions]
-        code += [line for block in blocks for line in ("", *block)]
+        code += [line for block in blocks for line in ("", *block)][1:]
         code += [f"}}  // namespace {space}", *self._entries]
         includes = {*includes_for(code), *(x for own, _ in parts for x in own)}
         includes.update(["#include <cuda_runtime.h>"] * ("blas" not in shared.support))

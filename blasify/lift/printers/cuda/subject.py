@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from blasify.lift import ir
-from blasify.lift.frontends.cuda.standalone import Standalone
+from blasify.lift.frontends.cuda.standalone import SPACE, Standalone
 from blasify.lift.launch.shape import Launch
 from blasify.lift.printers.cuda.syntax import identifier
 from blasify.lift.symbolic.sizes import Size
@@ -55,7 +55,8 @@ class Subject(NamedTuple):
     @property
     def space(self) -> str:
         """The namespace of all else in the file."""
-        return f"blasify_{identifier(self.kernel.name)}"
+        name = f"blasify_{identifier(self.kernel.name)}"
+        return name + "_replaced" * (name == SPACE)
 
     def title(self, launch: Launch) -> str:
         """Gives the integers that the work depends on, as in "m = 3, n = 5"."""
