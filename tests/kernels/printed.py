@@ -93,6 +93,9 @@ plane("slide<1> by_place", "blur", "const unsigned char *x, const float *h, unsi
       (43, 37), [u8(43, 37), ints(5, 5, low=-2, high=3, dtype=np.float32), u8(43, 37), 43, 37])
 plane("Patches<", "turned", "const float *x, const float *b, float *y, int m, int n", f"{IN} y[(z * n + j) * m + i] = x[(z * m + i) * n + j] + b[j];",
       (2, 75, 101), [real(2, 75, 101), real(101), real(2, 101, 75), 75, 101])
+line("(const", "swapped", "float *x, const float *bits, int *y, int n",
+     "if (i >= n / 2) return; float t = x[i]; x[i] = x[n - 1 - i]; x[n - 1 - i] = t; y[i] = __float_as_int(bits[i]) >> 23 & 255;",
+     550, [real(1101), real(550), ints(550), 1101])
 line("Tiles<1", "whole_numbers", "const int *x, short *y, unsigned *w, int n, int d",
      "if (i < n) { y[i] = x[i] / d + x[i] % 7 - (i - 50) / 3 + abs(x[i] >> 2); w[i] = (w[i] << 3 ^ ~x[i]) / 5u + min(x[i], n); }",
      1100, [ints(1100), ints(1100, dtype=np.int16), ints(1100, low=0, dtype=np.uint32), 1100, 3])
