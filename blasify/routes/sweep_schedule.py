@@ -269,8 +269,9 @@ def _narrow(step: Sweep) -> Sweep:
 def _tiled(work: Fusion, wanted: int) -> Sweep:
     """A thread takes several rows, and loads once what they have in common."""
     last = work.kept[-1]
-    has_phases = last > 0 and work.shape[last] <= MOST_PHASES and work.shape[last - 1] >= THREADS
-    if has_phases := has_phases and not guide_of(work).strides[last]:
+    is_short = last > 0 and work.shape[last] <= MOST_PHASES and work.shape[last - 1] >= THREADS
+    has_phases = is_short and not guide_of(work).strides[last]
+    if has_phases:
         work = _with_row_axis(work, last)  # a thread takes them all, as in a polyphase filter
     long = [view for view in work.inputs if work.is_long(view) and view.load_bytes]
     lanes, room = work.kept[-1], max(TILE_TOTALS // _total_words(work), 1)

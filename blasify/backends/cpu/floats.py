@@ -7,6 +7,7 @@ import numpy as np
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
 
+# NumPy adds along a strided axis one term after another, which float32 is too short for.
 SUMMED_AS = {dtypes.FLOAT32: dtypes.FLOAT64, dtypes.COMPLEX64: dtypes.COMPLEX128}
 _SMALLEST_NORMAL = np.finfo(np.float32).smallest_normal
 _SPLITTER = 2.0**27 + 1

@@ -16,8 +16,6 @@ from blasify.problems.fusion import Fusion, identity
 from blasify.problems.layout import Block, Scalar, Shape, View, block_shape, blocks
 from blasify.steps.sweeps import Sweep
 
-# NumPy adds along a strided axis one term after another, which float32 is too short for.
-
 
 def run_sweep(step: Sweep, memory: Memory) -> None:
     work = step.work

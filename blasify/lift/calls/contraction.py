@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from blasify.lift.calls.scheduling import Schedule
 
 _WIDE = dtypes.FLOAT32, dtypes.FLOAT64, dtypes.INT64
-_MOST_BYTES = 2**17 - 1  # so many products of int8s cannot overflow an int32
+MOST_INT8_TERMS = 2**17 - 1  # so many products of int8s cannot overflow an int32
 _SUMMED = "klmnpqrstuvw"
 _KEPT = "ijabcdefgh" + ascii_letters[26:]
 
@@ -45,7 +45,7 @@ def _narrowed(total: Reduce) -> list[Term]:
     is_half = total.dtype == dtypes.FLOAT32 and len(given) == 1 and given <= set(dtypes.HALVES)
     is_int8 = given == {dtypes.INT8} and (
         total.dtype == dtypes.INT32
-        or (total.dtype in _WIDE and assumptions.assume(_MOST_BYTES - volume(total.variables)))
+        or (total.dtype in _WIDE and assumptions.assume(MOST_INT8_TERMS - volume(total.variables)))
     )
     return [x.args[0] for x in factors] if is_half or is_int8 else factors
 

@@ -1,4 +1,4 @@
-"""Joins the two halves of a symmetric result, so that its sum is taken once.
+"""Joins the branches of a choice that are equal, so that a symmetric result is summed once.
 
 select(i >= j, sum(x[j, k] * x[i, k]), sum(x[i, k] * x[j, k]))    ->    sum(x[j, k] * x[i, k])
 """

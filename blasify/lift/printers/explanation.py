@@ -164,39 +164,51 @@ def least_bytes(rewrite: Rewrite) -> int:
     return written + sum(min(nbytes, sizes[group]) for group, nbytes in read.items())
 
 
-def _speed(rewrite: Rewrite, times: Times | None) -> str:
+class _Speed(NamedTuple):
+    text: str
+    verdict: str = ""  # the sentence of it that says there is nothing to gain
+
+
+def _speed(rewrite: Rewrite, times: Times | None) -> _Speed:
+    if not rewrite.effect.assignments:
+        return _Speed("")
     promotion = literals.find(rewrite.kernel)
     if times is None:
         parts = subterms(assignment.value for assignment in rewrite.effect.assignments)
         sums = any(isinstance(x, Reduce | Iterate) for x in parts)
         if promotion and (promotion.is_costly or sums):
-            return f"Not timed on a GPU.\n{_doubles(promotion)}"
+            return _Speed(f"Not timed on a GPU.\n{_doubles(promotion)}")
         if rewrite.effect.is_coalesced and not sums and math.prod(rewrite.launch.block) >= 32:
-            return (
-                "Not timed on a GPU. The original makes one coalesced pass, so on a large "
-                "array it is already at the limit of memory, and there is nothing to gain."
+            verdict = (
+                "The original makes one coalesced pass, so on a large array it is already at the "
+                "limit of memory, and there is nothing to gain."
             )
-        return "Not timed on a GPU."
+            return _Speed(f"Not timed on a GPU. {verdict}", verdict)
+        return _Speed("Not timed on a GPU.")
     before, after, floor = (f"{seconds * 1e6:,.1f} us" for seconds in times[:3])
     text = (
         f"On {times.card}: before {before}, after {after}, which is "
         f"{times.original / times.rewrite:,.2f} x as fast. Moving the bytes once takes {floor}."
     )
     if times.original <= _NEAR_THE_LIMIT * times.floor:
-        return f"{text}\nThe original is already at the limit of memory: there is nothing to gain."
+        return _at_the_limit(text, "memory")
     is_small = times.floor < _SMALL_SECONDS
     if promotion and (promotion.is_costly or not is_small):
-        return f"{text}\n{_doubles(promotion)}"
+        return _Speed(f"{text}\n{_doubles(promotion)}")
     if times.original <= NO_GAIN * times.rewrite:
         why = "a launch this small" if is_small else "what these library calls reach"
-        return f"{text}\nThe original is already at the limit of {why}: there is nothing to gain."
-    return text
+        return _at_the_limit(text, why)
+    return _Speed(text)
+
+
+def _at_the_limit(times: str, limit: str) -> _Speed:
+    verdict = f"The original is already at the limit of {limit}: there is nothing to gain."
+    return _Speed(f"{times}\n{verdict}", verdict)
 
 
 def no_gain(rewrite: Rewrite, times: Times | None) -> str:
     """Gives the sentence that says so, if the original is already at the limit."""
-    last = _speed(rewrite, times).splitlines()[-1] if rewrite.effect.assignments else ""
-    return last.removeprefix("Not timed on a GPU. ") if last.endswith("nothing to gain.") else ""
+    return _speed(rewrite, times).verdict
 
 
 def _doubles(promotion: literals.Promotion) -> str:
@@ -241,7 +253,7 @@ def explanation(
     )
     launch, parts = rewrite.launch, sections(rewrite, steps, checked, hazards)
     heading = f"{rewrite.kernel.name}, with grid {launch.grid} and block {launch.block}, {outcome}."
-    speed = _speed(rewrite, times) if rewrite.effect.assignments else ""
+    speed = _speed(rewrite, times).text
     return "\n".join([heading, titled({"Source": "\n".join(reading), **parts, "Speed": speed})])
 
 

@@ -37,7 +37,8 @@ _HELPERS = {
     "floor_divide": ("floor_divide", "floor_divide"),
     "remainder": ("floor_divide", "floor_remainder"),
 }
-_EXACT = "where negative absolute fabs ceil floor trunc rint maximum minimum fmax fmin".split()  # noqa: SIM905
+EXTREMA = "maximum", "minimum", "fmax", "fmin"
+_EXACT = "where", "negative", "absolute", "fabs", "ceil", "floor", "trunc", "rint", *EXTREMA
 
 Text = tuple[str, int]  # and how tightly it binds
 
@@ -201,7 +202,7 @@ class Block:
             return f"{function}<{c_type(given)}>({', '.join(map(text, args))})", ATOM
         if op == "reciprocal":
             return f"{literal(1, given)} / {text(args[0], _UNARY)}", 7
-        if op in ("maximum", "minimum", "fmax", "fmin"):
+        if op in EXTREMA:
             a, b = map(self.named, args)
             keeps_nan = f" || {a} != {a}" * (given.kind == "f")
             return f"{a} {'>' if 'max' in op else '<'} {b}{keeps_nan} ? {a} : {b}", 0

@@ -16,6 +16,7 @@ from blasify.lift.calls.model import (
     Window,
     dense_strides,
 )
+from blasify.lift.printers.cuda.expressions import EXTREMA
 from blasify.lift.printers.cuda.syntax import (
     Names,
     Sizes,
@@ -78,10 +79,7 @@ class Host:
         for window in windows:
             self._types[window.array].add(dtypes.unconjugated(window.dtype))
         self.is_exact = any(
-            isinstance(x, Operation)
-            and (x.is_reduction or x.is_scan)
-            and "m" in x.operator[:2]
-            and x.operator != "multiply"
+            isinstance(x, Operation) and (x.is_reduction or x.is_scan) and x.operator in EXTREMA
             for formula in formulas
             for x in formula.nodes
         )

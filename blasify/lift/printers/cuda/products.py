@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
+from blasify.lift.calls.contraction import MOST_INT8_TERMS
 from blasify.lift.calls.model import Einsum, Iota, Operation, Pass, Window
 from blasify.lift.printers.cuda import passes, windows
 from blasify.lift.printers.cuda.host import Host
@@ -35,7 +36,7 @@ _DATA_TYPES = {
     "int8": "CUDA_R_8I", "int32": "CUDA_R_32I",
 }  # fmt: skip
 _LEAST_REUSE = 8  # of each element that is copied for a GEMM
-_MOST_COPIED_BYTES, _MOST_BYTE_TERMS = 1 << 32, 2**17 - 1
+_MOST_COPIED_BYTES = 1 << 32
 _LEAST_SYRK, _LARGE_SYRK = 64, 1024
 _ROUTE_HINT = (
     "One pass over memory beats cuBLAS here, which would need a copy in another order or has no "
@@ -137,12 +138,16 @@ class _Product:
         is_typed = out.dtype == self._total or (
             out.dtype == self._dtype in dtypes.HALVES and self._scales()
         )
-        is_free = self._scales() or all(x.is_apart for x in windows.windows_in(self._call.epilogue))
         c = as_matrix(self._out.grouped(batch, m, n), out.dtype, (False,))
-        return [*found, c if is_safe and is_typed and is_free else None]
+        return [*found, c if is_safe and is_typed and self._is_out_free() else None]
 
     def _scales(self) -> Scales | None:
         return scales_of(self._call.epilogue, self._call.out, self._total)
+
+    def _is_out_free(self) -> bool:
+        """Whether the library may write the out before the epilogue has read its operands."""
+        read = windows.windows_in(self._call.epilogue)
+        return bool(self._scales()) or all(x.is_apart for x in read)
 
     def _copied(self, roles: _Roles, a: _Operand, b: _Operand) -> list[int]:
         pairs = zip(self._matrices(roles, a, b), (a, b, self._out), strict=True)
@@ -249,10 +254,9 @@ class _Product:
         vector = as_matrix(x, self._dtype, (False,))
         if self._dtype not in LETTERS or matrix is None or vector is None:
             return False
-        is_free = self._scales() or all(w.is_apart for w in windows.windows_in(self._call.epilogue))
         c = (
             as_matrix(y, self._dtype, (False,))
-            if is_free and a.window.is_apart and b.window.is_apart
+            if self._is_out_free() and a.window.is_apart and b.window.is_apart
             else None
         )
         scales, sums = self._scales() if c else None, None
@@ -295,7 +299,7 @@ class _Product:
         ]
         tests += [f"size_t({host.pointer(x.window)}) % 16 == 0" for x in (a, b, c)]
         depth = host.size(a.window.shape[2])
-        with host.provided(" && ".join([f"{depth} > 0", f"{depth} <= {_MOST_BYTE_TERMS}", *tests])):
+        with host.provided(" && ".join([f"{depth} > 0", f"{depth} <= {MOST_INT8_TERMS}", *tests])):
             self._multiply(
                 a, b, c, scales or PLAIN, left is not self._factors[0], may_be_empty=False
             )

@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 from blasify.lift.calls.model import Window
+from blasify.lift.ir import WARP
 from blasify.lift.printers.cuda import windows
 from blasify.lift.printers.cuda.windows import Clipped, Nest, footprint, steps_of, volume
 from blasify.lift.symbolic.assumptions import example
 
-WARP, _THREADS = 32, 256
+_THREADS = 256
 _PATCH_SIDE, _LONG_FILTER = 16, 16
 _MANY_THREADS = 1 << 15  # that fill a card, if each has a large tile
 

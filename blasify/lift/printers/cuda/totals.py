@@ -2,13 +2,15 @@
 
 from blasify.errors import CannotRewrite
 from blasify.lift.calls.model import Iota, Operation, Window
+from blasify.lift.ir import WARP
 from blasify.lift.printers.cuda import tiling
 from blasify.lift.printers.cuda.expressions import ATOM, Block, converted, held, neutral
 from blasify.lift.printers.cuda.kernels import Kernel, Loops
 from blasify.lift.printers.cuda.syntax import c_type, cast, indented
 from blasify.lift.printers.cuda.windows import Clipped, footprint, steps_of, volume
+from blasify.problems.operators import RECURRENCE
 
-_WISHES = {"add": "sum", "multiply": "product", "recurrence": "state"}
+_WISHES = {"add": "sum", "multiply": "product", RECURRENCE: "state"}
 _FEW_TERMS, _MOST_UNROLLED, _MANY_ROWS = 16, 128, 1 << 16
 
 
@@ -202,7 +204,7 @@ class Totals:
         ((position, name),) = self._names.items()
         first, last, node = Block(kernel.context), Block(kernel.context), self._totals[position]
         arguments = [kernel.shape(self._kept), kernel.host.size(self._nest.shape[-1])]
-        if node.operator != "recurrence":
+        if node.operator != RECURRENCE:
             type, term = self._type(position), cast(held(node.dtype), self._term(first, position))
             head = f"{self._neutral(position)}, {self._combiner(first, position)},"
             last.done[position] = self._result(position, name)
@@ -223,7 +225,7 @@ class Totals:
             *kernel.function(axes, [*first.lines, f"return {term};"], "", ","),
             *kernel.function(axes, stores, "", last=f"{type} {name}"),
         ]
-        loops = f"Lines<{len(self._kept)}, {tiling.WARP if self._is_contiguous() else 1}>"
+        loops = f"Lines<{len(self._kept)}, {WARP if self._is_contiguous() else 1}>"
         return Loops("lines", loops, arguments, [f"{kernel.loops}.scan(", *indented(parts)], True)
 
     def sweep(self) -> Loops:
@@ -243,7 +245,7 @@ class Totals:
         inner = Block(kernel.context, outer, self._varying)
         for position, node in self._totals.items():
             name = self._names[position]
-            if node.operator == "recurrence":
+            if node.operator == RECURRENCE:
                 gain, term, first = node.arguments
                 wide = max(node.dtype, self._nodes[gain].dtype, key=lambda x: x.itemsize)
                 outer.lines.append(f"{c_type(wide)} {name} = {outer.text(first)};")
