@@ -408,6 +408,15 @@ def test_a_formula_spells_out_each_sum_once(result, sums, rng):
     assert text.split("Calls:")[0].count("sum(") == sums
 
 
+def test_sums_side_by_side_have_their_letters_in_the_order_of_the_formula(rng):
+    loops = "".join(f"for (int k = 0; k < {n}; k++) s += x[i + {n} * k];" for n in range(70, 75))
+    source = f"__global__ void f(float *x, float *y) {{ int i = threadIdx.x; float s = 0; {loops} y[i] = s; }}"
+    kernel, args = blasify.rewrite(source), floats(rng, 6000, 8)
+    for _ in range(3):
+        named = re.findall(r"for (\w) < (7\d)", kernel.explain(1, 8, args))
+        assert sorted(named) == list(zip("klmnp", map(str, range(70, 75)), strict=True))
+
+
 def test_explain_changes_nothing_and_says_what_it_found(rng):
     args = [*floats(rng, 81, 81, 81), 0.5, 9]
     before = args[2].copy()

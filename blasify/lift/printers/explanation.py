@@ -61,7 +61,7 @@ class _Elements:
             Names(function.names.taken),
         )
         binders = (x for x in subterms([assignment.value]) if isinstance(x, BINDERS))
-        summed = {v for binder in binders for v in binder.variables}
+        summed = [v for binder in binders for v in binder.variables]  # in_order keeps ties
         letters = [
             *zip(assignment.axes, itertools.cycle("ijabcdefgh")),
             *zip(in_order(summed), itertools.cycle("klmnpq")),
