@@ -16,6 +16,8 @@ REDUCTIONS = {
     "nanmax": "fmax",
     "nanmin": "fmin",
 }
+# The ufuncs that give the greater or the lesser of two arguments.
+EXTREMA = "maximum", "minimum", "fmax", "fmin"
 # Reductions of a value and an index. Each gives the least index at which the value is its extreme.
 ARG_REDUCTIONS = {"argmax": "max", "argmin": "min"}
 TOTALS = frozenset((*REDUCTIONS, *ARG_REDUCTIONS))

@@ -24,8 +24,7 @@ from blasify.lift.advice.values import (
     halved,
     parts,
 )
-
-_EXTREMES = "minimum", "maximum", "fmin", "fmax"
+from blasify.problems.operators import EXTREMA
 
 SORT = Routine(
     "a sort, or a step of one,",
@@ -82,7 +81,7 @@ def _exchanges(sketch: Sketch) -> Iterator[tuple[Read, int]]:
             if len(pair) == 1 or a.loops != b.loops:
                 continue
             extremes = [
-                {x for x in alternatives(w.value) if set(arguments_of(x, *_EXTREMES)) == pair}
+                {x for x in alternatives(w.value) if set(arguments_of(x, *EXTREMA)) == pair}
                 for w in (a, b)
             ]
             is_ordered = all(extremes) and len(extremes[0] | extremes[1]) == 2

@@ -14,6 +14,7 @@ from blasify.lift.advice.values import (
     parts,
     summands,
 )
+from blasify.problems.operators import EXTREMA
 
 SCAN = Routine(
     "a scan (prefix sum)",
@@ -33,7 +34,7 @@ def find_unrolled_tree(sketch: Sketch) -> Iterator[Finding]:
     gaps_at: dict[Read, set[float | None]] = {}
     for write in (x for x in sketch.writes if space_of(x.target) == "shared"):
         own, found = write.target, gaps_at.setdefault(write.target, set())
-        for x in arguments_of(write.value, "add", "maximum", "minimum", "fmax", "fmin"):
+        for x in arguments_of(write.value, "add", *EXTREMA):
             if isinstance(x, Read) and x.source is own.source:
                 found.add((x.index - own.index).number)
         if found >= {1, 2, 4}:

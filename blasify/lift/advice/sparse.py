@@ -25,6 +25,7 @@ from blasify.lift.advice.values import (
     parts,
     reads_in,
 )
+from blasify.problems.operators import EXTREMA
 
 
 def _product(layout: str, create: str, matrix: str) -> Routine:
@@ -147,7 +148,7 @@ def _reductions(sketch: Sketch, loop: Loop) -> Iterator[Finding]:
         if all(is_of_inputs(term) for _, term in total.terms):
             yield SEGMENTED_SUM, total.line
     for best in loop.carried:
-        sides = arguments_of(best.next, "maximum", "minimum", "fmax", "fmin")
+        sides = arguments_of(best.next, *EXTREMA)
         if not sides and set(either := alternatives(best.next)) in map(
             set, comparisons([best.next])
         ):

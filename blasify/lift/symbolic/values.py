@@ -30,6 +30,7 @@ from blasify.lift.symbolic.terms import (
 )
 from blasify.problems import dtypes, operators
 from blasify.problems.dtypes import BOOL, DType
+from blasify.problems.operators import EXTREMA
 
 REDUCERS = ("add", "multiply", "fmax", "fmin", "maximum", "minimum")
 SHORT = 2  # a reduction of so few terms is written out
@@ -98,7 +99,7 @@ def cast(term: Term, dtype: DType) -> Term:
             if is_same_kind or dtype == inner.dtype
             else Apply(dtype, "cast", (term,))
         )
-    picks = term.op in ("maximum", "minimum", "fmax", "fmin") and holds(term.dtype, dtype)
+    picks = term.op in EXTREMA and holds(term.dtype, dtype)
     if picks and all(a.op == "cast" and a.args[0].dtype == dtype for a in term.args):
         return apply(term.op, dtype, *(a.args[0] for a in term.args))
     return Apply(dtype, "cast", (term,))

@@ -40,6 +40,7 @@ from blasify.lift.frontends.numba.values import (
     scalar,
 )
 from blasify.problems.dtypes import BOOL, FLOAT32, FLOAT64, INT64
+from blasify.problems.operators import EXTREMA
 
 _SAME = """sin cos tan sinh cosh tanh exp exp2 expm1 log log2 log10 log1p sqrt fabs ceil floor trunc
     erf erfc"""
@@ -49,7 +50,7 @@ _BINARY = {"atan2": "arctan2", "hypot": "hypot", "copysign": "copysign", "fmod":
 _ANGLES = {"radians": math.pi / 180, "degrees": 180 / math.pi}
 _PREDICATES = ("isnan", "isinf", "isfinite")
 _OPERATORS = _UNARY | _BINARY
-_UFUNCS = {*_OPERATORS.values(), "rint", "cbrt", "maximum", "minimum", "fmax", "fmin", *_PREDICATES}
+_UFUNCS = {*_OPERATORS.values(), "rint", "cbrt", *EXTREMA, *_PREDICATES}
 _LIBDEVICE = _OPERATORS | {"pow": "power"} | {x: x for x in ("cbrt", "rint", "fmax", "fmin", "fma")}
 
 

@@ -12,6 +12,7 @@ from blasify.lift.printers.cuda.syntax import MATH, Names, c_type, cast, literal
 from blasify.lift.symbolic.sizes import Polynomial
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
+from blasify.problems.operators import EXTREMA
 
 ATOM, _UNARY, _LONGEST = 9, 8, 64
 # Each symbol, and how tightly it binds. Those that C++ ranks oddly get brackets round their sides.
@@ -37,7 +38,6 @@ _HELPERS = {
     "floor_divide": ("floor_divide", "floor_divide"),
     "remainder": ("floor_divide", "floor_remainder"),
 }
-EXTREMA = "maximum", "minimum", "fmax", "fmin"
 _EXACT = "where", "negative", "absolute", "fabs", "ceil", "floor", "trunc", "rint", *EXTREMA
 
 Text = tuple[str, int]  # and how tightly it binds

@@ -16,7 +16,6 @@ from blasify.lift.calls.model import (
     Window,
     dense_strides,
 )
-from blasify.lift.printers.cuda.expressions import EXTREMA
 from blasify.lift.printers.cuda.syntax import (
     Names,
     Sizes,
@@ -32,6 +31,7 @@ from blasify.lift.symbolic.assumptions import GridAxis, Integer, Length, Source
 from blasify.lift.symbolic.sizes import Size
 from blasify.problems import dtypes
 from blasify.problems.dtypes import DType
+from blasify.problems.operators import EXTREMA
 
 _MOST_INT = 2**31 - 1
 
